@@ -1,0 +1,25 @@
+"""The errors that users see. Each message names the cause and the place, and says what to do."""
+
+
+class StreambirdError(Exception):
+    """Anything that streambird reports by itself. The command line exits with status 1."""
+
+
+class UsageError(StreambirdError, ValueError):
+    """A wrong argument or option. The command line exits with status 2."""
+
+
+class JobError(UsageError):
+    """A job that is wrong in itself, or that disagrees with the stored one."""
+
+
+class InputError(StreambirdError):
+    """A file or topic that cannot be read as a whole. One bad record is a reject, not an error."""
+
+
+class StoreError(StreambirdError):
+    """A store that refuses us, or that holds something unexpected."""
+
+
+class StoreUnavailable(StoreError):
+    """A store that is away, slow or full. A write may or may not have happened, and trying again is safe."""
