@@ -1,0 +1,88 @@
+"""Fixtures for real servers, and the settings that make a test run repeatable.
+
+`STREAMBIRD_TEST_REDIS=url` and `STREAMBIRD_TEST_KAFKA=host:port` name running servers to use instead of new ones.
+"""
+
+import os
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.services import Kafka, RedisServer, kafka_server, redis_cluster, redis_server
+
+SERVICE_FIXTURES = {"redis_url", "redis_cluster_url", "own_redis", "kafka"}
+
+settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
+settings.load_profile("repeatable")
+
+
+def pytest_configure() -> None:
+    """Keep the tests, and the commands that they start, away from the developer's own store and broker."""
+    for name in list(os.environ):
+        if name.startswith("STREAMBIRD_") and not name.startswith("STREAMBIRD_TEST_"):
+            del os.environ[name]
+
+
+def pytest_itemcollected(item: pytest.Item) -> None:
+    if SERVICE_FIXTURES.intersection(getattr(item, "fixturenames", ())):
+        item.add_marker(pytest.mark.services)
+
+
+@pytest.fixture(scope="session")
+def redis_url() -> Iterator[str]:
+    """A Redis that all tests share: keep apart with `job_name`, and never flush it."""
+    if url := os.environ.get("STREAMBIRD_TEST_REDIS"):
+        yield url
+    else:
+        with redis_server() as server:
+            yield server.url
+
+
+@pytest.fixture(scope="session")
+def redis_cluster_url() -> Iterator[str]:
+    """A shared Redis Cluster of three masters."""
+    with redis_cluster() as nodes:
+        yield nodes[0].url.replace("redis://", "redis+cluster://")
+
+
+@pytest.fixture(scope="session")
+def kafka() -> Iterator[Kafka]:
+    """A shared broker."""
+    if address := os.environ.get("STREAMBIRD_TEST_KAFKA"):
+        yield Kafka(address)
+    else:
+        with kafka_server() as broker:
+            yield broker
+
+
+@pytest.fixture
+def own_redis() -> Iterator[RedisServer]:
+    """A private Redis, to stop, restart, flush or configure."""
+    with redis_server() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", pytest.param("redis", marks=pytest.mark.services)])
+def store_url(request: pytest.FixtureRequest, tmp_path: Path) -> str:
+    """Each kind of store in turn."""
+    if request.param == "redis":
+        return request.getfixturevalue("redis_url")
+    return f"sqlite:///{tmp_path / 'store.db'}"
+
+
+@pytest.fixture
+def job_name() -> str:
+    """A name that no other test or run has used."""
+    return f"job_{uuid.uuid4().hex[:12]}"
+
+
+@pytest.fixture(scope="session")
+def shared_data() -> Path:
+    """Real data sets, which are kept beside the repository and never committed."""
+    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip(f"no data sets in {folder}")
+    return folder

@@ -1,0 +1,46 @@
+#!/bin/sh
+# Install what is missing of Redis 7+, Java 17+ and Maven.  Usage: install.sh VENV
+set -eu
+bin=$(cd "$1/bin" && pwd)
+PATH=$bin:$PATH
+
+has() { command -v "$1" >/dev/null; }
+at_least() { [ "${2:-0}" -ge "$1" ]; }
+has_redis() { at_least 7 "$(redis-server --version 2>/dev/null | sed -n 's/.* v=\([0-9]*\).*/\1/p')"; }
+has_java() { at_least 17 "$(java -version 2>&1 | sed -n 's/.* version "\([0-9]*\).*/\1/p')"; }
+needs_java() { [ -z "${STREAMBIRD_TEST_KAFKA:-}" ] && ! has_java; }
+needs_maven() { [ -z "${STREAMBIRD_TEST_KAFKA:-}" ] && ! has mvn; }
+has_all() { has_redis && ! needs_java && ! needs_maven; }
+as_root() { if [ "$(id -u)" -eq 0 ]; then "$@"; else sudo "$@"; fi; }
+apt_get() { as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -y --no-install-recommends "$@"; }
+
+if has_all; then exit 0; fi
+
+if has apt-get && { [ "$(id -u)" -eq 0 ] || has sudo; }; then
+    apt_get update
+    if ! has_redis; then
+        # The redis-server package would start a system service. Its program is only a link to this one.
+        apt_get install redis-tools
+        ln -sf /usr/bin/redis-check-rdb "$bin/redis-server"
+    fi
+    if needs_java; then apt_get install default-jre-headless; fi
+    if needs_java; then apt_get install openjdk-17-jre-headless; fi # Where the default is older.
+    if needs_maven; then apt_get install maven; fi
+elif has brew; then
+    if ! has_redis; then brew install redis; fi
+    if needs_java; then
+        brew install openjdk
+        ln -sf "$(brew --prefix openjdk)/bin/java" "$bin/java" # Homebrew leaves it off the PATH.
+    fi
+    if needs_maven; then brew install maven; fi
+fi
+
+hash -r
+if ! has_all; then
+    echo "The tests need these on the PATH, and they could not be installed:" >&2
+    if ! has_redis; then echo "  redis-server, version 7 or later" >&2; fi
+    if needs_java; then echo "  java, version 17 or later (or set STREAMBIRD_TEST_KAFKA=host:port)" >&2; fi
+    if needs_maven; then echo "  mvn (or set STREAMBIRD_TEST_KAFKA=host:port)" >&2; fi
+    echo "'make quick' runs the tests that need none of them." >&2
+    exit 1
+fi
