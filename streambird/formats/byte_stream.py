@@ -1,0 +1,79 @@
+"""A file's bytes, decompressed, a chunk at a time."""
+
+import contextlib
+import io
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import cast
+
+import pyarrow as pa
+
+from streambird.errors import InputError
+from streambird.formats.blocks import STDIN
+
+CODECS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd"}
+
+_CHUNK = 2**18
+
+
+class ByteStream:
+    """Reads from `start`, a position in the decompressed bytes.
+
+    `on_disk` is how far into the file itself reading has come. A compressed file that is `growing` may end anywhere,
+    and is then `incomplete`.
+    """
+
+    def __init__(self, path: Path, *, growing: bool, start: int = 0) -> None:
+        self.path = path
+        self.on_disk = 0
+        self.incomplete = False
+        self.codec = CODECS.get(path.suffix.lower())
+        self._growing = growing
+        self._pending = b""
+        self._chunks = self._read(start)
+
+    def read(self) -> bytes:
+        """The next chunk, which is empty only at the end."""
+        chunk, self._pending = self._pending, b""
+        return chunk or next(self._chunks, b"")
+
+    def take(self, count: int) -> bytes:
+        """The next `count` bytes, or as many as are left."""
+        data = b""
+        while len(data) < count and (chunk := self.read()):
+            data += chunk
+        self.put_back(data[count:])
+        return data[:count]
+
+    def put_back(self, data: bytes) -> None:
+        self._pending = data + self._pending
+
+    def _read(self, start: int) -> Iterator[bytes]:
+        try:
+            with contextlib.nullcontext(sys.stdin.buffer) if self.path == STDIN else self.path.open("rb") as opened:
+                file = cast(io.BufferedReader, opened)
+                yield from self._plain(file, start) if self.codec is None else self._decompressed(file, start)
+        except OSError as error:
+            if self._growing and "Truncated" in str(error):
+                self.incomplete = True
+            elif error.strerror:
+                raise InputError(f"{self.path} cannot be read: {error.strerror}") from error
+            else:
+                raise InputError(f"{self.path} is not a whole {self.codec} file: {error}") from error
+
+    def _plain(self, file: io.BufferedReader, start: int) -> Iterator[bytes]:
+        if start:
+            self.on_disk = file.seek(start)
+        while chunk := file.read1(_CHUNK):
+            self.on_disk += len(chunk)
+            yield chunk
+
+    def _decompressed(self, file: io.BufferedReader, start: int) -> Iterator[bytes]:
+        self.incomplete = self._growing and not file.peek(1)
+        with pa.CompressedInputStream(file, self.codec) as stream:
+            while chunk := stream.read(_CHUNK):
+                self.on_disk = file.tell()
+                if start < len(chunk):
+                    yield chunk[start:]
+                start = max(start - len(chunk), 0)

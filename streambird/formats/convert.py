@@ -1,0 +1,120 @@
+"""Walks an event's type over JSON text, typed columns or Python values, so that all three follow the same rules."""
+
+import dataclasses
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from streambird.formats import json_text, python_values
+from streambird.formats.fields import ListOf, Member, Raw, Record, Scalar
+from streambird.formats.rejects import Faults, Positions, shown
+from streambird.formats.scalars import to_scalar
+
+
+def convert(values: Raw, member: Member, faults: Faults) -> pl.Series:
+    """One field as a column of its declared type."""
+    if isinstance(values, pl.Series) and values.dtype == pl.Object:
+        values = values.to_list()
+    if isinstance(member.type, Scalar):
+        column = _scalars(values, member.type, member.path, faults)
+    else:
+        column = _nested(values, member.type, member.path, faults)
+    if not member.optional and column.has_nulls():
+        source = "" if member.source == member.name else f" ({member.source!r} in the input)"
+        reason = f"field {member.path!r}{source} is missing or null; if it may be, declare it with `| None`"
+        faults.add_where(column.is_null(), "missing", column, lambda _: reason)
+    return column.alias(member.name)
+
+
+def columns_of(frame: pl.DataFrame, record: Record) -> list[Raw]:
+    """The column for each member, or nulls."""
+    found = record.match(frame.columns)
+    return [frame[found[member]] if member in found else pl.Series().clear(frame.height) for member in record.members]
+
+
+def _scalars(values: Raw, scalar: Scalar, path: str, faults: Faults) -> pl.Series:
+    if isinstance(values, pl.Series):
+        return to_scalar(values, scalar, path, faults)
+    parts = [
+        (positions, to_scalar(part, scalar, path, faults.among(positions)))
+        for positions, part in python_values.by_type(values, path, faults)
+    ]
+    if not parts:
+        return pl.Series(dtype=scalar.dtype).clear(len(values))
+    if len(parts[0][1]) == len(values):
+        return parts[0][1]
+    return _spread(pl.concat(part for _, part in parts), np.concatenate([at for at, _ in parts]), len(values))
+
+
+def _nested(values: Raw, tree: ListOf | Record, path: str, faults: Faults) -> pl.Series:
+    """Only the values that are there are opened, since a null has no missing fields."""
+    length = len(values)
+    if isinstance(values, list):
+        present = np.flatnonzero([value is not None for value in values])
+        values = [value for value in values if value is not None]
+    else:
+        present = np.flatnonzero(values.is_not_null())
+        values = values.drop_nulls()
+    if not len(present):
+        return pl.Series(dtype=tree.dtype).clear(length)
+    faults = faults.among(present)
+    column = _records(values, tree, path, faults) if isinstance(tree, Record) else _lists(values, tree, path, faults)
+    return column if len(present) == length else _spread(column, present, length)
+
+
+def _records(values: Raw, record: Record, path: str, faults: Faults) -> pl.Series:
+    if isinstance(values, list):
+        raw = python_values.members(values, record, path, faults)
+    elif values.dtype == pl.String:
+        raw = json_text.members(values, record, path, faults)
+    elif values.dtype == pl.Struct:
+        raw = columns_of(values.struct.unnest(), record)
+    else:
+        return _refuse(values, record, path, faults)
+    columns = [convert(column, member, faults) for column, member in zip(raw, record.members, strict=True)]
+    return pl.DataFrame(columns).to_struct()
+
+
+def _lists(values: Raw, of: ListOf, path: str, faults: Faults) -> pl.Series:
+    if isinstance(values, pl.Series) and of.keyed:
+        if values.dtype == pl.Map:
+            values = values.map.entries()
+        elif values.dtype == pl.Struct:
+            values = values.struct.json_encode()
+    if isinstance(values, list):
+        lengths, raw = python_values.items(values, of, path, faults)
+    elif values.dtype == pl.String:
+        lengths, raw = json_text.items(values, of, path, faults)
+    elif values.dtype in (pl.List, pl.Array):
+        lists = values.arr.to_list() if values.dtype == pl.Array else values
+        lengths, raw = lists.list.len().to_numpy().astype(np.intp), lists.explode(empty_as_null=False)
+    else:
+        return _refuse(values, of, path, faults)
+    owners = np.repeat(np.arange(len(lengths)), lengths)
+    if of.keyed and isinstance(of.item.type, Record) and not of.item.type.members[1].optional:
+        # A null value is an absent key: a Parquet file made from dicts has every key in every row.
+        key, value = of.item.type.members
+        entry = dataclasses.replace(of.item, type=Record((key, dataclasses.replace(value, optional=True))))
+        items = convert(raw, entry, faults.among(owners))
+        there = items.struct.field("value").is_not_null()
+        items, lengths = items.filter(there), np.bincount(owners[there.to_numpy()], minlength=len(lengths))
+    else:
+        items = convert(raw, of.item, faults.among(owners))
+    offsets = np.concatenate([[0], np.cumsum(lengths)])
+    return pl.Series(pa.LargeListArray.from_arrays(offsets, items.rechunk().to_arrow()))
+
+
+def _refuse(values: pl.Series, tree: ListOf | Record, path: str, faults: Faults) -> pl.Series:
+    expected = "list" if isinstance(tree, ListOf) and not tree.keyed else "object"
+    faults.add_where(
+        values.is_not_null(), "type", values, lambda value: f"field {path!r}: {shown(value)} is no {expected}"
+    )
+    return pl.Series(dtype=tree.dtype).clear(len(values))
+
+
+def _spread(column: pl.Series, positions: Positions, length: int) -> pl.Series:
+    """A column of `length` with these values at `positions`, and nulls elsewhere."""
+    sources = np.full(length, -1)
+    sources[positions] = np.arange(len(positions))
+    return column.gather(pl.Series(pa.array(sources, mask=sources < 0)))

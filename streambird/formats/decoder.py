@@ -1,0 +1,171 @@
+"""The one decoder that files, Kafka and memory share."""
+
+from __future__ import annotations
+
+import time as clock
+import zoneinfo
+from collections.abc import Callable, Iterable
+from datetime import UTC, date, datetime, timedelta
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from streambird.errors import InputError, JobError
+from streambird.formats import python_values, times
+from streambird.formats.access_log import AccessLog, Request
+from streambird.formats.convert import columns_of, convert
+from streambird.formats.fields import Member, Raw, Scalar, record_of
+from streambird.formats.messages import Format, Function, Json, Line, Lines
+from streambird.formats.rejects import ROW, TIME, Decoded, Faults, shown
+from streambird.formats.text import screen
+
+_DEFAULT_FORMATS = {Request: AccessLog(), Line: Lines()}
+
+
+class Decoder:
+    """Turns records into the columns of a dataclass, and rejects. It has no state, so threads can share one.
+
+    >>> from dataclasses import dataclass
+    >>> @dataclass
+    ... class View:
+    ...     ts: datetime
+    ...     ms: float
+    >>> decoded = Decoder(View, time="ts").objects([{"ts": "2026-01-01", "ms": 3}, {"ts": 1767225600, "ms": "slow"}])
+    >>> decoded.events["ms", TIME].rows()
+    [(3.0, 1767225600000000)]
+    >>> decoded.rejects.rows()
+    [(1, 'type', "field 'ms': 'slow' is not a float")]
+    """
+
+    def __init__(
+        self,
+        event: type,
+        *,
+        format: Format | Callable[[bytes], object] | None = None,
+        time: str | None = None,
+        tz: str = "UTC",
+    ) -> None:
+        _check_zone(tz)
+        self.record = record_of(event, tz)
+        self.schema = pl.Schema({member.name: member.type.dtype for member in self.record.members})
+        self.time = time
+        self._format = _format_for(event, format)
+        self._time_type = None if time is None else self._check_time(time)
+        names = self._format.names()
+        if names is not None and (lacking := self._lacking(names)):
+            raise JobError(f"{type(self._format).__name__} gives no {lacking}, only {', '.join(names)}")
+
+    def describe(self) -> object:
+        """Plain data that changes when decoding would."""
+        time = [self.time, self._time_type.describe()] if self._time_type else []
+        return {"fields": self.record.describe(), "format": self._format.describe(), "time": time}
+
+    def messages(
+        self, values: pl.Series, rows: pl.Series, *, received: pl.Series | None = None, file: str | None = None
+    ) -> Decoded:
+        """Decode Binary messages, skipping null and blank ones. `received` is each one's epoch milliseconds."""
+        values, rows, kept, faults = screen(values.cast(pl.Binary), rows)
+        arrival = None if received is None else received.fill_null(-1).to_numpy()[kept].astype(np.int64, copy=False)
+        return self._finish(self._format.fields(values, self.record, faults, file), rows, faults, arrival)
+
+    def objects(self, events: Iterable[Any] | pl.DataFrame) -> Decoded:
+        """Decode dicts, dataclasses or the rows of a DataFrame. `ROW` counts from 0."""
+        faults = Faults()
+        if isinstance(events, pl.DataFrame):
+            if events.width:
+                self.require(events.columns, "the DataFrame")
+            return self.table(events, pl.Series(np.arange(events.height)), faults)
+        values = list(events)
+        fields = python_values.members(values, self.record, "", faults)
+        return self._finish(fields, pl.Series(np.arange(len(values))), faults, None)
+
+    def table(self, frame: pl.DataFrame, rows: pl.Series, faults: Faults, received: int | None = None) -> Decoded:
+        """Decode records that already are columns, of text or of any type."""
+        arrival = None if received is None else np.broadcast_to(np.int64(received), len(rows))
+        return self._finish(columns_of(frame, self.record), rows, faults, arrival)
+
+    def require(self, columns: list[str], where: str) -> None:
+        """Raise one error for a table that lacks a required column, in place of a reject for each row."""
+        if lacking := self._lacking(columns):
+            present = ", ".join(map(shown, columns[:50])) + ", ..." * (len(columns) > 50)
+            raise InputError(
+                f"{where} has no column {lacking}; its columns are {present}. "
+                "To read a field from a column of another name, use sb.Field(name=...)"
+            )
+
+    def _lacking(self, columns: Iterable[str]) -> str:
+        found = self.record.match(columns)
+        required = [member for member in self.record.members if not member.optional or member.name == self.time]
+        return " or ".join(repr(member.source) for member in required if member not in found)
+
+    def _check_time(self, name: str) -> Scalar:
+        member: Member | None = next((member for member in self.record.members if member.name == name), None)
+        if member is None:
+            raise JobError(f"time={name!r} is not a field; the fields are {', '.join(self.schema)}")
+        if not isinstance(member.type, Scalar) or member.type.python not in (datetime, date, int, float):
+            raise JobError(f"time={name!r} is a {member.type.dtype}; declare that field as datetime")
+        return member.type
+
+    def _finish(self, fields: list[Raw], rows: pl.Series, faults: Faults, received: np.ndarray | None) -> Decoded:
+        events = pl.DataFrame([convert(*pair, faults) for pair in zip(fields, self.record.members, strict=True)])
+        if self.time is not None and self._time_type is not None:
+            micros = _event_times(events[self.time], self._time_type, faults)
+            _refuse_future(micros, received, self.time, faults)
+        else:
+            micros = pl.Series(np.zeros(len(rows), np.int64) if received is None else _or_now(received) * 1000)
+        return faults.separate(events.hstack([rows.cast(pl.Int64).alias(ROW), micros.alias(TIME)]))
+
+
+def _check_zone(tz: str) -> None:
+    try:
+        if tz != "UTC":
+            zoneinfo.ZoneInfo(tz)
+    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError) as error:
+        raise JobError(f'tz={tz!r} is not a time zone; use a name such as "Europe/Berlin"') from error
+
+
+def _format_for(event: type, format: object) -> Format:
+    if format is None:
+        return _DEFAULT_FORMATS.get(event, Json())
+    if isinstance(format, Format):
+        return format
+    if callable(format) and not (isinstance(format, type) and issubclass(format, Format)):
+        return Function(format)
+    raise JobError(f"format={format!r}: give a format such as sb.Json(), or a function of bytes")
+
+
+def _event_times(column: pl.Series, scalar: Scalar, faults: Faults) -> pl.Series:
+    if scalar.python is datetime:
+        micros = column.to_physical()
+    elif scalar.python is date:
+        micros = times.from_local(column.cast(pl.Int64) * times.DAY, scalar.tz)
+    else:
+        micros = times.from_numbers(column, scalar.unit)
+    if micros.has_nulls():
+        field = f"field {column.name!r}"
+        faults.add_where(
+            column.is_null(), "missing", column, lambda _: f"{field}, the event's time, is missing or null"
+        )
+        faults.add_where(micros.is_null(), "time", column, lambda n: f"{field}: {times.why_not(n, None, scalar.unit)}")
+        return micros.fill_null(0)
+    return micros
+
+
+def _refuse_future(micros: pl.Series, received: np.ndarray | None, name: str, faults: Faults) -> None:
+    def reason(value: int) -> str:
+        when = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=value)
+        then = "in the future" if received is None else "after the record was received"
+        return f"field {name!r}: {when.isoformat()} is over a day {then}; check the sender's clock and the unit"
+
+    limit = (_now() if received is None else _or_now(received)) * 1000 + times.DAY
+    faults.add_where(micros.to_numpy() > limit, "time", micros, reason)
+
+
+def _or_now(received: np.ndarray) -> np.ndarray:
+    """Kafka gives -1 for a record with no timestamp."""
+    return np.where(received < 0, _now(), received)
+
+
+def _now() -> int:
+    return clock.time_ns() // 10**6

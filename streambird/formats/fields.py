@@ -1,0 +1,197 @@
+"""An event's dataclass, read into a tree of plain types."""
+
+from __future__ import annotations
+
+import dataclasses
+import types
+import typing
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Annotated, Any, Literal
+
+import polars as pl
+
+from streambird.errors import JobError
+from streambird.formats.time_patterns import pattern_for
+
+DEFAULT_SCALE = 9
+
+# One field of a batch before it has its type: text, a typed column, or Python values.
+Raw = pl.Series | list[Any]
+
+_DTYPES = {str: pl.String(), int: pl.Int64(), float: pl.Float64(), bool: pl.Boolean(), date: pl.Date()}
+_OPTIONS = {"format": (datetime, date), "scale": (Decimal,), "unit": (datetime, date, int, float)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Field:
+    """How to read one field, as in `Annotated[datetime, Field(name="Created at", format="%d/%m/%Y")]`.
+
+    `name` is the input's name for it, `format` a time's layout as for `strptime`, `scale` a Decimal's places (default
+    9), and `unit` that of a numeric time.
+
+    >>> from streambird.formats import Decoder
+    >>> @dataclass
+    ... class Sale:
+    ...     price: Annotated[Decimal, Field(name="Price $", scale=2)]
+    >>> Decoder(Sale).objects([{"Price $": "9.5"}]).events["price"].to_list()
+    [Decimal('9.50')]
+    """
+
+    name: str | None = None
+    format: str | None = None
+    scale: int | None = None
+    unit: Literal["s", "ms", "us", "ns"] | None = None
+
+    def __post_init__(self) -> None:
+        if self.name == "":
+            raise JobError("Field(name=...) cannot be empty")
+        if self.unit not in (None, "s", "ms", "us", "ns"):
+            raise JobError(f'Field(unit={self.unit!r}): the unit is "s", "ms", "us" or "ns"')
+        if self.scale is not None and self.scale not in range(39):
+            raise JobError(f"Field(scale={self.scale!r}): the scale is a whole number from 0 to 38")
+        if self.format is not None:
+            if self.unit is not None:
+                raise JobError("a Field takes format= for a time as text or unit= for a number, not both")
+            pattern_for(self.format)
+
+
+@dataclass(frozen=True)
+class Scalar:
+    python: type
+    tz: str
+    format: str | None = None
+    unit: str | None = None
+    scale: int = DEFAULT_SCALE
+
+    @property
+    def dtype(self) -> pl.DataType:
+        if self.python is datetime:
+            return pl.Datetime("us", self.tz)
+        return pl.Decimal(38, self.scale) if self.python is Decimal else _DTYPES[self.python]
+
+    def describe(self) -> object:
+        zone = self.tz if self.python in (datetime, date) else ""
+        return [self.python.__name__, zone, self.format or self.unit or "", str(self.scale) * (self.python is Decimal)]
+
+
+@dataclass(frozen=True)
+class ListOf:
+    """A list. A dict is a list of records with a `key` and a `value`, and is `keyed`."""
+
+    item: Member
+    keyed: bool = False
+
+    @property
+    def dtype(self) -> pl.DataType:
+        return pl.List(self.item.type.dtype)
+
+    def describe(self) -> object:
+        return ["dict" if self.keyed else "list", self.item.describe()]
+
+
+@dataclass(frozen=True)
+class Record:
+    members: tuple[Member, ...]
+
+    @property
+    def dtype(self) -> pl.DataType:
+        return pl.Struct({member.name: member.type.dtype for member in self.members})
+
+    def describe(self) -> object:
+        return [member.describe() for member in self.members]
+
+    def match(self, columns: Iterable[str]) -> dict[Member, str]:
+        """The column of a table that holds each member, if need be in another case or with spaces around it."""
+        exact = {column: column for column in columns}
+        loose = {column.strip().casefold(): column for column in reversed(exact)}
+        found = {
+            member: exact.get(member.source) or loose.get(member.source.strip().casefold()) or exact.get(member.name)
+            for member in self.members
+        }
+        return {member: column for member, column in found.items() if column is not None}
+
+
+@dataclass(frozen=True)
+class Member:
+    """A field, or a list's item. `source` is the input's name for it, and `path` its name in messages."""
+
+    name: str
+    source: str
+    path: str
+    type: Scalar | ListOf | Record
+    optional: bool
+
+    def describe(self) -> object:
+        return [self.name, self.source, "optional" if self.optional else "required", self.type.describe()]
+
+    def holds(self, python: object) -> bool:
+        """Whether it is this scalar type, or has it at any depth."""
+        if isinstance(self.type, Scalar):
+            return self.type.python is python
+        inner = self.type.members if isinstance(self.type, Record) else [self.type.item]
+        return any(member.holds(python) for member in inner)
+
+
+def record_of(cls: type, tz: str, path: str = "", within: tuple[type, ...] = ()) -> Record:
+    """Read a dataclass. `within` are the dataclasses around it."""
+    if not (isinstance(cls, type) and dataclasses.is_dataclass(cls) and dataclasses.fields(cls)):
+        raise JobError(f"an event type is a dataclass with at least one field, and {cls!r} is not")
+    if cls in within:
+        raise JobError(f"field {path!r}: {cls.__name__} contains itself, so it has no fixed columns")
+    try:
+        hints = typing.get_type_hints(cls, include_extras=True)
+    except NameError as error:
+        raise JobError(f"the annotations of {cls.__name__}: {error}; define it at the top of the module") from error
+    members = [
+        _member(field.name, f"{path}.{field.name}" if path else field.name, hints[field.name], tz, (*within, cls))
+        for field in dataclasses.fields(cls)
+    ]
+    sources = [member.source.casefold() for member in members]
+    for member, source in zip(members, sources, strict=True):
+        if sources.count(source) > 1:
+            raise JobError(f"two fields of {cls.__name__} read the input's {member.source!r}, ignoring case")
+    return Record(tuple(members))
+
+
+def _member(name: str, path: str, hint: Any, tz: str, within: tuple[type, ...], field: Field | None = None) -> Member:
+    """`field` holds the options of the list or dict that this is an item of."""
+    hint, optional, own = _unwrap(hint)
+    field = own or field or Field()
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    inherited = dataclasses.replace(field, name=None)
+    tree: Scalar | ListOf | Record
+    if origin is list and len(arguments) == 1:
+        tree = ListOf(_member("item", f"{path}[]", arguments[0], tz, within, inherited))
+    elif origin is dict and len(arguments) == 2 and arguments[0] is str:
+        key = _member("key", f"{path}.key", str, tz, within)
+        value = _member("value", f"{path}.value", arguments[1], tz, within, inherited)
+        tree = ListOf(Member("item", "item", path, Record((key, value)), optional=False), keyed=True)
+    else:
+        for option, takers in _OPTIONS.items():
+            if getattr(field, option) is not None and hint not in takers:
+                raise JobError(f"field {path!r}: {option}= is for {' or '.join(taker.__name__ for taker in takers)}")
+        if isinstance(hint, type) and dataclasses.is_dataclass(hint):
+            tree = record_of(hint, tz, path, within)
+        elif hint in (*_DTYPES, datetime, Decimal):
+            tree = Scalar(hint, tz, field.format, field.unit, DEFAULT_SCALE if field.scale is None else field.scale)
+        else:
+            raise JobError(
+                f"field {path!r} has the type {hint!r}; use str, int, float, bool, Decimal, datetime, date, list[T], "
+                "dict[str, T], a dataclass or T | None"
+            )
+    return Member(name, field.name or name, path, tree, optional)
+
+
+def _unwrap(hint: Any) -> tuple[Any, bool, Field | None]:
+    """Take `Annotated` and `| None` off a type, in either order."""
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin is Annotated:
+        inner, optional, field = _unwrap(arguments[0])
+        return inner, optional, next((note for note in arguments[1:] if isinstance(note, Field)), field)
+    if origin in (typing.Union, types.UnionType) and len(arguments) == 2 and types.NoneType in arguments:
+        inner, _, field = _unwrap(next(argument for argument in arguments if argument is not types.NoneType))
+        return inner, True, field
+    return hint, False, None

@@ -1,0 +1,123 @@
+"""Finds files, and hands each to the reader for its extension."""
+
+import glob
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import xxhash
+
+from streambird.errors import InputError
+from streambird.formats import csv_files, parquet_files
+from streambird.formats.blocks import STDIN, Block
+from streambird.formats.byte_stream import CODECS
+from streambird.formats.decoder import Decoder
+from streambird.formats.rejects import ROW
+from streambird.formats.text_files import Cutter
+
+_CHECKSUMS = (".crc", ".md5", ".sha1", ".sha256", ".sha512")
+
+
+def find_files(inputs: Sequence[str], *, missing_ok: bool = False) -> list[Path]:
+    """The files that these paths, folders and globs name: each once, by input and then by name.
+
+    >>> [str(path) for path in find_files(["-", "no/such/*.csv"], missing_ok=True)]
+    ['-']
+    """
+    files: dict[object, Path] = {}
+    for name in inputs:
+        found = [STDIN] if name == "-" else sorted(_expand(name))
+        if not found and not missing_ok:
+            problem = "holds no files" if Path(name).is_dir() else "matches no file" if _is_glob(name) else "not found"
+            raise InputError(f"{name}: {problem}")
+        for path in found:
+            files.setdefault(name if name == "-" else path.resolve(), path)
+    return list(files.values())
+
+
+def read_blocks(
+    path: Path,
+    *,
+    after: tuple[int, str] | None = None,
+    growing: bool = False,
+    columns_of: Decoder | None = None,
+    size: int = 8 * 2**20,
+    rows: int = 500_000,
+) -> Iterator[Block]:
+    """Cut a file into blocks of about `size` bytes of text, or `rows` rows of Parquet.
+
+    `after` is a block's `(end, mark)`, to go on from there. In a file that is `growing`, a last record that is not yet
+    whole is left for later. `columns_of` lets a CSV file's header be found by its names, and not by its looks.
+    """
+    extension = _extension(path)
+    if extension in parquet_files.EXTENSIONS:
+        yield from parquet_files.parquet_blocks(path, after, growing, columns_of, rows)
+    elif extension in csv_files.DELIMITERS:
+        yield from csv_files.csv_blocks(path, csv_files.DELIMITERS[extension], after, growing, columns_of, size)
+    else:
+        yield from Cutter(path, after, growing).blocks(size)
+
+
+def identify(path: Path, *, growing: bool, columns_of: Decoder | None = None) -> str | None:
+    """A hash of the file's first record, which a rename, an append or compression leaves alone. None if it has none.
+
+    A CSV file's first record includes the header. Without `columns_of`, its first two lines are taken for those.
+    """
+    extension = _extension(path)
+    if extension in parquet_files.EXTENSIONS:
+        return parquet_files.footer_hash(path, growing)
+    is_csv = extension in csv_files.DELIMITERS
+    if is_csv and columns_of is not None:
+        for block in read_blocks(path, growing=growing, columns_of=columns_of, size=2**12):
+            if isinstance(block, csv_files.CsvBlock) and (rows := block.records()[ROW]).len():
+                return _hash([repr(block.header.names).encode(), *block.payloads([rows[0]])])
+        return None
+    lines: list[bytes] = []
+    for block in Cutter(path, None, growing).blocks(2**12):
+        lines += block.records()["value"].to_list()
+        if len(lines) > is_csv:
+            return _hash(lines[: 1 + is_csv])
+    return None
+
+
+def _hash(records: list[bytes]) -> str:
+    return xxhash.xxh3_64_hexdigest(b"\n".join(records))
+
+
+def _extension(path: Path) -> str:
+    """The extension under that of the compression, and under the number of a rotated file."""
+    suffixes = [suffix.lower() for suffix in path.suffixes]
+    return next((suffix for suffix in reversed(suffixes) if suffix not in CODECS and not suffix[1:].isdigit()), "")
+
+
+def _is_glob(name: str) -> bool:
+    return glob.escape(name) != name
+
+
+def _expand(name: str) -> Iterator[Path]:
+    path = Path(name).expanduser()
+    if name and path.exists():
+        yield from _walk(path) if path.is_dir() else [path]
+    elif name:
+        fixed = next((number for number, part in enumerate(path.parts) if _is_glob(part)), 0)
+        for match in map(Path, glob.iglob(str(path), recursive=True)):  # noqa: PTH207 (Path.glob takes no absolute pattern)
+            # A part that the pattern spells out is wanted, whatever it looks like.
+            if all(_is_data(part) for part in match.parts[fixed:] if part not in path.parts):
+                yield from _walk(match) if match.is_dir() else [match] if match.is_file() else []
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    def fail(error: OSError) -> None:
+        if not isinstance(error, FileNotFoundError):
+            raise InputError(f"{error.filename} cannot be read: {error.strerror}") from error
+
+    seen = set()
+    for parent, folders, names in os.walk(folder, onerror=fail, followlinks=True):
+        seen.add(Path(parent).resolve())
+        folders[:] = sorted(name for name in folders if _is_data(name) and Path(parent, name).resolve() not in seen)
+        yield from (path for name in names if _is_data(name) and (path := Path(parent, name)).is_file())
+
+
+def _is_data(name: str) -> bool:
+    """Hadoop and Spark start their own files with `_`, but `_day=1` is a partition."""
+    return not (name.startswith(".") or (name.startswith("_") and "=" not in name) or name.lower().endswith(_CHECKSUMS))

@@ -1,0 +1,129 @@
+"""Parquet. A block is only a range of rows, and whoever decodes it reads the columns that it needs."""
+
+import contextlib
+import itertools
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import xxhash
+
+from streambird.errors import InputError
+from streambird.formats.blocks import Block, Rewritten, as_json, declared_names
+from streambird.formats.decoder import Decoder
+from streambird.formats.rejects import ROW, Decoded, Faults
+
+EXTENSIONS = (".parquet", ".parq", ".pq")
+
+_MAGIC = b"PAR1"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ParquetBlock(Block):
+    """`columns` are the file's, and `names` has the event's own spelling of them."""
+
+    columns: list[str]
+    names: dict[str, str]
+
+    def decode(self, decoder: Decoder, received: int | None = None) -> Decoded:
+        decoder.require(self.columns, str(self.path))
+        frame = self._read(list(declared_names(decoder, self.columns)) or self.columns[:1])
+        return decoder.table(frame, self._rows(), Faults(), received)
+
+    def records(self) -> pl.DataFrame:
+        return pl.DataFrame([self._rows(), self._as_json(self._read(self.columns))])
+
+    def payloads(self, rows: Sequence[int]) -> list[bytes]:
+        return (
+            self._as_json(self._read(self.columns)[[row - self.start for row in rows]]).to_list() if len(rows) else []
+        )
+
+    def _rows(self) -> pl.Series:
+        return pl.Series(ROW, np.arange(self.start, self.end))
+
+    def _read(self, columns: list[str]) -> pl.DataFrame:
+        with _reading(self.path):
+            scan = pl.scan_parquet(self.path.absolute(), glob=False, hive_partitioning=False)
+            frame = scan.select(pl.selectors.by_name(columns)).slice(self.start - 1, self.end - self.start).collect()
+        if frame.height != self.end - self.start:
+            raise Rewritten.of(self.path)
+        return frame
+
+    def _as_json(self, frame: pl.DataFrame) -> pl.Series:
+        return as_json(pl.DataFrame([_writable(column) for column in frame]), self.names)
+
+
+def parquet_blocks(
+    path: Path, after: tuple[int, str] | None, growing: bool, decoder: Decoder | None, rows: int
+) -> Iterator[Block]:
+    import pyarrow.parquet as pq
+
+    mark = footer_hash(path, growing)
+    if mark is None:
+        return
+    if after and after[1] != mark:
+        raise Rewritten.of(path)
+    with _reading(path), path.open("rb") as file:
+        metadata, size = pq.read_metadata(file), file.seek(0, os.SEEK_END)
+        columns = metadata.schema.to_arrow_schema().names
+    if decoder is not None:
+        decoder.require(columns, str(path))
+    names, total = declared_names(decoder, columns), metadata.num_rows
+    group_ends = np.cumsum([metadata.row_group(number).num_rows for number in range(metadata.num_row_groups)])
+    for start, end in itertools.pairwise(_bounds(after[0] - 1 if after else 0, total, group_ends, rows)):
+        share = size * end // total - size * start // total
+        yield ParquetBlock(path=path, start=start + 1, end=end + 1, size=share, mark=mark, columns=columns, names=names)
+
+
+def footer_hash(path: Path, growing: bool) -> str | None:
+    """None for a file that is `growing` and has no footer yet."""
+    with _reading(path), path.open("rb") as file:
+        size = file.seek(0, os.SEEK_END)
+        file.seek(max(size - 8, 0))
+        length, magic = int.from_bytes(file.read(4), "little"), file.read(4)
+        if magic == _MAGIC and length + 12 <= size:
+            file.seek(size - 8 - length)
+            return xxhash.xxh3_64_hexdigest(file.read(length))
+    if growing:
+        return None
+    raise InputError(f"{path} is not a whole Parquet file: it has no footer")
+
+
+def _bounds(start: int, total: int, group_ends: np.ndarray, rows: int) -> Iterator[int]:
+    """Blocks end with a row group where they can, so that no two decompress the same pages."""
+    yield start
+    while start < total:
+        fitting = group_ends[(group_ends > start) & (group_ends <= start + rows * 5 // 4)]
+        start = int(fitting[-1]) if len(fitting) else start + rows
+        yield start
+
+
+def _writable(column: pl.Series) -> pl.Series:
+    """JSON has no bytes, so they are text where they can be and base64 otherwise."""
+    try:
+        return column.cast(_in_json(column.dtype))
+    except pl.exceptions.PolarsError:
+        return column.bin.encode("base64") if column.dtype == pl.Binary else pl.Series(column.name).clear(len(column))
+
+
+def _in_json(dtype: Any) -> Any:
+    if isinstance(dtype, pl.List | pl.Array):
+        return pl.List(_in_json(dtype.inner))
+    if isinstance(dtype, pl.Struct):
+        return pl.Struct({field.name: _in_json(field.dtype) for field in dtype.fields})
+    if isinstance(dtype, pl.Map):
+        return pl.Map(_in_json(dtype.key), _in_json(dtype.value))
+    return pl.String if dtype == pl.Binary else pl.Float64 if dtype.is_float() else dtype
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pa.ArrowException, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        raise InputError(f"{path} cannot be read as Parquet: {getattr(error, 'strerror', None) or error}") from error

@@ -1,0 +1,109 @@
+"""Takes Python values apart one level at a time."""
+
+import dataclasses
+import enum
+import itertools
+import operator
+from collections.abc import Iterator, Mapping
+from datetime import date, datetime
+from decimal import Decimal
+from types import NoneType
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from streambird.formats.fields import ListOf, Raw, Record
+from streambird.formats.rejects import Faults, Positions, shown
+
+_ARROW_TYPES = {
+    str: pa.large_string(),
+    int: pa.int64(),
+    float: pa.float64(),
+    bool: pa.bool_(),
+    bytes: pa.large_binary(),
+    date: pa.date32(),
+    "local": pa.timestamp("us"),
+    "zoned": pa.timestamp("us", "UTC"),
+}
+
+
+def members(values: list[Any], record: Record, path: str, faults: Faults) -> list[Raw]:
+    """A dataclass gives its attributes. A dict gives its values, by the input's name or else the field's."""
+    classes = set(map(type, values))
+    if all(dataclasses.is_dataclass(cls) for cls in classes):
+        try:
+            return [list(map(operator.attrgetter(member.name), values)) for member in record.members]
+        except AttributeError:
+            pass  # Another dataclass lacks some of the fields, which makes them null.
+    if classes != {dict}:
+        values = [_as_mapping(value, position, path, faults) for position, value in enumerate(values)]
+    return [
+        [value[source] if source in value else value.get(name) for value in values]
+        for source, name in ((member.source, member.name) for member in record.members)
+    ]
+
+
+def items(values: list[Any], of: ListOf, path: str, faults: Faults) -> tuple[Positions, Raw]:
+    """The length of each list, and the items of all."""
+    lists: list[Any] = []
+    for position, value in enumerate(values):
+        if of.keyed and isinstance(value, Mapping):
+            value = [{"key": key, "value": item} for key, item in value.items()]
+        elif not (isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim)):
+            faults.add(position, "type", f"field {path!r}: {shown(value)} is no {'dict' if of.keyed else 'list'}")
+            value = []
+        lists.append(value)
+    return np.fromiter(map(len, lists), np.intp, len(lists)), list(itertools.chain.from_iterable(lists))
+
+
+def by_type(values: list[Any], path: str, faults: Faults) -> Iterator[tuple[Positions, pl.Series]]:
+    """Single values as one column for each type among them, with their positions."""
+    classes = set(map(type, values)) - {NoneType}
+    if len(classes) == 1 and (cls := classes.pop()) in _ARROW_TYPES:
+        try:
+            yield np.arange(len(values)), pl.Series(pa.array(values, _ARROW_TYPES[cls]))
+            return
+        except (OverflowError, UnicodeError):
+            pass  # The loop below finds the values to blame.
+    groups: dict[Any, dict[int, Any]] = {}
+    for position, value in enumerate(values):
+        try:
+            if (plain := _plain(value)) is not None:
+                groups.setdefault(plain[0], {})[position] = plain[1]
+        except (TypeError, UnicodeError):
+            faults.add(position, "type", f"field {path!r}: {shown(value)} is of the wrong type")
+    for group, found in groups.items():
+        yield np.fromiter(found, np.intp), pl.Series(pa.array(list(found.values()), _ARROW_TYPES[group]))
+
+
+def _as_mapping(value: Any, position: int, path: str, faults: Faults) -> Mapping[Any, Any]:
+    if isinstance(value, Mapping):
+        return value
+    if dataclasses.is_dataclass(type(value)):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    faults.add(position, "type", f"{f'field {path!r}: ' if path else ''}{shown(value)} is no dict or dataclass")
+    return {}
+
+
+def _plain(value: Any) -> tuple[Any, Any] | None:
+    """A key of `_ARROW_TYPES`, and the value as Arrow takes it."""
+    if isinstance(value, datetime):
+        if value != value:  # pandas' NaT
+            return None
+        return "local" if value.utcoffset() is None else "zoned", value
+    if isinstance(value, enum.Enum):
+        return _plain(value.value)
+    if isinstance(value, np.generic):
+        return _plain(value.item())
+    if isinstance(value, Decimal) or (isinstance(value, int) and not -(2**63) <= value < 2**63):
+        return str, str(Decimal(value))
+    if isinstance(value, str):
+        value.encode()  # A lone surrogate raises here, where its position is known.
+    if value is None:
+        return None
+    for cls in (str, bool, int, float, bytes, date):
+        if isinstance(value, cls):
+            return cls, value
+    raise TypeError

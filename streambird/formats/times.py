@@ -1,0 +1,170 @@
+"""Text, numbers and local times to epoch microseconds. What is not a time becomes null."""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from streambird.formats import time_patterns
+from streambird.formats.rejects import shown
+
+DAY = 86_400_000_000
+
+_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+# The first second of these years.
+_YEAR_1, _YEAR_1971, _YEAR_1973, _YEAR_2200, _YEAR_10000 = (
+    int(np.datetime64(year, "s").astype(np.int64)) for year in ("0001", "1971", "1973", "2200", "10000")
+)
+
+
+def from_numbers(numbers: pl.Series, unit: str | None) -> pl.Series:
+    """Int64 or Float64 since the epoch."""
+    values = (numbers.fill_null(0) if numbers.has_nulls() else numbers).to_numpy()
+    micros = np.zeros(len(values), dtype=np.int64)
+    unread = np.ones(len(values), dtype=bool)
+    least, most = (values.min(), values.max()) if len(values) else (0, 0)
+    for low, high, per_second in _ranges(unit):
+        if low <= least and most < high and not numbers.has_nulls():
+            return pl.Series(_scale(values, per_second))
+        if not (most < low or least >= high):
+            inside = (values >= low) & (values < high)
+            micros[inside] = _scale(values[inside], per_second)
+            unread[inside] = False
+    return pl.Series(pa.array(micros, mask=unread | numbers.is_null().to_numpy()))
+
+
+def from_text(text: pl.Series, tz: str, format: str | None, unit: str | None) -> pl.Series:
+    """Try each spelling on the values that are still unread, so that no value depends on its neighbours."""
+    first, *others = _readers(tz, format, unit)
+    micros = first(text)
+    if micros.null_count() == text.null_count():
+        return micros
+    unread = (micros.is_null() & text.is_not_null()).arg_true()
+    text = text.gather(unread).str.strip_chars()
+    for reader in others:
+        read = reader(text)
+        micros = micros.scatter(unread, read)
+        if not read.has_nulls():
+            break
+        unread, text = unread.filter(read.is_null()), text.filter(read.is_null())
+    return micros
+
+
+def from_local(wall: pl.Series, tz: str) -> pl.Series:
+    """Microseconds on the clocks of `tz`. A repeated time is the earlier one, and a skipped one moves forward."""
+    if tz == "UTC":
+        return wall
+
+    def place(clock: pl.Expr) -> pl.Expr:
+        local = clock.cast(pl.Datetime("us")).dt.replace_time_zone(tz, ambiguous="earliest", non_existent="null")
+        return local.to_physical()
+
+    frame = wall.to_frame("wall")
+    micros = frame.select(place(pl.col("wall"))).to_series()
+    if micros.null_count() > wall.null_count():
+        # A skipped time takes the offset from before the change, as in Python's zoneinfo.
+        return frame.select(pl.coalesce(micros, place(pl.col("wall") - DAY) + DAY)).to_series()
+    return micros
+
+
+def in_range(micros: pl.Series) -> pl.Series:
+    """Only the times that Python's datetime can show, in any zone."""
+    low, high = _YEAR_1 * 10**6 + DAY, _YEAR_10000 * 10**6 - DAY
+    least, most = micros.min(), micros.max()
+    if isinstance(least, int) and isinstance(most, int) and low <= least and most < high:
+        return micros
+    return pl.select(pl.when(micros.is_between(low, high, closed="left")).then(micros)).to_series()
+
+
+def why_not(value: object, format: str | None, unit: str | None) -> str:
+    """Why a value is not a time, and what to do about it."""
+    text = str(value).strip()
+    if format is not None:
+        return f"{shown(value)} is not a time in the format {format!r}"
+    if re.match(r"\d{1,2}[-/.]\d{1,2}[-/.]\d{2}", text):
+        return f'{shown(value)} may have the day or the month first; say which, as in sb.Field(format="%d/%m/%Y")'
+    if not re.fullmatch(r"[+-]?\d+(\.\d*)?([eE][+-]?\d+)?", text):
+        return f"{shown(value)} is not a time that is known; for another layout, use sb.Field(format=...)"
+    likely = next((name for name, n in _PER_SECOND.items() if _YEAR_1973 <= float(text) / n < _YEAR_2200), None)
+    if unit is None:
+        return f"{shown(value)} is not between 1973 and 2200 in any unit; use sb.Field(unit=...) or (format=...)"
+    fix = f'; it looks like sb.Field(unit="{likely}")' if likely else ""
+    return f'{shown(value)} is not a likely time in the unit "{unit}"{fix}'
+
+
+def _ranges(unit: str | None) -> Iterator[tuple[int, int, int]]:
+    """The half-open ranges of numbers that are times, each with its ticks a second."""
+    if unit is None:
+        yield from ((_YEAR_1973 * n, _YEAR_2200 * n, n) for n in _PER_SECOND.values())
+        return
+    n = _PER_SECOND[unit]
+    # Between the two lie the numbers that are in 1970 in this unit, and after 1973 in a coarser one.
+    yield max(_YEAR_1971 * n, _YEAR_1973), min(_YEAR_10000 * n - DAY // 10**6 * n, 2**63), n
+    yield max(_YEAR_1 * n + DAY // 10**6 * n, -(2**63)), _YEAR_1973, n
+
+
+def _scale(values: Any, per_second: int) -> Any:
+    if values.dtype.kind == "f":
+        return np.rint(values * (10**6 / per_second)).astype(np.int64)
+    return values // 1000 if per_second > 10**6 else values * (10**6 // per_second)
+
+
+def _readers(tz: str, format: str | None, unit: str | None) -> list[Callable[[pl.Series], pl.Series]]:
+    """The first sees the text as it is, and the others see it without spaces around."""
+    if format is not None:
+        return [partial(_by_pattern, pattern=time_patterns.pattern_for(format), tz=tz)] * 2
+    return [
+        lambda text: from_numbers(text.cast(pl.Int64, strict=False), unit),
+        lambda text: _by_arrow(text, time_patterns.STRICT_ISO_WITH_ZONE, "UTC"),
+        lambda text: from_local(_by_arrow(text, time_patterns.STRICT_ISO_LOCAL, None), tz),
+        lambda text: from_numbers(text.cast(pl.Int64, strict=False), unit),
+        lambda text: from_numbers(text.cast(pl.Float64, strict=False), unit),
+        *(partial(_by_pattern, pattern=pattern, tz=tz) for pattern in time_patterns.USUAL),
+    ]
+
+
+def _by_arrow(text: pl.Series, pattern: str, zone: str | None) -> pl.Series:
+    safe = text.to_frame("text").select(pl.when(pl.col("text").str.contains(pattern)).then("text")).to_series()
+    return pl.Series(safe.to_arrow().cast(pa.timestamp("us", zone)).view(pa.int64()))
+
+
+def _by_pattern(text: pl.Series, pattern: str, tz: str) -> pl.Series:
+    # Times to the second repeat a lot, and taking one apart costs far more than finding it again.
+    distinct = text.unique()
+    parts = distinct.str.extract_groups(pattern).struct.unnest()
+    if all(part.null_count() == parts.height for part in parts):
+        return pl.Series(dtype=pl.Int64).clear(len(text))
+    parts = parts.with_columns(pl.lit(None, pl.String).alias(name) for name in "YymbdjHIpMSfzZ" if name not in parts)
+    wall, offset = parts.select(wall=_wall_clock(), offset=_offset())
+    micros = (wall - offset).fill_null(from_local(wall, tz))
+    return text.replace_strict(distinct, micros, return_dtype=pl.Int64)
+
+
+def _number(part: str | pl.Expr) -> pl.Expr:
+    return (pl.col(part) if isinstance(part, str) else part).str.strip_chars().cast(pl.Int64, strict=False)
+
+
+def _wall_clock() -> pl.Expr:
+    names = {month[:3]: number for number, month in enumerate(time_patterns.MONTHS, 1)}
+    named = pl.col("b").str.head(3).str.to_lowercase().replace_strict(names, default=None, return_dtype=pl.Int64)
+    year = pl.coalesce(_number("Y"), (_number("y") + 31) % 100 + 1969)
+    day = _number("d").fill_null(1)
+    first = pl.date(year, pl.coalesce(_number("m"), named, 1), 1)
+    date = (first.cast(pl.Int64) + _number("j").fill_null(day) - 1).cast(pl.Date)
+    exists = (date.dt.year() == year) & (pl.col("j").is_not_null() | (date.dt.day() == day))
+    afternoon = (pl.col("p").str.to_lowercase() == "p").fill_null(False).cast(pl.Int64)
+    hour = pl.coalesce(_number("H"), _number("I") % 12 + 12 * afternoon, 0)
+    seconds = (hour * 60 + _number("M").fill_null(0)) * 60 + _number("S").fill_null(0)
+    fraction = _number(pl.col("f").str.head(6).str.pad_end(6, "0")).fill_null(0)
+    return pl.when(exists).then(date.cast(pl.Int64) * DAY + seconds * 10**6 + fraction)
+
+
+def _offset() -> pl.Expr:
+    """Microseconds ahead of UTC, or null for a time with no zone."""
+    hhmm = _number(pl.col("z").str.replace(":", "").str.replace("[Zz]", "+00").str.pad_end(5, "0"))
+    minutes = hhmm.sign() * (hhmm.abs() // 100 * 60 + hhmm.abs() % 100)
+    return pl.coalesce(minutes * 60 * 10**6, pl.when(pl.col("Z").is_not_null()).then(0))
