@@ -1,0 +1,52 @@
+# The pins were made with Python 3.11, so it is preferred where it works.
+PYTHON ?= $(shell python3.11 -c "" 2>/dev/null && echo python3.11 || echo python3)
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+
+.PHONY: help demo test quick lint bench pins services
+
+help: ## List these targets
+	@sed -n 's/^\([a-z]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-9s %s\n", $$1, $$2 }'
+
+demo: $(VENV)/.installed ## Take the tour; needs no services
+	$(BIN)/streambird demo
+
+test: $(VENV)/.installed-dev services ## Run every test, on real Redis and Kafka; ARGS go to pytest
+	$(BIN)/pytest $(ARGS)
+
+quick: $(VENV)/.installed-dev ## Run the tests that need no services
+	$(BIN)/pytest -m "not services" $(ARGS)
+
+lint: $(VENV)/.installed-dev ## Check style, types and the direction of imports
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.installed-dev services ## Measure against the baselines; ARGS="count --repeat 1" narrows it
+	$(BIN)/python -m benchmarks $(ARGS)
+
+services: $(VENV)/.installed-dev ## Install what is missing of Redis, Java, Maven and Kafka's jars
+	sh tests/services/install.sh $(VENV)
+	@[ -n "$$STREAMBIRD_TEST_KAFKA" ] || $(BIN)/python -c "from tests.services.kafka_server import jars; jars()"
+
+pins: ## Pin the newest versions that pyproject.toml allows in constraints.txt
+	@set -e; fresh=$$(mktemp -d); trap 'rm -rf "$$fresh"' EXIT; \
+	$(PYTHON) -m venv "$$fresh"; \
+	"$$fresh/bin/pip" install --quiet ".[dev,bench]"; \
+	{ echo "# The versions that are tested. Written by 'make pins'."; \
+	  "$$fresh/bin/pip" freeze --exclude streambird; } > constraints.txt
+
+$(BIN)/python:
+	@$(PYTHON) -c "import sys; sys.exit(sys.version_info < (3, 11))" \
+	    || { echo "streambird needs Python 3.11 or later: name one with 'make PYTHON=...'" >&2; exit 1; }
+	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
+
+$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) .
+	@touch $@
+
+$(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) ".[dev,bench]"
+	@touch $@ $(VENV)/.installed
