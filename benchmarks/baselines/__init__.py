@@ -1,0 +1,1 @@
+"""What streambird is measured against. Each is a whole command that imports none of it."""

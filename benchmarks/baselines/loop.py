@@ -1,0 +1,70 @@
+"""The loop that people write by hand: aiokafka, a dict, a Redis pipeline. At least once.
+
+Usage: python -m benchmarks.baselines.loop JOB BROKER TOPIC REDIS_URL EVENTS
+"""
+
+import asyncio
+import math
+import sys
+import uuid
+from collections import Counter, defaultdict
+
+from aiokafka import AIOKafkaConsumer
+from orjson import loads
+from redis import Redis
+
+HOUR_MS = 3_600_000
+DAY_MS = 24 * HOUR_MS
+
+
+def add(pipe, counts):
+    for (start, key), views in counts.items():
+        pipe.hincrby(f"views:{start}", key, views)
+
+
+def count(pipe, events):
+    add(pipe, Counter((e["ts"] - e["ts"] % HOUR_MS, e["url"]) for e in events))
+
+
+def users(pipe, events):
+    add(pipe, Counter((e["ts"] - e["ts"] % DAY_MS, e["user"]) for e in events))
+
+
+def function(pipe, events):
+    add(pipe, Counter((e["ts"] - e["ts"] % HOUR_MS, e["url"].rsplit("/", 1)[-1][:2]) for e in events))
+
+
+def dashboard(pipe, events):
+    cells = defaultdict(list)
+    for e in events:
+        cells[e["ts"] - e["ts"] % HOUR_MS, e["url"]].append(e)
+    for (start, url), rows in cells.items():
+        pipe.hincrby(f"views:{start}", url, len(rows))
+        pipe.hincrby(f"bytes:{start}", url, sum(e["bytes"] for e in rows))
+        pipe.pfadd(f"visitors:{start}:{url}", *{e["user"] for e in rows})
+        for bin_, n in Counter(math.ceil(math.log(e["ms"]) * 50) for e in rows).items():
+            pipe.hincrby(f"ms:{start}:{url}", bin_, n)
+
+
+async def main(job, broker, topic, redis_url, total):
+    fold = {"count": count, "users": users, "function": function, "dashboard": dashboard}[job]
+    pipe = Redis.from_url(redis_url).pipeline(transaction=False)
+    done = 0
+    async with AIOKafkaConsumer(
+        topic,
+        bootstrap_servers=broker,
+        group_id=uuid.uuid4().hex,
+        auto_offset_reset="earliest",
+        enable_auto_commit=False,
+    ) as consumer:
+        while done < int(total):
+            batches = await consumer.getmany(timeout_ms=250)
+            fold(pipe, (loads(message.value) for messages in batches.values() for message in messages))
+            done += sum(map(len, batches.values()))
+            pipe.set("done", done)
+            pipe.execute()
+            await consumer.commit()
+
+
+if __name__ == "__main__":
+    asyncio.run(main(*sys.argv[1:]))

@@ -1,0 +1,61 @@
+"""The measured jobs. Like the baselines, each reads only the fields that it uses."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+import streambird as sb
+
+
+@dataclass
+class Hit:
+    ts: datetime
+    url: str
+
+
+@dataclass
+class Visit:
+    ts: datetime
+    user: str
+
+
+@dataclass
+class PageView:
+    ts: datetime
+    url: str
+    user: str
+    bytes: int
+    ms: float
+
+
+@dataclass
+class Section:
+    section: str
+
+
+def section_of(hit: Hit) -> Section:
+    return Section(hit.url.rsplit("/", 1)[-1][:2])
+
+
+count = sb.Job("count")
+count.source("views", Hit, time="ts").sum_by_key("totals", key="url", every="1h", values={"views": sb.Count()})
+
+dashboard = sb.Job("dashboard")
+dashboard.source("views", PageView, time="ts").sum_by_key(
+    "totals",
+    key="url",
+    every="1h",
+    values={
+        "views": sb.Count(),
+        "bytes": sb.Sum("bytes"),
+        "visitors": sb.HyperLogLog("user"),
+        "latency": sb.Quantiles("ms", [0.5, 0.99]),
+    },
+)
+
+users = sb.Job("users")
+users.source("views", Visit, time="ts").sum_by_key("totals", key="user", every="1d", values={"views": sb.Count()})
+
+function = sb.Job("function")
+function.source("views", Hit, time="ts").map(section_of).sum_by_key(
+    "totals", key="section", every="1h", values={"views": sb.Count()}
+)
