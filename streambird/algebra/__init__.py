@@ -1,0 +1,1 @@
+"""Monoids and sketches on whole columns. `value.Value` is the contract."""

@@ -1,0 +1,108 @@
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from streambird.algebra import items
+from streambird.algebra.blobs import Array
+from streambird.algebra.probe import Probed, positions
+from streambird.algebra.sketch import Entries
+from streambird.algebra.value import Column
+from streambird.errors import JobError
+
+MOST_BYTES = 2**27
+
+
+class Bloom(Probed):
+    """Whether an item came. No is always right; yes is wrong for at most `error` of items, up to `capacity` items.
+
+    >>> seen = sb.Bloom("x").of(x=["ann", "bo"])
+    >>> "ann" in seen, "cy" in seen, seen.over_capacity
+    (True, False, False)
+    """
+
+    combine = np.bitwise_or
+    answer_type = pl.Boolean()
+
+    def __init__(
+        self, x: Column, capacity: int = 1_000_000, error: float = 0.01, *, where: Column | None = None
+    ) -> None:
+        super().__init__(x, where=where)
+        if not (capacity >= 1 and 0 < error < 1):
+            raise JobError(f"Bloom needs a capacity of 1 or more and an error between 0 and 1: {capacity}, {error}")
+        self.capacity, self.error = int(capacity), error
+        self.probes = max(1, round(-math.log2(error)))
+        self.cells = math.ceil(-self.probes * capacity / math.log1p(-(error ** (1 / self.probes))) / 8)
+        self.most_entries = self.cells // 9
+        if self.cells > MOST_BYTES:
+            raise JobError(f"Bloom(capacity={capacity}) needs {self.cells:,} bytes; the limit is {MOST_BYTES:,}")
+
+    def parameters(self) -> dict[str, Any]:
+        return {"capacity": self.capacity, "error": self.error}
+
+    def entries(self, *columns: pl.Series) -> tuple[Array, Array]:
+        return items.hashes(columns[0]), np.ones(len(columns[0]), np.uint8)
+
+    def spread(self, entries: Entries) -> Entries:
+        return Entries(entries.rows.repeat(self.probes), *self._bits(entries.items))
+
+    def _bits(self, hashes: Array) -> tuple[Array, Array]:
+        bits = positions(hashes, self.probes, self.cells * 8).reshape(-1)
+        return bits >> 3, 1 << (bits & 7)
+
+    def look_up(self, states: pl.Series, hashed: Array) -> Array:
+        entries, rows, arrays = self.decode(states)
+        found, (cells, masks) = np.zeros(len(states), np.bool_), self._bits(hashed)
+        found[entries.rows[entries.items == hashed]] = True
+        found[rows] = (arrays[:, cells] & masks).all(axis=1)
+        return found
+
+    def inspect(self, state: bytes) -> "BloomState":
+        return BloomState(self, state)
+
+    def summary_type(self) -> pl.Struct:
+        return pl.Struct({"items": pl.Int64, "error": pl.Float64, "over_capacity": pl.Boolean, "size": pl.Int64})
+
+
+@dataclass(frozen=True, repr=False)
+class BloomState:
+    """What a Bloom reads as: `item in state`."""
+
+    value: Bloom
+    data: bytes
+
+    def __contains__(self, item: object) -> bool:
+        return bool(self.value.ask(pl.Series([self.data]), item).item())
+
+    @property
+    def fill(self) -> float:
+        """The share of bits that are set. It is 0 while the filter is still a list."""
+        if self.data[:1] != b"\0":
+            return 0.0
+        return int(np.bitwise_count(np.frombuffer(self.data, np.uint8)).sum()) / (self.value.cells * 8)
+
+    @property
+    def items(self) -> int:
+        """An estimate of the number of distinct items."""
+        if not (fill := self.fill):
+            return len(self.data) // 9
+        bits = self.value.cells * 8
+        return round(-bits / self.value.probes * math.log1p(-min(fill, 1 - 0.5 / bits)))
+
+    @property
+    def error_bound(self) -> float:
+        """The chance, as the filter is now, that an item which never came is said to be in it."""
+        return self.fill**self.value.probes
+
+    @property
+    def over_capacity(self) -> bool:
+        return self.items > self.value.capacity
+
+    def summary(self) -> dict[str, Any]:
+        error = float(f"{self.error_bound:.3g}")
+        return {"items": self.items, "error": error, "over_capacity": self.over_capacity, "size": len(self.data)}
+
+    def __repr__(self) -> str:
+        return f"BloomState({self.summary()})"

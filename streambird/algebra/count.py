@@ -1,0 +1,36 @@
+import numpy as np
+import polars as pl
+
+from streambird.algebra import blobs
+from streambird.algebra.blobs import Array
+from streambird.algebra.groups import Groups
+from streambird.algebra.value import Column, Value
+
+
+class Count(Value):
+    """The number of events, or of those where `x` is not null.
+
+    >>> sb.Count(where=pl.col("x") > 1).of(x=[1, 2, 3])
+    2
+    """
+
+    def __init__(self, x: Column | None = None, *, where: Column | None = None) -> None:
+        super().__init__(*([] if x is None else [x]), where=where)
+
+    def prepare(self, groups: Groups, *columns: pl.Series) -> pl.Series:
+        return _encode(groups.counts)
+
+    def plus(self, groups: Groups, states: pl.Series) -> pl.Series:
+        totals = np.zeros(groups.size, np.int64)
+        np.add.at(totals, groups.ids, blobs.to_rows(states, "<i8"))
+        return _encode(totals)
+
+    def present(self, states: pl.Series) -> pl.Series:
+        return pl.Series(blobs.to_rows(states, "<i8"))
+
+
+def _encode(counts: Array) -> pl.Series:
+    """Little-endian, without the high bytes that are zero."""
+    sizes = np.searchsorted(256 ** np.arange(8), counts, side="right")
+    digits = counts.astype("<i8").view(np.uint8).reshape(-1, 8)
+    return blobs.cut(digits[np.arange(8) < sizes[:, None]], sizes)

@@ -1,0 +1,115 @@
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from streambird.algebra import items
+from streambird.algebra.blobs import Array
+from streambird.algebra.probe import Probed, positions
+from streambird.algebra.sketch import Entries
+from streambird.algebra.value import Column
+from streambird.errors import JobError
+
+MOST_CELLS = 2**21
+
+
+class CountMin(Probed):
+    """How often each item came, in fixed space: never under, and over by at most `error` x the total.
+
+    That bound holds for an item with probability `confidence`. Weights are whole numbers, zero or more.
+
+    >>> paths = sb.CountMin("x").of(x=["/a", "/b", "/a"])
+    >>> paths["/a"], paths["/c"], paths.total
+    (2, 0, 3)
+    """
+
+    combine = np.add
+    cell_type = "<u8"
+    answer_type = pl.UInt64()
+    takes = "items, and weights that are integers"
+
+    def __init__(
+        self,
+        x: Column,
+        error: float = 0.001,
+        confidence: float = 0.99,
+        *,
+        weight: Column | None = None,
+        where: Column | None = None,
+    ) -> None:
+        super().__init__(x, *([] if weight is None else [weight]), where=where)
+        if not (0 < error < 1 and 0 < confidence < 1):
+            raise JobError(f"CountMin's error and confidence lie between 0 and 1, unlike {error} and {confidence}")
+        self.width, self.depth = math.ceil(math.e / error), math.ceil(-math.log1p(-confidence))
+        self.error, self.confidence = error, confidence
+        self.cells = self.width * self.depth
+        self.most_entries = self.cells // 2
+        if self.cells > MOST_CELLS:
+            raise JobError(f"CountMin(error={error}) needs {self.cells:,} counters; the limit is {MOST_CELLS:,}")
+
+    def accepts(self, *dtypes: pl.DataType) -> bool:
+        return all(dtype.is_integer() for dtype in dtypes[1:])
+
+    def bind(self, dtypes: Sequence[pl.DataType]) -> Self:
+        value, (x, *weight) = super().bind(dtypes), self.inputs
+        value.inputs = (x, *(w.cast(pl.Int64).cast(pl.UInt64) for w in weight))  # A negative weight fails: a reject.
+        return value
+
+    def parameters(self) -> dict[str, Any]:
+        return {"error": self.error, "confidence": self.confidence}
+
+    def entries(self, *columns: pl.Series) -> tuple[Array, Array]:
+        x, *weight = columns
+        return items.hashes(x), weight[0].cast(pl.UInt64).to_numpy() if weight else np.ones(len(x), np.uint8)
+
+    def spread(self, entries: Entries) -> Entries:
+        rows, hashes, weights = entries
+        return Entries(rows.repeat(self.depth), self._cells(hashes).reshape(-1), weights.repeat(self.depth))
+
+    def _cells(self, hashes: Array) -> Array:
+        return positions(hashes, self.depth, self.width) + np.arange(self.depth) * self.width
+
+    def look_up(self, states: pl.Series, hashed: Array) -> Array:
+        entries, rows, arrays = self.decode(states)
+        counts, found = np.zeros(len(states), np.uint64), entries.take(entries.items == hashed)
+        counts[found.rows] = found.weights
+        counts[rows] = arrays[:, self._cells(hashed)[0]].min(axis=1)
+        return counts
+
+    def inspect(self, state: bytes) -> "CountMinState":
+        return CountMinState(self, state)
+
+    def summary_type(self) -> pl.Struct:
+        return pl.Struct({"total": pl.UInt64, "over_by_at_most": pl.UInt64, "size": pl.Int64})
+
+
+@dataclass(frozen=True, repr=False)
+class CountMinState:
+    """What a CountMin reads as: `state[item]` is the item's count."""
+
+    value: CountMin
+    data: bytes
+
+    def __getitem__(self, item: object) -> int:
+        return int(self.value.ask(pl.Series([self.data]), item).item())
+
+    __iter__ = None  # Or `in` would try state[0], state[1] and so on for ever.
+
+    @property
+    def total(self) -> int:
+        """The sum of all weights."""
+        return int(self.value.array(self.data)[: self.value.width].sum())
+
+    @property
+    def error_bound(self) -> int:
+        """How far a count may be over, at the value's confidence. It is 0 while the sketch is still a list."""
+        return math.floor(self.value.error * self.total) if self.data[:1] == b"\0" else 0
+
+    def summary(self) -> dict[str, int]:
+        return {"total": self.total, "over_by_at_most": self.error_bound, "size": len(self.data)}
+
+    def __repr__(self) -> str:
+        return f"CountMinState({self.summary()})"

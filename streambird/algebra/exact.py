@@ -1,0 +1,119 @@
+"""Exact sums of integers, decimals and floats, as fixed-point numbers of any width.
+
+Nothing is rounded until a sum is read, so it neither wraps nor depends on the order of its terms.
+
+A sum is a header and its magnitude, all in 32-bit words, lowest first, with no zero word at either end. The header
+holds the flags, and above them the place of the lowest word: a word at place `UNITS + n` counts 2^(32n).
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from streambird.algebra import blobs, items
+from streambird.algebra.blobs import Array
+from streambird.algebra.groups import Groups
+
+UNITS = 128  # Leaves room below for the square of the smallest float.
+NEGATIVE, PLUS_INFINITY, MINUS_INFINITY = 1, 2, 4
+_WORD = 0xFFFFFFFF
+
+
+def total(groups: Groups, column: pl.Series) -> pl.Series:
+    """The sum of each group's numbers. A decimal counts in units of its last place."""
+    flags = np.zeros(groups.size, np.int64)
+    if column.dtype.is_float():
+        numbers = column.to_numpy()
+        if (infinite := np.isinf(numbers)).any():
+            flags[groups.ids[numbers == np.inf]] |= PLUS_INFINITY
+            flags[groups.ids[numbers == -np.inf]] |= MINUS_INFINITY
+            numbers = np.where(infinite, 0, numbers)
+        return add(groups, *float_words(numbers), flags)
+    return add(groups, *integer_words(column), flags)
+
+
+def float_words(numbers: Array) -> tuple[Array, list[Array]]:
+    """Finite floats as the place of their lowest word, and the words from there up. The last one has the sign."""
+    fractions, exponents = np.frexp(numbers)
+    mantissas = (fractions * 2.0**53).astype(np.int64)
+    bits = exponents.astype(np.int64) + (32 * UNITS - 53)
+    shifts = bits & 31
+    low, high = (mantissas & _WORD) << shifts, (mantissas >> 32) << shifts
+    return bits >> 5, [low & _WORD, (low >> 32) + (high & _WORD), high >> 32]
+
+
+def integer_words(column: pl.Series) -> tuple[Array, list[Array]]:
+    """The same for integers, and for decimals in units of their last place."""
+    if column.dtype in (pl.Int128, pl.Decimal):
+        low, high = blobs.to_rows(items.encode(column), "(2,)<i8").T
+        words = [low & _WORD, (low >> 32) & _WORD, high & _WORD, high >> 32]
+    else:
+        numbers = column.cast(pl.Int64).to_numpy()
+        words = [numbers & _WORD, numbers >> 32]
+    return np.array([UNITS]), words
+
+
+def plus(groups: Groups, sums: pl.Series) -> pl.Series:
+    """The sum of each group's sums."""
+    flags, rows, places, words = split(sums)
+    infinities = np.zeros(groups.size, np.int64)
+    for flag in (PLUS_INFINITY, MINUS_INFINITY):
+        infinities[groups.ids[flags & flag != 0]] |= flag
+    return add(groups.take(rows), places, [words], infinities)
+
+
+def add(groups: Groups, places: Array, words: Sequence[Array], flags: Array) -> pl.Series:
+    """Add up `words[n][row]` at `places[row] + n`. Words are signed, and small enough that a sum fits 63 bits."""
+    low, high = (int(places.min()), int(places.max())) if len(places) else (UNITS, UNITS)
+    matrix = np.zeros((high - low + len(words) + 2, groups.size), np.int64)
+    slots = (places - low) * groups.size + groups.ids
+    for n, word in enumerate(words):
+        np.add.at(matrix[n:].reshape(-1), slots, word)
+    negative = _carry(matrix)[-1] < 0
+    if negative.any():
+        _carry(np.negative(matrix, out=matrix, where=negative))
+
+    used = matrix != 0
+    kept = np.logical_or.accumulate(used) & np.logical_or.accumulate(used[::-1])[::-1]
+    headers = flags | negative * NEGATIVE | np.where(used.any(axis=0), low + used.argmax(axis=0), 0) << 8
+    matrix, kept = np.vstack([headers, matrix]), np.vstack([headers != 0, kept])
+    return blobs.cut(matrix.T[kept.T].astype("<u4"), kept.sum(axis=0) * 4)
+
+
+def _carry(matrix: Array) -> Array:
+    for n in range(len(matrix) - 1):
+        matrix[n + 1] += matrix[n] >> 32
+        matrix[n] &= _WORD
+    return matrix
+
+
+def split(sums: pl.Series) -> tuple[Array, Array, Array, Array]:
+    """The flags of each sum; then for each word its sum's row, its place, and its value with the sum's sign."""
+    headers = blobs.to_rows(sums.bin.head(4), "<u4").astype(np.int64)
+    data, sizes = blobs.join(sums.bin.slice(4))
+    counts = sizes // 4
+    rows = np.repeat(np.arange(len(sums)), counts)
+    places = np.arange(len(rows)) + ((headers >> 8) - (np.cumsum(counts) - counts))[rows]
+    signs = 1 - 2 * (headers & NEGATIVE)
+    return headers & 0xFF, rows, places, np.frombuffer(data, "<u4") * signs[rows]
+
+
+def to_floats(sums: pl.Series, divisors: Array | float = 1.0) -> Array:
+    """Each sum over its divisor. Infinities of both signs make NaN."""
+    flags, rows, places, words = split(sums)
+    tops = np.zeros(len(sums), np.int64)
+    np.maximum.at(tops, rows, places)
+    with np.errstate(all="ignore"):  # Scaling by the top word comes last, so a mean of huge numbers stays finite.
+        scaled = np.bincount(rows, np.ldexp(words.astype(np.float64), 32 * (places - tops[rows])), len(sums))
+        floats = np.ldexp(scaled / divisors, 32 * (tops - UNITS))
+    infinite = np.array([0, np.inf, -np.inf, np.nan])[flags >> 1]
+    return np.where(flags >> 1, infinite, floats)
+
+
+def to_int128(sums: pl.Series) -> pl.Series:
+    """Each sum in the encoding of an Int128. It must fit."""
+    _, rows, places, words = split(sums)
+    matrix = np.zeros((4, len(sums)), np.int64)
+    matrix[places - UNITS, rows] = words
+    return blobs.from_rows(_carry(matrix).T.astype("<u4"))

@@ -1,0 +1,100 @@
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+import xxhash
+
+from streambird.algebra import items
+from streambird.algebra.blobs import Array
+from streambird.algebra.sketch import Sketch
+from streambird.algebra.value import Column
+from streambird.errors import JobError
+
+
+class HyperLogLog(Sketch):
+    """The number of distinct items, with a standard error of 1.04 / sqrt(2^precision): 0.81% by default.
+
+    >>> sb.HyperLogLog("x").of(x=["ann", "bo", "ann"])
+    2
+    """
+
+    combine = np.maximum
+    item_type = "<u2"
+
+    def __init__(self, x: Column, precision: int = 14, *, where: Column | None = None) -> None:
+        super().__init__(x, where=where)
+        if precision not in range(4, 17):
+            raise JobError(f"HyperLogLog's precision is a whole number from 4 to 16, not {precision!r}")
+        self.precision = precision
+        self.cells = 2**precision
+        self.most_entries = self.cells // 3
+
+    def parameters(self) -> dict[str, Any]:
+        return {"precision": self.precision}
+
+    def entries(self, *columns: pl.Series) -> tuple[Array, Array]:
+        """As in datasketch: the low bits choose the register, and the leading zeros of the rest give the rank."""
+        hashes = items.hashes(columns[0])
+        _, bit_lengths = np.frexp((hashes >> self.precision).view(np.int64))
+        return hashes & (self.cells - 1), (65 - self.precision - bit_lengths).astype(np.uint8)
+
+    def present(self, states: pl.Series) -> pl.Series:
+        """Ertl's improved estimator (arXiv:1702.01284): one formula for every size, with no table of corrections."""
+        entries, rows, arrays = self.decode(states)
+        used = np.bincount(entries.rows, minlength=len(states))
+        harmonic = np.bincount(entries.rows, _HALVES[entries.weights], len(states)).astype(np.float64)
+        for row, registers in zip(rows, arrays, strict=True):
+            ranks = np.bincount(registers, minlength=len(_HALVES))
+            used[row], harmonic[row] = self.cells - ranks[0], ranks[1:] @ _HALVES[1:]
+        estimates = self.cells**2 / (2 * math.log(2)) / (self.cells * _sigma(1 - used / self.cells) + harmonic)
+        return pl.Series(np.rint(estimates).astype(np.int64))
+
+    def inspect(self, state: bytes) -> "HyperLogLogState":
+        return HyperLogLogState(self, state)
+
+
+_HALVES = 0.5 ** np.arange(64)
+
+
+def _sigma(x: Array) -> Array:
+    """x + x^2 + 2x^4 + 4x^8 + ..., which stands in for the registers that are still zero."""
+    total, factor = x.copy(), 1.0
+    for _ in range(24):  # Enough for one used register in 2^16. With none the total is huge and the estimate 0.
+        x = x * x
+        total += x * factor
+        factor *= 2
+    return total
+
+
+@dataclass(frozen=True, repr=False)
+class HyperLogLogState:
+    """What `answer.state(name)` gives for a HyperLogLog."""
+
+    value: HyperLogLog
+    data: bytes
+
+    @property
+    def estimate(self) -> int:
+        return int(self.value.present(pl.Series([self.data])).item())
+
+    @property
+    def standard_error(self) -> float:
+        """As a share of the estimate."""
+        return 1.04 / math.sqrt(self.value.cells)
+
+    def bounds(self, deviations: float = 2.0) -> tuple[int, int]:
+        """The estimate less and plus that many standard errors; two hold the truth 95 times in 100."""
+        margin = self.estimate * self.standard_error * deviations
+        return max(0, math.floor(self.estimate - margin)), math.ceil(self.estimate + margin)
+
+    def to_datasketch(self) -> Any:
+        """A `datasketch.HyperLogLogPlusPlus` that can be updated and merged there. Give it text as UTF-8."""
+        from datasketch import HyperLogLogPlusPlus  # It loads SciPy, which takes a second.
+
+        registers = self.value.array(self.data).astype(np.int8)
+        return HyperLogLogPlusPlus(reg=registers, hashfunc=xxhash.xxh3_64_intdigest)
+
+    def __repr__(self) -> str:
+        return f"HyperLogLogState(estimate={self.estimate}, standard_error={self.standard_error:.2%})"

@@ -1,0 +1,45 @@
+import numpy as np
+import polars as pl
+
+from streambird.algebra import blobs, exact
+from streambird.algebra.blobs import Array
+from streambird.algebra.groups import Groups
+from streambird.algebra.value import Column, Value
+
+
+class Mean(Value):
+    """The mean, as a float, from an exact sum and a count. The mean of nothing is null.
+
+    >>> sb.Mean("x").of(x=[1, 2, None, 6])
+    3.0
+    """
+
+    takes = "numbers"
+
+    def __init__(self, x: Column, *, where: Column | None = None) -> None:
+        super().__init__(x, where=where)
+
+    def accepts(self, *dtypes: pl.DataType) -> bool:
+        return dtypes[0].is_numeric() or dtypes[0] == pl.Boolean
+
+    def prepare(self, groups: Groups, *columns: pl.Series) -> pl.Series:
+        return _encode(groups.counts, exact.total(groups, columns[0]))
+
+    def plus(self, groups: Groups, states: pl.Series) -> pl.Series:
+        counts, sums = _decode(states)
+        totals = np.zeros(groups.size, np.int64)
+        np.add.at(totals, groups.ids, counts)
+        return _encode(totals, exact.plus(groups, sums))
+
+    def present(self, states: pl.Series) -> pl.Series:
+        counts, sums = _decode(states)
+        unit = 10.0 ** getattr(self.dtypes[0], "scale", 0)
+        return blobs.nullify(pl.Series(exact.to_floats(sums, counts * unit)), counts == 0)
+
+
+def _encode(counts: Array, sums: pl.Series) -> pl.Series:
+    return blobs.cut(counts[counts > 0].astype("<i8"), (counts > 0) * 8) + sums
+
+
+def _decode(states: pl.Series) -> tuple[Array, pl.Series]:
+    return blobs.to_rows(states.bin.head(8), "<i8"), states.bin.slice(8)

@@ -1,0 +1,50 @@
+"""What the sketches that answer questions about one item share."""
+
+from abc import abstractmethod
+from typing import Any, ClassVar
+
+import numpy as np
+import polars as pl
+
+from streambird.algebra import items
+from streambird.algebra.blobs import Array
+from streambird.algebra.sketch import Sketch
+
+
+class Probed(Sketch):
+    """While small it lists the items' hashes, so its answers are exact; an array has false hits."""
+
+    item_type = "<u8"
+    answer_type: ClassVar[pl.DataType]
+
+    @abstractmethod
+    def look_up(self, states: pl.Series, hashed: Array) -> Array:
+        """What each state says of the one hash in `hashed`."""
+
+    def ask(self, states: pl.Series, item: object) -> pl.Series:
+        column = items.parse([item], self.dtypes[0], "the item")
+        if column.has_nulls():  # Nulls are never added.
+            return pl.Series(np.zeros(len(states))).cast(self.answer_type)
+        return pl.Series(self.look_up(states, items.hashes(column))).cast(self.answer_type)
+
+    def present(self, states: pl.Series) -> pl.Series:
+        return pl.Series([self.inspect(state) for state in states], dtype=pl.Object)
+
+    def report(self, states: pl.Series, item: object | None) -> pl.Series:
+        if item is not None:
+            return self.ask(states, item)
+        return pl.Series([self.inspect(state).summary() for state in states], dtype=self.summary_type())
+
+    @abstractmethod
+    def inspect(self, state: bytes) -> Any: ...
+
+    @abstractmethod
+    def summary_type(self) -> pl.Struct: ...
+
+
+def positions(hashes: Array, count: int, size: int) -> Array:
+    """`count` independent positions in `range(size)` for each hash: the outputs of SplitMix64 seeded with it."""
+    mixed = hashes.astype(np.uint64)[:, None] + np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ mixed >> 30) * np.uint64(0xBF58476D1CE4E5B9)
+    mixed = (mixed ^ mixed >> 27) * np.uint64(0x94D049BB133111EB)
+    return np.asarray((mixed ^ mixed >> 31) % np.uint64(size), np.int64)

@@ -1,0 +1,137 @@
+"""What the sketches share: a state that is a short list of entries, until an array would be smaller.
+
+A state's first byte is the width of its weights (1, 2, 4 or 8), followed by (item, weight) pairs in the order of their
+items; or it is 0, followed by the array. Which one it is depends on the number of entries alone, so the same events
+give the same bytes however they were grouped.
+"""
+
+from abc import abstractmethod
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from streambird.algebra import blobs
+from streambird.algebra.blobs import Array
+from streambird.algebra.groups import Groups
+from streambird.algebra.value import Value
+
+_WIDTHS = np.array([1, 2, 4, 8])
+
+
+class Entries(NamedTuple):
+    """Three arrays of one length. Weights are unsigned, and never zero."""
+
+    rows: Array
+    items: Array
+    weights: Array
+
+    def take(self, chosen: Array) -> "Entries":
+        return Entries(self.rows[chosen], self.items[chosen], self.weights[chosen])
+
+
+class Sketch(Value):
+    combine: ClassVar[np.ufunc]
+    """How two weights of one item, or two cells of the array, become one."""
+
+    item_type: ClassVar[str]
+    cell_type: ClassVar[str] = "u1"
+
+    cells = 0
+    """The length of the array."""
+
+    most_entries: float = np.inf
+    """With more entries than this, the state is the array."""
+
+    @abstractmethod
+    def entries(self, *columns: pl.Series) -> tuple[Array, Array]:
+        """The item and the weight of each event."""
+
+    def spread(self, entries: Entries) -> Entries:
+        """What the entries put in the array: the items become positions."""
+        return entries
+
+    def prepare(self, groups: Groups, *columns: pl.Series) -> pl.Series:
+        entries = Entries(groups.ids, *self.entries(*columns))
+        return self._encode(groups.size, entries if entries.weights.all() else entries.take(entries.weights > 0))
+
+    def plus(self, groups: Groups, states: pl.Series) -> pl.Series:
+        entries, rows, arrays = self.decode(states)
+        return self._encode(groups.size, entries._replace(rows=groups.ids[entries.rows]), groups.ids[rows], arrays)
+
+    def decode(self, states: pl.Series) -> tuple[Entries, Array, Array]:
+        """The entries of the states that are lists; then the rows of the other states, and their arrays."""
+        widths, bodies = blobs.to_rows(states.bin.head(1), "u1"), states.bin.slice(1)
+        parts = []
+        for width in np.unique(np.append(widths[widths > 0], 1)):
+            rows = np.flatnonzero(widths == width)
+            data, sizes = blobs.join(bodies.gather(rows))
+            pairs = np.frombuffer(data, self._pair(width))
+            parts.append((np.repeat(rows, sizes // pairs.itemsize), pairs["item"], pairs["weight"]))
+        rows = np.flatnonzero((widths == 0) & (bodies.bin.size().to_numpy() > 0))
+        arrays = np.frombuffer(blobs.join(bodies.gather(rows))[0], self.cell_type).reshape(len(rows), self.cells)
+        return Entries(*map(np.concatenate, zip(*parts, strict=True))), rows, arrays
+
+    def array(self, state: bytes) -> Array:
+        """One state as the array, whichever way it is stored."""
+        entries, _, arrays = self.decode(pl.Series([state], dtype=pl.Binary))
+        array = arrays[0].copy() if len(arrays) else np.zeros(self.cells, self.cell_type)
+        _, positions, weights = self.spread(entries)
+        self.combine.at(array, positions.astype(np.int64), weights.astype(self.cell_type))
+        return array
+
+    def _pair(self, width: int) -> np.dtype[np.void]:
+        return np.dtype([("item", self.item_type), ("weight", f"<u{width}")])
+
+    def _encode(self, size: int, entries: Entries, rows: Array | None = None, arrays: Array | None = None) -> pl.Series:
+        entries = _collapse(entries, size, self.combine)
+        counts = np.bincount(entries.rows, minlength=size)
+        dense = counts > self.most_entries
+        if rows is not None:
+            dense[rows] = True
+        heaviest = np.zeros(size, entries.weights.dtype)
+        np.maximum.at(heaviest, entries.rows, entries.weights)
+        widths = _WIDTHS[np.searchsorted(np.array([2**8, 2**16, 2**32], np.uint64), heaviest, side="right")]
+        widths[dense] = 0
+
+        filled = dense | (counts > 0)
+        parts = [blobs.cut(widths[filled].astype(np.uint8), filled)]
+        for width in np.unique(widths[filled & ~dense]):
+            chosen = widths == width
+            listed = entries.take(chosen[entries.rows])
+            pairs = np.empty(len(listed.rows), self._pair(width))
+            pairs["item"], pairs["weight"] = listed.items, listed.weights
+            parts.append(blobs.cut(pairs, counts * chosen * pairs.itemsize))
+        if dense.any():
+            number = np.cumsum(dense) - 1
+            matrix = np.zeros((dense.sum(), self.cells), self.cell_type)
+            if rows is not None and arrays is not None:
+                for row, array in zip(number[rows], arrays, strict=True):
+                    self.combine(matrix[row], array, out=matrix[row])
+            owners, positions, weights = self.spread(entries.take(dense[entries.rows]))
+            slots = number[owners] * self.cells + positions.astype(np.int64)
+            self.combine.at(matrix.reshape(-1), slots, weights.astype(self.cell_type))
+            parts.append(blobs.cut(matrix, dense * matrix[0].nbytes))
+        return blobs.concat(parts)
+
+
+def _collapse(entries: Entries, size: int, combine: np.ufunc) -> Entries:
+    """One entry for each row and item, in that order."""
+    rows, items, weights = entries
+    if not len(rows):
+        return entries
+    item_bits, weight_bits = int(items.max()).bit_length(), int(weights.max()).bit_length()
+    if size.bit_length() + item_bits + weight_bits < 64:  # Sorting one array of integers is many times faster.
+        packed = np.sort((rows << item_bits | items.astype(np.int64)) << weight_bits | weights.astype(np.int64))
+        keys = packed >> weight_bits
+        starts = np.flatnonzero(np.diff(keys, prepend=-1))
+        keys, weights = keys[starts], packed & (1 << weight_bits) - 1
+        rows, items = keys >> item_bits, keys & (1 << item_bits) - 1
+    else:
+        order = np.argsort(items)
+        rows, items, weights = entries.take(
+            order[np.argsort(rows[order].astype(np.min_scalar_type(size)), kind="stable")]
+        )
+        starts = np.flatnonzero(np.append(True, (rows[1:] != rows[:-1]) | (items[1:] != items[:-1])))
+        rows, items = rows[starts], items[starts]
+    return Entries(rows, items, combine.reduceat(weights.astype(np.uint64), starts))

@@ -1,0 +1,41 @@
+import numpy as np
+import polars as pl
+
+from streambird.algebra import exact, items
+from streambird.algebra.groups import Groups
+from streambird.algebra.value import Column, Value
+from streambird.errors import StreambirdError
+
+
+class Sum(Value):
+    """The exact sum of integers, decimals or floats. True counts as 1, and the sum of nothing is 0.
+
+    >>> sb.Sum("x").of(x=[2**63 - 1, 2**63 - 1])
+    18446744073709551614
+    >>> sb.Sum("x").of(x=[1e16, 0.25, -1e16])
+    0.25
+    """
+
+    takes = "numbers"
+
+    def __init__(self, x: Column, *, where: Column | None = None) -> None:
+        super().__init__(x, where=where)
+
+    def accepts(self, *dtypes: pl.DataType) -> bool:
+        return dtypes[0].is_numeric() or dtypes[0] == pl.Boolean
+
+    def prepare(self, groups: Groups, *columns: pl.Series) -> pl.Series:
+        return exact.total(groups, columns[0])
+
+    def plus(self, groups: Groups, states: pl.Series) -> pl.Series:
+        return exact.plus(groups, states)
+
+    def present(self, states: pl.Series) -> pl.Series:
+        (dtype,), floats = self.dtypes, exact.to_floats(states)
+        if dtype.is_float():
+            return pl.Series(floats)
+        largest = np.abs(floats).max(initial=0)
+        if largest >= 1e38:
+            raise StreambirdError("a Sum has more than 38 digits, too many to show; a smaller scale= leaves more room")
+        sums = items.decode(exact.to_int128(states), dtype if dtype.is_decimal() else pl.Int128())
+        return sums if dtype.is_decimal() or largest >= 2**63 else sums.cast(pl.Int64)

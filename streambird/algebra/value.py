@@ -1,0 +1,118 @@
+"""What every value is: prepare, a commutative monoid, and present, each on whole columns."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import polars as pl
+
+from streambird.algebra import items
+from streambird.algebra.groups import Groups
+from streambird.errors import JobError
+
+Column = str | pl.Expr
+
+
+def expression(column: Column) -> pl.Expr:
+    if not isinstance(column, str | pl.Expr):
+        raise JobError(f"expected a column name or a Polars expression, not {column!r}")
+    return pl.col(column) if isinstance(column, str) else column
+
+
+class Value(ABC):
+    """A value of a table.
+
+    A state is always bytes, and a column of states has one for each group. Empty bytes are the zero of every value.
+    So runners and stores move and add states without knowing what they are.
+    """
+
+    takes: ClassVar[str] = "items"
+    """What `accepts` allows, for the error message."""
+
+    dtypes: tuple[pl.DataType, ...] = ()
+    """The types of the inputs, once the value is bound to a table."""
+
+    def __init__(self, *inputs: Column, where: Column | None = None) -> None:
+        self.inputs = tuple(map(expression, inputs))
+        self.where = None if where is None else expression(where)
+        self.functions: tuple[Callable[[Any], Any], ...] = ()
+
+    @abstractmethod
+    def prepare(self, groups: Groups, *columns: pl.Series) -> pl.Series:
+        """The state of each group, from one column for each of `inputs`. They hold no null and no NaN."""
+
+    @abstractmethod
+    def plus(self, groups: Groups, states: pl.Series) -> pl.Series:
+        """The sum of each group's states."""
+
+    @abstractmethod
+    def present(self, states: pl.Series) -> pl.Series:
+        """What each state reads as."""
+
+    def parameters(self) -> dict[str, Any]:
+        """The settings that must be equal for two states to be added. The store records them."""
+        return {}
+
+    def recipe(self) -> object:
+        """What else decides the state. If it changes, earlier spans read as counted by older code."""
+        return [self.inputs, self.where]
+
+    def accepts(self, *dtypes: pl.DataType) -> bool:
+        return True
+
+    def report(self, states: pl.Series, item: object | None) -> pl.Series:
+        """What each state prints as, given `--item`. Override it if `present` gives objects."""
+        return self.present(states)
+
+    def inspect(self, state: bytes) -> Any:
+        """The state as an object, for `Answer.state`."""
+        return self.present(pl.Series([state], dtype=pl.Binary)).to_list()[0]
+
+    def then(self, function: Callable[[Any], Any]) -> Self:
+        """Pass what this value reads as through `function`. That happens on reading, so nothing stored changes."""
+        value = copy.copy(self)
+        value.functions = (*self.functions, function)
+        return value
+
+    def bind(self, dtypes: Sequence[pl.DataType]) -> Self:
+        """A copy that knows the types of its inputs."""
+        value = copy.copy(self)
+        value.dtypes = tuple(map(items.widen, dtypes))
+        if not all(map(items.type_name, value.dtypes)) or not self.accepts(*value.dtypes):
+            raise JobError(f"{type(self).__name__} takes {self.takes}, not {' and '.join(map(str, dtypes))}")
+        return value
+
+    def fold(self, groups: Groups, columns: Sequence[pl.Series], where: pl.Series | None = None) -> pl.Series:
+        """`prepare` on the rows that count: those that pass `where`, and have no input that is null or NaN."""
+        tests = [column.is_not_null() for column in columns if column.has_nulls()]
+        tests += [column.is_not_nan() for column in columns if column.dtype.is_float()]
+        tests += [] if where is None else [where]
+        if tests and not (keep := pl.select(pl.all_horizontal(tests)).to_series().fill_null(False)).all():
+            groups, columns = groups.take(keep.to_numpy()), [column.filter(keep) for column in columns]
+        return self.prepare(groups, *(column.cast(dtype) for column, dtype in zip(columns, self.dtypes, strict=True)))
+
+    def read(self, states: pl.Series) -> pl.Series:
+        """`present`, then the functions given to `then`."""
+        column = self.present(states)
+        if not self.functions:
+            return column
+        results = [reduce(lambda value, function: function(value), self.functions, value) for value in column.to_list()]
+        try:
+            return pl.Series(results, strict=False)
+        except (TypeError, ValueError):
+            return pl.Series(results, dtype=pl.Object)
+
+    def of(self, **columns: Iterable[Any]) -> Any:
+        """What this value reads as over some columns: a quick way to try one out."""
+        events = pl.DataFrame({name: list(column) for name, column in columns.items()})
+
+        def evaluate(column: pl.Expr) -> pl.Series:
+            return events.with_columns(column.alias("__input"))["__input"]
+
+        value = self.bind([evaluate(column).dtype for column in self.inputs])
+        where = None if self.where is None else evaluate(self.where)
+        state = value.fold(Groups(np.zeros(events.height, np.int64), 1), list(map(evaluate, value.inputs)), where)
+        return value.read(state).to_list()[0]
