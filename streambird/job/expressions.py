@@ -1,0 +1,49 @@
+"""Checks on the Polars expressions that a job is given."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import polars as pl
+
+from streambird.errors import JobError
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).strip().split("\n", 1)[0]
+
+
+@contextmanager
+def checking(where: str, schema: pl.Schema) -> Iterator[None]:
+    """Turn Polars' complaints into a JobError that says where in the job they are."""
+    try:
+        yield
+    except pl.exceptions.ColumnNotFoundError as error:
+        columns = ", ".join(name for name in schema if not name.startswith("__"))
+        raise JobError(f"{where}: {first_line(error).split(';')[0]}; the columns are {columns}") from None
+    except (pl.exceptions.PolarsError, JobError) as error:
+        raise JobError(f"{where}: {first_line(error)}") from None
+
+
+def check_row_wise(expression: pl.Expr, schema: pl.Schema) -> None:
+    """Refuse an expression whose result for a row could depend on where a micro-batch happens to end."""
+    meta = expression.meta
+    one_for_each = meta.is_length_preserving(schema=schema) or meta.is_scalar(schema=schema)
+    if not (meta.is_row_separable(schema=schema) and one_for_each):
+        raise JobError(
+            f"{expression} does not give one result for each row from that row alone. Aggregate with values=, "
+            "use the explode step for lists, give to_datetime a format, and give is_in a list"
+        )
+
+
+def type_of(expression: pl.Expr, schema: pl.Schema) -> pl.DataType:
+    """The type of a row-wise expression with one result."""
+    results = pl.DataFrame(schema=schema).select(expression)
+    if results.width != 1:
+        raise JobError(f"{expression} must give one column, not {results.width}")
+    check_row_wise(expression, schema)
+    return results.dtypes[0]
+
+
+def check_condition(expression: pl.Expr, schema: pl.Schema) -> None:
+    if (dtype := type_of(expression, schema)) != pl.Boolean:
+        raise JobError(f"{expression} must be true or false, not {dtype}")

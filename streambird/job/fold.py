@@ -1,0 +1,119 @@
+"""The one fold, events -> partial sums, that memory, files and Kafka all go through.
+
+Partial sums are *cells*: a frame with START, the key columns, and a column of states for each value.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+
+from streambird.algebra.blobs import Array
+from streambird.algebra.groups import Groups
+from streambird.formats import ROW, TIME, Decoded
+from streambird.job.failures import Failures
+from streambird.job.job import Job
+from streambird.job.periods import Period
+from streambird.job.steps import Step
+from streambird.job.table import START, Table
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """Events after the steps."""
+
+    inputs: dict[str, pl.DataFrame]
+    """`Table.inputs` for each table that the source feeds."""
+
+    rejects: pl.DataFrame
+    """Those of the decoder and those of the steps, in order."""
+
+
+def prepare(job: Job, source: str, decoded: Decoded) -> Prepared:
+    """Run the steps, each once however many tables it feeds. A record that fails anywhere adds to no table."""
+    failures = Failures()
+    results: dict[tuple[Step, ...], pl.DataFrame] = {(): decoded.events}
+
+    def after(steps: tuple[Step, ...]) -> pl.DataFrame:
+        if steps not in results:
+            results[steps] = steps[-1].apply(after(steps[:-1]), failures)
+        return results[steps]
+
+    inputs = {}
+    for name, table in job.tables.items():
+        if arriving := [after(route.steps) for route in job.routes[name] if route.source.name == source]:
+            inputs[name] = failures.guard(f"table {name}", table.inputs, pl.concat(arriving))
+    failed = failures.rejects()
+    if failed.is_empty():
+        return Prepared(inputs, decoded.rejects)
+    inputs = {name: rows.join(failed, on=ROW, how="anti") for name, rows in inputs.items()}
+    return Prepared(inputs, pl.concat([decoded.rejects, failed]).sort(ROW))
+
+
+def instants(rows: pl.DataFrame) -> Array:
+    """The rows' event times in whole milliseconds."""
+    return np.asarray(rows[TIME].to_numpy() // 1000)
+
+
+@dataclass(frozen=True)
+class Cut:
+    """Which cells of a table to make. It is plain data, so that it can be sent to another process."""
+
+    table: str
+    period: Period | None
+    """With none, all of time is one bucket that starts at 0."""
+    key: Sequence[str]
+    values: Sequence[str]
+    start: int | None = None
+    end: int | None = None
+    where: Mapping[str, pl.Series] = field(default_factory=dict)
+
+    @classmethod
+    def stored(cls, table: Table, start: int | None = None, end: int | None = None) -> "Cut":
+        """The finest cells that a store keeps."""
+        return cls(table.name, table.grains[0], list(table.key), list(table.values), start, end)
+
+    def key_tests(self, rows: pl.DataFrame) -> list[pl.Series]:
+        return [rows[name].eq_missing(wanted) for name, wanted in self.where.items()]
+
+
+def fold(table: Table, inputs: pl.DataFrame, cut: Cut) -> pl.DataFrame:
+    """Cells from events."""
+    tests = cut.key_tests(inputs)
+    tests += [] if cut.start is None else [inputs[TIME] >= cut.start * 1000]
+    tests += [] if cut.end is None else [inputs[TIME] < cut.end * 1000]
+    inputs = inputs.filter(*tests) if tests else inputs
+    starts = cut.period.floors(instants(inputs)) if cut.period else np.zeros(inputs.height, np.int64)
+    labels, groups = _group(starts, inputs, cut.key)
+    return labels.hstack([table.values[v].fold(groups, *table.inputs_of(v, inputs)).alias(v) for v in cut.values])
+
+
+def add(
+    table: Table, cells: pl.DataFrame, starts: Array | None = None, key: Sequence[str] | None = None
+) -> pl.DataFrame:
+    """Add up the cells that share a bucket and a key: by default their own, or else coarser ones."""
+    key = [name for name in table.key if name in cells] if key is None else key
+    labels, groups = _group(cells[START].to_numpy() if starts is None else starts, cells, key)
+    values = {name: value for name, value in table.values.items() if name in cells}
+    return labels.hstack([value.plus(groups, cells[name]).alias(name) for name, value in values.items()])
+
+
+def coarsen(table: Table, cells: pl.DataFrame) -> dict[Period, pl.DataFrame]:
+    """Cells for each of the table's bucket sizes, from those of the finest."""
+    sizes = {table.grains[0]: cells}
+    for grain in table.grains[1:]:
+        cells = sizes[grain] = add(table, cells, grain.floors(cells[START].to_numpy()))
+    return sizes
+
+
+def no_cells(table: Table, key: Sequence[str], values: Sequence[str]) -> pl.DataFrame:
+    return pl.DataFrame(
+        schema={START: pl.Int64, **{name: table.key[name] for name in key}, **dict.fromkeys(values, pl.Binary)}
+    )
+
+
+def _group(starts: Array, rows: pl.DataFrame, key: Iterable[str]) -> tuple[pl.DataFrame, Groups]:
+    labels = pl.DataFrame([pl.Series(START, starts, pl.Int64), *(rows[name] for name in key)])
+    groups = Groups.of(labels, labels.height)
+    return labels[groups.examples], groups

@@ -1,0 +1,66 @@
+import sys
+from pathlib import Path
+from typing import Any
+
+from streambird.errors import JobError
+from streambird.formats import Decoder
+from streambird.job.periods import Period, zone_named
+from streambird.job.steps import Shape
+from streambird.job.stream import Route, Source, Stream
+from streambird.job.table import Table, check_name, unknown
+
+
+class Job:
+    """Sources, steps and tables. A job names no file, broker or store: those are bound when it runs.
+
+    `batch` is the unit in which a backfill takes over from the stream. `tz` is the zone of calendar buckets, and of
+    times that have none of their own.
+
+    >>> job = sb.Job("words")
+    >>> words = job.source("text", sb.Line).with_columns(word=pl.col("line").str.split(" ")).explode("word")
+    >>> _ = words.sum_by_key("counts", key="word", values={"n": sb.Count()})
+    >>> sb.run(job, [{"line": "to be or not to be"}])["counts"].rows()
+    [('be', 2), ('not', 1), ('or', 1), ('to', 2)]
+    """
+
+    def __init__(self, name: str, *, batch: str = "1d", tz: str = "UTC") -> None:
+        self.name = check_name("job", name)
+        self.zone = zone_named(tz)
+        self.batch = Period.parse(batch, self.zone)
+        self.sources: dict[str, Source] = {}
+        self.tables: dict[str, Table] = {}
+        self.routes: dict[str, tuple[Route, ...]] = {}
+        """For each table, the ways in which events reach it."""
+        self.file = Path(sys._getframe(1).f_globals.get("__file__", ""))
+        self.address: str | None = None
+        """How another process can load this job, if it was loaded by name."""
+
+    def source(self, name: str, event: type, *, time: str | None = None, format: Any = None) -> Stream:
+        """Add a source of events. `event` is a dataclass, and `time` the field that says when each happened."""
+        if check_name("source", name) in self.sources:
+            raise JobError(f"job {self.name} has two sources named {name}")
+        source = self.sources[name] = Source(name, Decoder(event, format=format, time=time, tz=self.zone.key))
+        return Stream(Shape.of(event, source.decoder), (Route(source),), self.batch, self._register)
+
+    def table(self, name: str) -> Table:
+        if name not in self.tables:
+            raise unknown("table", name, self.tables)
+        return self.tables[name]
+
+    def check(self) -> None:
+        if not self.tables:
+            raise JobError(f"job {self.name} has no table: end a stream with sum_by_key")
+
+    @property
+    def runs_python(self) -> bool:
+        """Whether some Python function is called for each event, so that threads cannot share the work."""
+        routes = [route for routes in self.routes.values() for route in routes]
+        return any(step.runs_python for route in routes for step in route.steps)
+
+    def _register(self, table: Table, routes: tuple[Route, ...]) -> None:
+        if table.name in self.tables:
+            raise JobError(f"job {self.name} has two tables named {table.name}")
+        self.tables[table.name], self.routes[table.name] = table, routes
+
+    def __repr__(self) -> str:
+        return f"<Job {self.name}: {', '.join(self.sources)} -> {', '.join(self.tables)}>"

@@ -1,0 +1,180 @@
+"""Time buckets. An instant is a whole number of milliseconds since 1970, and every range is half-open."""
+
+import calendar
+import re
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+import numpy as np
+
+from streambird.algebra.blobs import Array
+from streambird.errors import UsageError
+
+Moment = str | datetime | date
+
+DAY = 86_400_000
+_ELAPSED = {"h": 3_600_000, "m": 60_000, "s": 1000}
+_DAYS = {"d": 1, "w": 7}
+_MONTHS = {"mo": 1, "y": 12}
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def now() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def zone_named(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, TypeError, OSError):
+        raise UsageError(f"unknown time zone {name!r}: use a name such as 'UTC' or 'Europe/Paris'") from None
+
+
+def to_datetime(instant: int, zone: ZoneInfo) -> datetime:
+    return (_EPOCH + timedelta(milliseconds=instant)).astimezone(zone)
+
+
+def to_instant(moment: Moment, zone: ZoneInfo) -> int:
+    """A date or a time, as an object or in ISO 8601. With no zone of its own, it is in `zone`."""
+    try:
+        parsed = moment if isinstance(moment, datetime) else datetime.fromisoformat(str(moment))
+    except ValueError:
+        raise UsageError(f"cannot read the time {moment!r}: write 2026-01-31 or 2026-01-31T14:00") from None
+    return ((parsed if parsed.tzinfo else parsed.replace(tzinfo=zone)) - _EPOCH) // timedelta(milliseconds=1)
+
+
+@dataclass(frozen=True)
+class Period:
+    """A length of time, and the buckets that it cuts time into.
+
+    Seconds, minutes and hours are elapsed time. Days, weeks (from Monday), months and years follow the zone's
+    calendar. If `local`, elapsed periods that divide a day start afresh at each local midnight, so that they fit
+    calendar days in every zone; otherwise they count from 1970.
+
+    >>> day = Period.parse("1d", ZoneInfo("Europe/Paris"))
+    >>> start = to_instant("2026-03-29", day.zone)
+    >>> (day.after(start) - start) / 3_600_000
+    23.0
+    """
+
+    count: int
+    unit: str
+    zone: ZoneInfo
+    local: bool
+
+    @classmethod
+    def parse(cls, text: str, zone: ZoneInfo, local: bool = True) -> "Period":
+        match = re.fullmatch(r"([1-9][0-9]{0,5})(s|m|h|d|w|mo|y)", text) if isinstance(text, str) else None
+        if not match:
+            raise UsageError(f"cannot read the period {text!r}: write a number and s, m, h, d, w, mo or y, as in '1h'")
+        count, unit = int(match[1]), match[2]
+        if unit in _ELAPSED:
+            length = count * _ELAPSED[unit]
+            count, unit = next((length // size, name) for name, size in _ELAPSED.items() if length % size == 0)
+            return cls(count, unit, zone, local and length < DAY and DAY % length == 0)
+        return cls(count, unit, zone, True)
+
+    def __str__(self) -> str:
+        return f"{self.count}{self.unit}"
+
+    @property
+    def length(self) -> int:
+        """Exact for elapsed time, and the usual length for the calendar."""
+        return self.count * (_ELAPSED.get(self.unit) or DAY * (_DAYS.get(self.unit) or 30 * _MONTHS[self.unit]))
+
+    def divides(self, other: "Period") -> bool:
+        """Whether each of `other`'s buckets is a whole number of ours."""
+        if self.local != other.local and self.zone.key != "UTC":
+            return False
+        if other.unit in _MONTHS and self.unit not in _MONTHS:
+            return DAY % self.length == 0
+        if (self.unit in _MONTHS) != (other.unit in _MONTHS) or (self.unit == "w") != (other.unit == "w"):
+            return self.unit not in _MONTHS and DAY % self.length == 0 and other.length % self.length == 0
+        return other.length % self.length == 0
+
+    def floor(self, instant: int) -> int:
+        """The start of the bucket that holds `instant`."""
+        return self.bucket(instant)[0]
+
+    def after(self, instant: int) -> int:
+        """The end of the bucket that holds `instant`."""
+        return self.bucket(instant)[1]
+
+    def ceiling(self, instant: int) -> int:
+        return self.after(instant - 1)
+
+    def starts(self, start: int, end: int) -> Iterator[int]:
+        """The start of each bucket that overlaps a range."""
+        at = self.floor(start)
+        while max(at, start) < end:
+            yield at
+            at = self.after(at)
+
+    def bucket(self, instant: int) -> tuple[int, int]:
+        if self._fixed:
+            start = instant - instant % self.length
+            return start, start + self.length
+        if self.unit in _ELAPSED:
+            midnight, next_midnight = self._day.bucket(instant)
+            start = instant - (instant - midnight) % self.length
+            return start, min(start + self.length, next_midnight)
+        number = self._number(to_datetime(instant, self.zone).date())
+        if instant >= self._start(number + 1):  # The clocks went back across midnight.
+            number += 1
+        return self._start(number), self._start(number + 1)
+
+    def floors(self, instants: Array) -> Array:
+        """`floor` of each."""
+        if self._fixed or not len(instants):
+            return np.asarray(instants // self.length * self.length)
+        if self.unit in _ELAPSED:
+            midnights: Array = self._day.floors(instants)
+            return np.asarray(midnights + (instants - midnights) // self.length * self.length)
+        start, end = self.bucket(int(instants.min()))
+        if instants.max() < end:
+            return np.full(len(instants), start)
+        days = (np.unique(instants // DAY) * DAY).tolist()
+        edges = np.array(sorted({edge for day in days for edge in self.starts(day, day + DAY)}))
+        return edges[np.searchsorted(edges, instants, side="right") - 1]
+
+    def before(self, instant: int) -> int:
+        """The instant one period earlier."""
+        if self.unit in _ELAPSED:
+            return instant - self.length
+        moment = to_datetime(instant, self.zone)
+        try:
+            if self.unit in _DAYS:
+                return to_instant(moment - timedelta(milliseconds=self.length), self.zone)
+            year, month = divmod(moment.year * 12 + moment.month - 1 - self.count * _MONTHS[self.unit], 12)
+            day = min(moment.day, calendar.monthrange(year, month + 1)[1])
+            return to_instant(moment.replace(year, month + 1, day), self.zone)
+        except (ValueError, OverflowError):
+            raise UsageError(f"{self} is too long a time to count back") from None
+
+    @property
+    def _fixed(self) -> bool:
+        return not self.local or (self.zone.key == "UTC" and self.unit in (*_ELAPSED, "d"))
+
+    @property
+    def _day(self) -> "Period":
+        return Period(1, "d", self.zone, True)
+
+    @property
+    def _first_ordinal(self) -> int:
+        return 1 if self.unit == "w" else _EPOCH.toordinal()  # Day 1 was a Monday.
+
+    def _number(self, day: date) -> int:
+        if self.unit in _DAYS:
+            return (day.toordinal() - self._first_ordinal) // (self.count * _DAYS[self.unit])
+        return (day.year * 12 + day.month - 1) // (self.count * _MONTHS[self.unit])
+
+    def _start(self, number: int) -> int:
+        if self.unit in _DAYS:
+            day = date.fromordinal(self._first_ordinal + number * self.count * _DAYS[self.unit])
+        else:
+            year, month = divmod(number * self.count * _MONTHS[self.unit], 12)
+            day = date(year, month + 1, 1)
+        return to_instant(datetime(day.year, day.month, day.day), self.zone)

@@ -1,0 +1,192 @@
+"""What a reader asks of a table. `run` and `query` share it, which is why they print the same rows."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypedDict, Unpack
+
+import polars as pl
+
+from streambird.algebra import items
+from streambird.errors import UsageError
+from streambird.job import fold, periods
+from streambird.job.expressions import checking
+from streambird.job.fold import Cut
+from streambird.job.periods import Moment, Period
+from streambird.job.table import START, Table, unknown
+
+
+class RangeOptions(TypedDict, total=False):
+    start: Moment | None
+    end: Moment | None
+    last: str | None
+    values: Sequence[str] | None
+
+
+class Options(RangeOptions, total=False):
+    by: str | None
+    group: str | Sequence[str] | None
+    where: Mapping[str, object] | None
+    top: int | None
+    sort: str | None
+    item: object | None
+
+
+@dataclass(frozen=True)
+class Question:
+    table: Table
+    start: int | None
+    end: int | None
+    by: Period | None
+    key: Sequence[str]
+    """The key columns to keep."""
+    shown: Sequence[str]
+    """The values and derived columns of the answer."""
+    where: Mapping[str, pl.Series] = field(default_factory=dict)
+    top: int | None = None
+    sort: str | None = None
+    item: object | None = None
+
+    @classmethod
+    def of(cls, table: Table, **options: Unpack[Options]) -> "Question":
+        if stray := options.keys() - Options.__annotations__.keys():
+            raise unknown("option", stray.pop(), Options.__annotations__)
+        columns = [*table.values, *table.derive]
+        shown = _known("value", options.get("values") or columns, columns)
+        group = options.get("group")
+        key = (
+            list(table.key)
+            if group is None
+            else []
+            if group in ("none", ["none"])
+            else _known("key column", group, table.key)
+        )
+        where = options.get("where") or {}
+        where = {
+            name: items.parse([where[name]], table.key[name], name) for name in _known("key column", where, table.key)
+        }
+        top, sort = options.get("top"), options.get("sort")
+        if top is not None and top < 1:
+            raise UsageError(f"top must be 1 or more, not {top}")
+        if top and not sort:
+            sort = next((name for name in shown if _is_ordered(table, name)), None)
+        elif sort is not None and sort not in columns:
+            _known("value", sort.rpartition(".")[0] or sort, columns)
+        start, end = _range(table, options.get("start"), options.get("end"), options.get("last"))
+        by = table.period(text) if (text := options.get("by")) else None
+        if by and not table.grains[0].divides(by):
+            raise UsageError(f"table {table.name} has buckets of {table.grains[0]}, which do not add up to {by}")
+        return cls(table, start, end, by, key, shown, where, top, sort, options.get("item"))
+
+    @property
+    def values(self) -> list[str]:
+        """The stored values that the answer needs."""
+        return [name for name in self._needed([*self.shown, *self._sorted_by[:1]]) if name in self.table.values]
+
+    @property
+    def cut(self) -> Cut:
+        """How to fold events into the answer's cells."""
+        return Cut(self.table.name, self.by, self.key, self.values, self.start, self.end, self.where)
+
+    def regroup(self, cells: pl.DataFrame) -> pl.DataFrame:
+        """The answer's cells, from cells that have every key column."""
+        cells = cells.filter(*self.cut.key_tests(cells)) if self.where else cells
+        return cells if self.key == list(self.table.key) else fold.add(self.table, cells, key=self.key)
+
+    def answer(self, parts: Iterable[pl.DataFrame], *, printable: bool = False) -> pl.DataFrame:
+        """The rows of the answer, from parts that share no cell. If `printable`, sketches become summaries."""
+        empty = fold.no_cells(self.table, self.key, self.values)
+        trimmed = (self._order(part) if self.top else part for part in parts)
+        cells = self._order(pl.concat([empty, *(part.select(empty.columns) for part in trimmed)]))
+        if cells.is_empty() and not self.key and not self.by:
+            cells = empty.clear(1).with_columns(pl.col(pl.Binary).fill_null(b""))
+        start = pl.col(START).cast(pl.Datetime("ms", "UTC")).dt.convert_time_zone(self.table.batch.zone.key)
+        return self.present(cells, self.shown, printable).select(*self.key, *([start] if self.by else []), *self.shown)
+
+    def present(self, cells: pl.DataFrame, names: Sequence[str], printable: bool = False) -> pl.DataFrame:
+        """The cells with the named values read, and the named derived columns added."""
+        for name in self._needed(names):
+            if (value := self.table.values.get(name)) is None:
+                with checking(f"derive {name} of table {self.table.name}", cells.schema):
+                    cells = cells.with_columns(self.table.derive[name].alias(name))
+            elif (printable or self.item is not None) and not value.functions:
+                cells = cells.with_columns(value.report(cells[name], self.item).alias(name))
+            else:
+                cells = cells.with_columns(value.read(cells[name]).alias(name))
+        return cells
+
+    def _needed(self, names: Sequence[str]) -> list[str]:
+        needed = set(names)
+        for name, column in reversed(self.table.derive.items()):
+            if name in needed:
+                needed.update(column.meta.root_names() or self.table.values)
+        return [name for name in (*self.table.values, *self.table.derive) if name in needed]
+
+    @property
+    def _sorted_by(self) -> list[str]:
+        """The column to sort by, and the field of it if there is one, as in latency.p99."""
+        if self.sort is None:
+            return []
+        return [self.sort] if self.sort in {*self.table.values, *self.table.derive} else self.sort.rsplit(".", 1)
+
+    def _order(self, cells: pl.DataFrame) -> pl.DataFrame:
+        order = cells.select(*self.key, START)
+        if self.sort is not None:
+            name, *inner = self._sorted_by
+            column = self.present(cells, [name], printable=True)[name]
+            fields = column.struct.fields if column.dtype == pl.Struct else []
+            if inner and inner[0] in fields:
+                column = column.struct.field(inner[0])
+            elif inner or column.dtype.is_nested() or column.dtype == pl.Object:
+                advice = f"; try {' or '.join(f'{name}.{field}' for field in fields)}" if fields else ""
+                raise UsageError(f"cannot sort by {self.sort}{advice}")
+            order = order.insert_column(0, (column.fill_nan(None) if column.dtype.is_float() else column).alias("__by"))
+        rows = order.select(
+            pl.arg_sort_by(order.columns, descending=[name == "__by" for name in order.columns], nulls_last=True)
+        )
+        return cells[rows.to_series()[: self.top]]
+
+
+def _is_ordered(table: Table, name: str) -> bool:
+    return name in table.derive or table.values[name].read(pl.Series(dtype=pl.Binary)).dtype.is_numeric()
+
+
+def _known(kind: str, names: str | Iterable[str], known: Iterable[str]) -> list[str]:
+    names = [names] if isinstance(names, str) else list(dict.fromkeys(names))
+    for name in names:
+        if name not in known:
+            raise unknown(kind, name, known)
+    return names
+
+
+def edge(moment: Moment | None, period: Period, what: str) -> int | None:
+    """The instant of a moment that must be where a bucket begins."""
+    if moment is None:
+        return None
+    instant = periods.to_instant(moment, period.zone)
+    if period.floor(instant) != instant:
+        before, after = (periods.to_datetime(at, period.zone).isoformat() for at in period.bucket(instant))
+        raise UsageError(f"{moment} is inside one of the {period} {what}: use {before} or {after}")
+    return instant
+
+
+def edges(start: Moment | None, end: Moment | None, period: Period, what: str) -> tuple[int | None, int | None]:
+    low, high = edge(start, period, what), edge(end, period, what)
+    if low is not None and high is not None and low >= high:
+        raise UsageError(f"the range must start before it ends, unlike {start} to {end}")
+    return low, high
+
+
+def _range(table: Table, start: Moment | None, end: Moment | None, last: str | None) -> tuple[int | None, int | None]:
+    if last is None:
+        return edges(start, end, table.grains[0], f"buckets of table {table.name}")
+    if start is not None:
+        raise UsageError("give a start or `last`, not both")
+    now = periods.now()
+    high = now if end is None else periods.to_instant(end, table.batch.zone)
+    low = table.period(last).before(high)
+
+    def finest(instant: int) -> Period:
+        kept = (grain for grain in table.grains if (table.horizon(grain, now) or instant) <= instant)
+        return next(kept, table.grains[-1])
+
+    return finest(low).floor(low), finest(high).ceiling(high)

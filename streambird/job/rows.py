@@ -1,0 +1,60 @@
+"""Columns as the row objects that users' functions take."""
+
+import dataclasses
+import typing
+from collections.abc import Callable, Iterator, Mapping
+from types import NoneType, UnionType
+from typing import Any
+
+import polars as pl
+
+
+class Row:
+    """A row whose columns no dataclass describes."""
+
+    def __repr__(self) -> str:
+        return f"Row({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
+
+
+def rows_of(frame: pl.DataFrame, row_type: type | None, hints: Mapping[str, Any]) -> Iterator[Any]:
+    """Each row as a `row_type`. `hints` says which columns were declared as dicts or as nested dataclasses."""
+    columns = [
+        map(_converter(column.dtype, hints.get(column.name)), column.to_list())
+        if column.dtype.is_nested()
+        else column.to_list()
+        for column in frame
+    ]
+    return map(_builder(row_type or Row, frame.columns), *columns)
+
+
+def _builder(cls: type, names: list[str]) -> Callable[..., Any]:
+    if dataclasses.is_dataclass(cls) and not hasattr(cls, "__post_init__"):
+        positional = [field.name for field in dataclasses.fields(cls) if field.init and not field.kw_only]
+        if positional == names:
+            return cls
+
+    def build(*values: Any) -> Any:
+        row: Any = object.__new__(cls)
+        for name, value in zip(names, values, strict=True):
+            object.__setattr__(row, name, value)
+        return row
+
+    return build
+
+
+def _converter(dtype: Any, hint: Any) -> Callable[[Any], Any]:
+    if typing.get_origin(hint) in (UnionType, typing.Union):
+        hint = next(option for option in typing.get_args(hint) if option is not NoneType)
+    inner_hint = (None, *typing.get_args(hint))[-1]
+    if typing.get_origin(hint) is dict:
+        convert = _converter(dtype.inner.fields[1].dtype, inner_hint)
+        return lambda pairs: None if pairs is None else {pair["key"]: convert(pair["value"]) for pair in pairs}
+    if isinstance(dtype, pl.List):
+        convert = _converter(dtype.inner, inner_hint)
+        return lambda values: None if values is None else list(map(convert, values))
+    if isinstance(dtype, pl.Struct):
+        hints = typing.get_type_hints(hint) if hint else {}
+        fields = {field.name: _converter(field.dtype, hints.get(field.name)) for field in dtype.fields}
+        build = _builder(hint or Row, list(fields))
+        return lambda row: None if row is None else build(*(convert(row[name]) for name, convert in fields.items()))
+    return lambda value: value

@@ -1,0 +1,178 @@
+"""The steps between a source and a table. Each turns rows into rows, and carries ROW and TIME along."""
+
+import dataclasses
+import typing
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import polars as pl
+
+from streambird.errors import JobError
+from streambird.formats import ROW, TIME, Decoder
+from streambird.job.expressions import check_condition, check_row_wise
+from streambird.job.failures import Failures
+from streambird.job.rows import rows_of
+
+Function = Callable[[Any], Any]
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The columns at one point of a job, and what is still known of their Python types."""
+
+    schema: pl.Schema
+    row_type: type | None = None
+    hints: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, row_type: type, decoder: Decoder) -> "Shape":
+        return cls(decoder.schema, row_type, typing.get_type_hints(row_type))
+
+    def changed(self, schema: pl.Schema) -> "Shape":
+        if reserved := [name for name in schema if name.startswith("__")]:
+            raise JobError(f"column names that begin with two underscores are reserved: {reserved[0]}")
+        hints = {name: hint for name, hint in self.hints.items() if schema.get(name) == self.schema[name]}
+        return Shape(schema, self.row_type if schema == self.schema else None, hints)
+
+    def call(self, step: str, function: Function, rows: pl.DataFrame, failures: Failures, default: Any) -> list[Any]:
+        """The function's result for each row, or `default` where it raised."""
+        results = []
+        for row in rows_of(rows.drop(ROW, TIME), self.row_type, self.hints):
+            try:
+                results.append(function(row))
+            except Exception as error:
+                failures.raised(rows[ROW][len(results)], step, error)
+                results.append(default)
+        return results
+
+
+class Step(ABC):
+    shape: Shape
+    """What the step gives."""
+
+    recipe: object
+    """Everything that decides its result, for `identity.digest`."""
+
+    runs_python = False
+
+    @abstractmethod
+    def apply(self, rows: pl.DataFrame, failures: Failures) -> pl.DataFrame: ...
+
+
+class Filter(Step):
+    def __init__(self, shape: Shape, condition: pl.Expr) -> None:
+        check_condition(condition, shape.schema)
+        self.shape, self.condition, self.recipe = shape, condition, ["filter", condition]
+
+    def apply(self, rows: pl.DataFrame, failures: Failures) -> pl.DataFrame:
+        return failures.guard("filter", lambda part: part.filter(self.condition), rows)
+
+
+class FilterByFunction(Step):
+    runs_python = True
+
+    def __init__(self, shape: Shape, function: Function) -> None:
+        self.shape, self.function, self.recipe = shape, function, ["filter", function]
+
+    def apply(self, rows: pl.DataFrame, failures: Failures) -> pl.DataFrame:
+        kept = self.shape.call("filter", lambda row: bool(self.function(row)), rows, failures, False)
+        return rows.filter(pl.Series(kept, dtype=pl.Boolean))
+
+
+class WithColumns(Step):
+    def __init__(self, shape: Shape, columns: Sequence[pl.Expr]) -> None:
+        self.shape = shape.changed(pl.DataFrame(schema=shape.schema).with_columns(columns).schema)
+        for column in columns:
+            check_row_wise(column, shape.schema)
+        self.columns, self.recipe = columns, ["with_columns", *columns]
+
+    def apply(self, rows: pl.DataFrame, failures: Failures) -> pl.DataFrame:
+        return failures.guard("with_columns", self._apply, rows)
+
+    def _apply(self, rows: pl.DataFrame) -> pl.DataFrame:
+        return rows.drop(ROW, TIME).with_columns(self.columns).hstack(rows.select(ROW, TIME))  # Hidden from pl.all().
+
+
+class Explode(Step):
+    def __init__(self, shape: Shape, column: str) -> None:
+        empty = pl.DataFrame(schema=shape.schema)
+        dtype = empty.select(pl.col(column)).dtypes[0]
+        if not isinstance(dtype, pl.List | pl.Array):
+            raise JobError(f"{column} must be a list or a dict, not {dtype}")
+        self.column, self.recipe = column, ["explode", column]
+        self.is_dict = isinstance(dtype.inner, pl.Struct) and list(dtype.inner.to_schema()) == ["key", "value"]
+        self.shape = shape.changed(self.apply(empty, Failures()).schema)
+
+    def apply(self, rows: pl.DataFrame, failures: Failures) -> pl.DataFrame:
+        exploded = rows.explode(self.column, empty_as_null=False, keep_nulls=False)
+        return exploded.drop("key", "value", strict=False).unnest(self.column) if self.is_dict else exploded
+
+
+class Map(Step):
+    """`map` and `flat_map`."""
+
+    runs_python = True
+
+    def __init__(self, shape: Shape, function: Function, returns: type | None, tz: str, *, flat: bool) -> None:
+        self.name, self.function, self.flat, self.given = "flat_map" if flat else "map", function, flat, shape
+        returns = returns or _returned_type(function)
+        self.decoder = Decoder(returns, tz=tz)
+        self.shape, self.recipe = Shape.of(returns, self.decoder), [self.name, function, self.decoder.describe()]
+
+    def apply(self, rows: pl.DataFrame, failures: Failures) -> pl.DataFrame:
+        origins = rows.select(ROW, TIME)
+        if self.flat:
+            lists = self.given.call(self.name, lambda row: list(self.function(row) or ()), rows, failures, [])
+            counts = pl.Series(map(len, lists), dtype=pl.Int64)
+            origins = origins.select(pl.all().repeat_by(counts).explode(empty_as_null=False))
+            results = [result for results in lists for result in results]
+        else:
+            results = self.given.call(self.name, self.function, rows, failures, None)
+            origins = origins.filter(pl.Series([result is not None for result in results], dtype=pl.Boolean))
+            results = [result for result in results if result is not None]
+        decoded = self.decoder.objects(results)
+        for index, _, reason in decoded.rejects.iter_rows():
+            failures.add(origins[ROW][index], f"{self.name} returned a wrong row: {reason}")
+        return decoded.events.drop(ROW, TIME).hstack(origins[decoded.events[ROW]])
+
+
+def _returned_type(function: Function) -> type:
+    """The dataclass in the return annotation, also inside `list[...]`, `Iterator[...]` or `... | None`."""
+    try:
+        hint = function if isinstance(function, type) else typing.get_type_hints(function).get("return")
+    except (NameError, TypeError):
+        hint = None
+    while typing.get_args(hint):
+        hint = typing.get_args(hint)[0]
+    if isinstance(hint, type) and dataclasses.is_dataclass(hint):
+        return hint
+    raise JobError("say which dataclass the function returns, with returns= or a return annotation")
+
+
+class Conform(Step):
+    """Gives one side of a merge the columns of both."""
+
+    def __init__(self, shape: Shape) -> None:
+        self.shape, self.recipe = shape, "merge"
+
+    def apply(self, rows: pl.DataFrame, failures: Failures) -> pl.DataFrame:
+        schema = self.shape.schema
+        columns = [(pl.col(name) if name in rows else pl.lit(None)).cast(schema[name]).alias(name) for name in schema]
+        return rows.select(*columns, ROW, TIME)
+
+
+def merged_shape(left: Shape, right: Shape) -> Shape:
+    schema = dict(left.schema)
+    for name, dtype in right.schema.items():
+        ours = schema.setdefault(name, dtype)
+        if ours != dtype:
+            if not ((ours.is_integer() and dtype.is_integer()) or (ours.is_float() and dtype.is_float())):
+                raise JobError(f"{name} is {ours} on one side and {dtype} on the other: cast one with with_columns")
+            schema[name] = pl.concat(
+                [pl.DataFrame(schema={name: t}) for t in (ours, dtype)], how="vertical_relaxed"
+            ).dtypes[0]
+    return Shape(
+        pl.Schema(schema), left.row_type if left.row_type is right.row_type else None, {**right.hints, **left.hints}
+    )

@@ -1,0 +1,137 @@
+"""A table: what is summed, by which key, in which buckets."""
+
+import difflib
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
+
+import polars as pl
+
+from streambird.algebra import items
+from streambird.algebra.value import Value, expression
+from streambird.errors import JobError, UsageError
+from streambird.formats import ROW, TIME
+from streambird.job.expressions import check_condition, checking, type_of
+from streambird.job.periods import Period
+
+START = "start"
+"""The column that says when a bucket begins."""
+
+MOST_BUCKETS = 100_000
+"""Of one size, in one batch."""
+
+
+def check_name(kind: str, name: str) -> str:
+    """Names become parts of Redis keys, metric labels and column names, so they are kept plain."""
+    if not isinstance(name, str) or not re.fullmatch(r"[^\W_][\w.-]{0,99}", name):
+        raise JobError(f"a {kind}'s name is up to 100 letters, digits, '_', '.' and '-', unlike {name!r}")
+    return name
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
+    known = list(known)
+    close = difflib.get_close_matches(str(name), known, 1)
+    advice = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(known)}" if known else "it has none"
+    return UsageError(f"no {kind} is named {name!r}: {advice}")
+
+
+class Table:
+    def __init__(
+        self,
+        name: str,
+        schema: pl.Schema,
+        batch: Period,
+        *,
+        key: str | Sequence[str] | None,
+        values: Mapping[str, Value],
+        every: str | Sequence[str] | None,
+        keep: str | Mapping[str, str] | None,
+        derive: Mapping[str, pl.Expr] | None,
+    ) -> None:
+        self.name, self.batch = check_name("table", name), batch
+        with checking(f"table {name}", schema):
+            self.key = _key(key, schema)
+            self.grains = self._grains(every)
+            """The bucket sizes, finest first."""
+            self.keep = self._keep(keep)
+            if not isinstance(values, Mapping) or not values:
+                raise JobError('give values=, such as {"events": sb.Count()}')
+            names = [*self.key, START, *values, *(derive or {})]
+            if twice := next((column for column in names if names.count(column) > 1), None):
+                raise JobError(f"two columns of its answers would be named {twice!r}")
+        self.values = {check_name("value", label): self._bind(label, value, schema) for label, value in values.items()}
+        self.derive = self._derive(derive or {})
+
+    def period(self, text: str) -> Period:
+        return Period.parse(text, self.batch.zone, self.batch.local)
+
+    def horizon(self, grain: Period, now: int) -> int | None:
+        """Buckets of this size that start before the horizon have expired."""
+        return grain.floor(self.keep[grain].before(now)) if grain in self.keep else None
+
+    def inputs(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """All that the fold needs of the rows: the key, and what each value takes."""
+        columns = [pl.col(name).cast(dtype) for name, dtype in self.key.items()]
+        for name, value in self.values.items():
+            columns += [column.alias(f"__{name}:{n}") for n, column in enumerate(value.inputs)]
+            columns += [] if value.where is None else [value.where.alias(f"__{name}:where")]
+        return rows.select(ROW, TIME, *columns)
+
+    def inputs_of(self, name: str, inputs: pl.DataFrame) -> tuple[list[pl.Series], pl.Series | None]:
+        """One value's columns and its `where`, out of `inputs`."""
+        columns = [inputs[f"__{name}:{n}"] for n in range(len(self.values[name].inputs))]
+        return columns, inputs.get_column(f"__{name}:where", default=None)
+
+    def _grains(self, every: str | Sequence[str] | None) -> list[Period]:
+        texts = [every] if isinstance(every, str) else every or [str(self.batch)]
+        grains = sorted(set(map(self.period, texts)), key=lambda grain: grain.length)
+        for fine, coarse in pairwise([*grains, self.batch]):
+            if not fine.divides(coarse):
+                larger = f"the job's batch={coarse}" if coarse is self.batch else f"every={coarse}"
+                raise JobError(f"every={fine} must divide {larger}")
+        if self.batch.length // grains[0].length > MOST_BUCKETS:
+            raise JobError(f"every={grains[0]} makes over {MOST_BUCKETS:,} buckets in a batch: shorten the batch")
+        return grains
+
+    def _keep(self, keep: str | Mapping[str, str] | None) -> dict[Period, Period]:
+        if not isinstance(keep, Mapping):
+            return {} if keep is None else dict.fromkeys(self.grains, self.period(keep))
+        kept = {self.period(grain): self.period(length) for grain, length in keep.items()}
+        if stray := kept.keys() - self.grains:
+            raise JobError(f"keep names {stray.pop()}, which is not among the sizes in every=")
+        return kept
+
+    def _bind(self, name: str, value: Value, schema: pl.Schema) -> Value:
+        with checking(f"value {name} of table {self.name}", schema):
+            if not isinstance(value, Value):
+                raise JobError(f"expected a value such as sb.Count(), not {value!r}")
+            if value.where is not None:
+                check_condition(value.where, schema)
+            timed = pl.Schema({**schema, TIME: pl.Int64()})
+            return value.bind([type_of(column, timed) for column in value.inputs])
+
+    def _derive(self, derive: Mapping[str, pl.Expr]) -> dict[str, pl.Expr]:
+        nothing = pl.Series(dtype=pl.Binary)
+        schema = pl.Schema({**self.key, **{name: value.read(nothing).dtype for name, value in self.values.items()}})
+        untyped = {name for name, value in self.values.items() if value.functions}  # Only reading shows their type.
+        for name, column in derive.items():
+            with checking(f"derive {name} of table {self.name}", schema):
+                used = expression(column).meta.root_names()
+                if untyped.isdisjoint(used):
+                    schema[check_name("value", name)] = type_of(expression(column), schema)
+                else:
+                    pl.DataFrame(schema=schema).select(set(used))
+                    schema[check_name("value", name)] = pl.Null()
+                    untyped.add(name)
+        return {name: expression(column) for name, column in derive.items()}
+
+
+def _key(key: str | Sequence[str] | None, schema: pl.Schema) -> pl.Schema:
+    names = [] if key is None else list(key) if isinstance(key, list | tuple) else [key]
+    if not all(isinstance(name, str) for name in names):
+        raise JobError("key= takes column names; compute a new column with with_columns first")
+    columns = pl.DataFrame(schema=schema).select(names).schema
+    for name, dtype in columns.items():
+        if dtype.is_nested() or not items.type_name(items.widen(dtype)):
+            raise JobError(f"the key {name} is a {dtype}: explode it, or take one field of it with with_columns")
+    return pl.Schema({name: items.widen(dtype) for name, dtype in columns.items()})
