@@ -1,0 +1,23 @@
+"""Stores, and the steps that keep them exact: commit, swap, compaction and expiry."""
+
+import re
+from pathlib import Path
+
+from streambird.errors import UsageError
+from streambird.store.contract import Store
+
+DEFAULT_URL = "sqlite:///.streambird/store.sqlite"
+
+
+def open_store(url: str | None, job: str, timeout: float = 10.0) -> Store:
+    """Connections are made on first use. `sqlite:///a/b` is relative, and `sqlite:////a/b` absolute."""
+    url = url or DEFAULT_URL
+    if url.startswith("sqlite:///") and (path := url.removeprefix("sqlite:///")):
+        from streambird.store.sqlite import SqliteStore
+
+        return SqliteStore(Path(path).expanduser(), job, timeout)
+    if re.match(r"rediss?(\+cluster)?://", url):
+        from streambird.store.redis import RedisStore
+
+        return RedisStore(url, job, timeout)
+    raise UsageError("a store is redis://HOST:PORT, rediss://, redis+cluster://, rediss+cluster:// or sqlite:///PATH")

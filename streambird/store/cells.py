@@ -1,0 +1,112 @@
+"""Cells on their way to and from a store.
+
+A stored cell is a run of frames, each a state. A commit appends one blindly, a read adds them all up, and a cell that
+has doubled is compacted. So writers never contend for a key, and one mechanism serves every value.
+"""
+
+import asyncio
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from streambird.algebra import blobs, items
+from streambird.algebra.blobs import Array
+from streambird.algebra.groups import Groups
+from streambird.algebra.value import Value
+from streambird.job.job import Job
+from streambird.job.periods import Period
+from streambird.job.table import START, Table
+from streambird.store.contract import Change, Map, Place, Shortening
+from streambird.store.layout import CellMap
+from streambird.store.shards import Shards, together
+
+
+class Packet(NamedTuple):
+    """Cells for one map of one shard, in the form that `Change.append` takes."""
+
+    shard: int
+    batch: int
+    map: CellMap
+    data: bytes
+
+
+def encode_keys(table: Table, rows: pl.DataFrame, shards: int) -> tuple[pl.Series, Array]:
+    """Each row's key as it is stored, and its shard."""
+    keys = items.encode_rows(pl.DataFrame([rows[name] for name in table.key], height=rows.height))
+    return keys, (items.hashes(keys) % shards).astype(np.int64)
+
+
+def pack(table: Table, grain: Period, cells: pl.DataFrame, shards: int, most: int | None = None) -> Iterator[Packet]:
+    """Sort cells into packets, each with `most` cells at most."""
+    if cells.is_empty():
+        return
+    keys, homes = encode_keys(table, cells, shards)
+    starts = cells[START].to_numpy()
+    order = np.lexsort([homes.astype(np.uint16), starts])
+    homes, starts, keys = homes[order], starts[order], blobs.frame(keys.gather(order))
+    new = np.append(True, (homes[1:] != homes[:-1]) | (starts[1:] != starts[:-1]))
+    new[:: most or len(new)] = True
+    firsts = np.flatnonzero(new)
+    labels = list(
+        zip(*(a.tolist() for a in (homes[firsts], table.batch.floors(starts[firsts]), starts[firsts])), strict=True)
+    )
+    for value in table.values:
+        data, sizes = blobs.join(keys + blobs.frame(blobs.frame(cells[value].gather(order))))
+        pieces = np.split(data, np.cumsum(sizes)[firsts[1:] - 1])
+        for (shard, batch, start), piece in zip(labels, pieces, strict=True):
+            yield Packet(shard, batch, CellMap(table.name, str(grain), start, value), piece.tobytes())
+
+
+def unpack(table: Table, values: Sequence[str], maps: Iterable[tuple[CellMap, Map]]) -> pl.DataFrame:
+    """Cells from stored maps, with one row for each bucket and key."""
+    found: dict[str, list[tuple[int, Map]]] = {value: [] for value in values}
+    for name, entries in maps:
+        found[name.value].append((name.start, entries))
+    ordered = [pair for pairs in found.values() for pair in pairs]
+    starts = np.repeat([start for start, _ in ordered], [len(entries) for _, entries in ordered]).astype(np.int64)
+    keys = pl.Series([key for _, entries in ordered for key in entries], dtype=pl.Binary)
+    groups = Groups.of([pl.Series(starts), keys], len(keys))
+    columns, at = [pl.Series(START, starts[groups.examples])], 0
+    columns += items.decode_rows(keys.gather(groups.examples), table.key).get_columns()
+    for value, pairs in found.items():
+        stored = [cell for _, entries in pairs for cell in entries.values()]
+        columns.append(
+            add_up(table.values[value], Groups(groups.ids[at : at + len(stored)], groups.size), stored).alias(value)
+        )
+        at += len(stored)
+    return pl.DataFrame(columns)
+
+
+def add_up(value: Value, groups: Groups, stored: Sequence[bytes]) -> pl.Series:
+    """One state for each group of stored cells."""
+    rows, states = blobs.unframe(pl.Series(stored, dtype=pl.Binary))
+    return value.plus(groups.take(rows), states)
+
+
+def shortening(place: Place, old: bytes, new: bytes) -> Shortening:
+    return Shortening(place, len(old), hashlib.sha1(old, usedforsecurity=False).hexdigest(), new)
+
+
+async def compact(shards: Shards, overgrown: Mapping[int, Mapping[Place, bytes]]) -> None:
+    """Replace each cell's frames by their sum. What was appended meanwhile stays, and failing costs only space."""
+    if any(overgrown.values()):
+        changes = await asyncio.to_thread(_compactions, shards.job, overgrown)
+        await together(shards.store.apply(shard, change) for shard, change in changes.items())
+
+
+def _compactions(job: Job, overgrown: Mapping[int, Mapping[Place, bytes]]) -> dict[int, Change]:
+    by_value: dict[Value, list[tuple[int, Place, bytes]]] = defaultdict(list)
+    for shard, cells in overgrown.items():
+        for place, cell in cells.items():
+            name = CellMap.parse(place[0])
+            by_value[job.tables[name.table].values[name.value]].append((shard, place, cell))
+    changes: dict[int, Change] = defaultdict(Change)
+    for value, found in by_value.items():
+        sums = blobs.frame(add_up(value, Groups.each(len(found)), [cell for _, _, cell in found]))
+        for (shard, place, cell), total in zip(found, sums.to_list(), strict=True):
+            changes[shard].shorten.append(shortening(place, cell, total))
+    return changes

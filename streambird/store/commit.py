@@ -1,0 +1,138 @@
+"""The stream's one write: values, ledgers, rejects and offsets move together, or not at all.
+
+A commit keeps no state. It reads a shard, works out what that shard lacks, and writes it on the condition that what
+it read still holds. So it is safe to repeat, and that covers crashes, lost replies, zombies and a backfill's swap.
+"""
+
+import asyncio
+from collections import Counter
+from dataclasses import dataclass, field, replace
+
+from streambird.errors import InputError
+from streambird.job import periods
+from streambird.store import cells, layout, positions, rejects
+from streambird.store.contract import Change, Place
+from streambird.store.microbatch import Admission, MicroBatch, Share
+from streambird.store.positions import Position
+from streambird.store.seam import EMPTY, Seam, Streamed
+from streambird.store.shards import Shards, Snapshot, together
+
+LONGEST_STREAK = 1000
+
+
+@dataclass
+class Outcome:
+    """What a commit did. The counts are the first shard's."""
+
+    behind: set[str] = field(default_factory=set)
+    """Partitions of which some shard lacks earlier records, so that they must be read again."""
+
+    events: int = 0
+    rejects: Counter[str] = field(default_factory=Counter)
+    expired: bool = False
+    """Whether it left out buckets that are past `keep`."""
+
+
+async def commit(shards: Shards, micro: MicroBatch, *, accept_rejects: bool = False) -> Outcome:
+    step = _Commit(shards, micro, accept_rejects)
+    overgrown = await together(map(step.to_shard, range(shards.count)))
+    await cells.compact(shards, dict(enumerate(overgrown)))
+    return step.outcome
+
+
+class _Commit:
+    def __init__(self, shards: Shards, micro: MicroBatch, accept_rejects: bool) -> None:
+        self.shards, self.micro, self.accept_rejects = shards, micro, accept_rejects
+        self.outcome, self.now, self.folding = Outcome(), periods.now(), asyncio.Lock()
+
+    async def to_shard(self, shard: int) -> dict[Place, bytes]:
+        """Returns the cells that are now overgrown."""
+        micro = self.micro
+        batches = list(map(layout.batch_field, micro.batches))
+        partitions = [positions.place(micro.source, span.partition)[1] for span in micro.spans]
+        wanted = {layout.POSITIONS: partitions, layout.SEAMS: batches, layout.LEDGERS: batches}
+        while True:
+            snapshot, definition = await self.shards.read_to_write(shard, wanted)
+            change = Change(snapshot.guard(layout.HORIZONS))
+            if not (rows := self._advance(change, snapshot)):
+                return {}
+            seams = {batch: Seam.load(snapshot, batch) for batch in micro.batches}
+            awaited = [(batch, *ledgers) for batch, seam in seams.items() if (ledgers := seam.awaited(micro.source))]
+            share = await self._share(Admission(rows, tuple(awaited)))
+            for batch, seam in seams.items():
+                self._enter(change, snapshot, batch, seam, share, definition.version)
+            self._add_cells(change, snapshot, shard, share)
+            bad = micro.rejects(rows) if shard == 0 and len(micro.rejected) else None
+            if bad is not None and bad.height:
+                rejects.record(change, snapshot, bad.height, micro.dead_letters(bad.tail(rejects.KEPT)))
+            if (overgrown := await self.shards.store.apply(shard, change)) is not None:
+                if shard == 0:
+                    self.outcome.events = sum(
+                        ledger.events for ledger in (*share.added.values(), *share.presumed.values())
+                    )
+                    self.outcome.rejects.update([] if bad is None else bad["kind"])
+                return {place: cell for place, cell in overgrown.items() if place[0] != layout.LEDGERS}
+
+    async def _share(self, admission: Admission) -> Share:
+        async with self.folding:
+            if self.micro.knows(admission):
+                return self.micro.share(admission)
+            return await asyncio.to_thread(self.micro.share, admission)
+
+    def _advance(self, change: Change, snapshot: Snapshot) -> tuple[tuple[int, int], ...]:
+        """Move the shard's positions to the ends of the spans, and return the rows that this takes in."""
+        taken = []
+        for span in self.micro.spans:
+            place = positions.place(self.micro.source, span.partition)
+            old = Position.load(snapshot.at(place))
+            if old is None or old.epoch != span.epoch or old.offset < span.start:
+                self.outcome.behind.add(span.partition)
+            elif old.offset < span.end:
+                rows = old.offset + span.shift, span.end + span.shift
+                longest, streak = self.micro.streaks(*rows, old.streak)
+                if longest >= LONGEST_STREAK and not self.accept_rejects:
+                    raise self._wrong_schema(rows)
+                event_time = self.micro.earliest(*rows) or old.event_time
+                new = replace(
+                    old,
+                    offset=span.end,
+                    mark=span.mark,
+                    streak=streak,
+                    event_time=event_time,
+                    lag=span.lag,
+                    updated=self.now,
+                )
+                change.expect |= snapshot.guard(place)
+                change.put[place] = new.dump()
+                taken.append(rows)
+        return tuple(taken)
+
+    def _enter(self, change: Change, snapshot: Snapshot, batch: int, seam: Seam, share: Share, version: int) -> None:
+        """Add the share to the batch's ledger."""
+        source, name = self.micro.source, layout.batch_field(batch)
+        added, presumed = share.added[batch], share.presumed.get(batch, EMPTY)
+        change.expect |= snapshot.guard((layout.SEAMS, name))
+        if presumed.events:  # Another worker may complete the match first, which would make these events late ones.
+            change.expect |= snapshot.guard((layout.LEDGERS, name))
+        if added.events or presumed.events:
+            if log := snapshot.at((layout.LEDGERS, name)):
+                change.shorten.append(cells.shortening((layout.LEDGERS, name), log, seam.streamed.dump()))
+            entry = Streamed({source: added}, {source: presumed}, version if added.events else None)
+            change.append.append((layout.LEDGERS, layout.frame(name) + layout.frame(entry.dump())))
+
+    def _add_cells(self, change: Change, snapshot: Snapshot, shard: int, share: Share) -> None:
+        horizons = snapshot.horizons
+        for packet in share.packets.get(shard, ()):
+            if packet.map.expired(horizons):
+                self.outcome.expired = True
+            else:
+                name = str(packet.map)
+                change.append.append((name, packet.data))
+                change.put[layout.index(packet.batch), name.encode()] = b""
+
+    def _wrong_schema(self, rows: tuple[int, int]) -> InputError:
+        (last,) = self.micro.dead_letters(self.micro.rejects([rows]).tail(1))
+        return InputError(
+            f"{LONGEST_STREAK:,} records in a row were rejected, which looks like a wrong schema. "
+            f"{last.place}: {last.reason}. Mend the job, or pass --accept-rejects to go on"
+        )

@@ -1,0 +1,90 @@
+"""What an answer rests on: for each span of its range, the layer that counted it and why it may be short."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from itertools import pairwise
+from typing import Literal, NamedTuple, TypedDict
+
+from streambird.job import periods
+from streambird.job.question import Question
+from streambird.store.definition import Definition
+from streambird.store.positions import Gap
+from streambird.store.seam import Seam
+
+Layer = Literal["batch", "stream", "batch+stream", "expired", "none"]
+Span = TypedDict("Span", {"from": datetime, "to": datetime, "layer": Layer, "unmatched": int, "partial": str | None})
+
+
+class Evidence(NamedTuple):
+    """What the shards that were read say of themselves."""
+
+    seams: Mapping[int, Sequence[Seam]]
+    """For each batch, its seam in each of those shards."""
+
+    gaps: set[Gap]
+    expired: Sequence[tuple[int, int]]
+    definition: Definition
+    """With the reader's own job applied to it."""
+
+    lost: bool
+    """Whether one of them is empty while the job is in the store."""
+
+
+def coverage(question: Question, start: int, end: int, evidence: Evidence) -> list[Span]:
+    batch = question.table.batch
+    cuts = {start, end, *(edge for at in evidence.seams for edge in batch.bucket(at))}
+    cuts |= {edge for pair in evidence.expired for edge in pair}
+    cuts |= {batch.after(gap.end) for gap in evidence.gaps}
+    cuts |= {batch.floor(gap.start) for gap in evidence.gaps if gap.start is not None}
+    spans: list[Span] = []
+    counted = set()
+    for low, high in pairwise(sorted(cut for cut in cuts if start <= cut <= end)):
+        seams = evidence.seams.get(at := batch.floor(low), ())
+        layer: Layer = "expired"
+        partial, unmatched = None, 0
+        if not any(first <= low < last for first, last in evidence.expired):
+            layer = _layer(seams)
+            partial = "; ".join(dict.fromkeys(_doubts(question, at, seams, evidence))) or None
+            unmatched = 0 if at in counted else max((seam.unmatched for seam in seams), default=0)
+            counted.add(at)
+        since, until = (periods.to_datetime(instant, batch.zone) for instant in (low, high))
+        if spans and (spans[-1]["layer"], spans[-1]["partial"]) == (layer, partial):
+            spans[-1]["to"] = until
+            spans[-1]["unmatched"] += unmatched
+        else:
+            spans.append({"from": since, "to": until, "layer": layer, "unmatched": unmatched, "partial": partial})
+    return spans
+
+
+def _layer(seams: Sequence[Seam]) -> Layer:
+    streamed = any(seam.streamed.added for seam in seams)
+    if any(seam.backfilled for seam in seams):
+        return "batch+stream" if streamed else "batch"
+    return "stream" if streamed else "none"
+
+
+def _doubts(question: Question, start: int, seams: Sequence[Seam], evidence: Evidence) -> Iterator[str]:
+    if evidence.lost or len({seam.backfilled and seam.backfilled.inputs for seam in seams}) > 1:
+        yield "shards disagree"
+    for seam in seams:
+        if seam.surplus:
+            yield "the stream counted more events than the files"
+        elif seam.unmatched:
+            yield "unmatched events"
+        version = seam.backfilled.version if seam.backfilled else seam.streamed.version
+        if version is not None:
+            yield from filter(
+                None, (evidence.definition.outdated(question.table.name, v, version) for v in question.values)
+            )
+    end = question.table.batch.after(start)
+    for gap in sorted(evidence.gaps, key=str):
+        overlaps = start <= gap.end and (gap.start is None or gap.start < end)
+        if overlaps and not (seams and all(_fills(seam, gap, end) for seam in seams)):
+            yield gap.reason
+
+
+def _fills(seam: Seam, gap: Gap, end: int) -> bool:
+    """Files of a batch that had ended are taken to be whole. Others must reach past the gap."""
+    if not seam.backfilled:
+        return False
+    return seam.backfilled.time >= end or all(ledger.last and ledger.last >= gap.end for ledger in seam.files.values())

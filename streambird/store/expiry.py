@@ -1,0 +1,66 @@
+"""`keep`. Nothing has a TTL: a horizon moves forward, and then what lies behind it is deleted.
+
+Every write is conditional on the horizons, so a replay cannot revive a bucket.
+"""
+
+from streambird.job.periods import Period
+from streambird.store import layout
+from streambird.store.contract import Change
+from streambird.store.definition import Definition
+from streambird.store.layout import CellMap
+from streambird.store.shards import Shards, together
+
+
+class Expiry:
+    def __init__(self, shards: Shards) -> None:
+        self.shards = shards
+        self._swept: dict[int, dict[str, int]] = {}  # By shard. A new process sweeps everything once.
+
+    async def advance(self, now: int) -> None:
+        await together(self._advance(shard, now) for shard in range(self.shards.count))
+
+    async def _advance(self, shard: int, now: int) -> None:
+        while True:
+            snapshot, definition = await self.shards.read_to_write(shard, {})
+            horizons = stored = snapshot.horizons
+            if due := {name: at for name, at in self._due(definition, now).items() if at > stored.get(name, at - 1)}:
+                horizons = stored | due
+                change = Change(snapshot.guard(layout.HORIZONS), put={layout.HORIZONS: layout.dump(horizons)})
+                if await self.shards.store.apply(shard, change) is None:
+                    continue
+            swept = self._swept.get(shard, {})
+            if any(at < swept.get(name, at) for name, at in stored.items()) or swept.keys() - stored.keys():
+                swept = {}  # The shard was rolled back, and may hold old buckets again.
+            if horizons == swept or await self._sweep(shard, swept, horizons):
+                self._swept[shard] = horizons
+                return
+
+    def _due(self, definition: Definition, now: int) -> dict[str, int]:
+        """From the stored definition, so that a table which the job has dropped still expires."""
+        batch = self.shards.job.batch
+        return {
+            layout.horizon_name(name, grain): Period.parse(grain, batch.zone, batch.local).floor(
+                Period.parse(keep, batch.zone).before(now)
+            )
+            for name, table in definition.record["tables"].items()
+            for grain, keep in table["keep"].items()
+        }
+
+    async def _sweep(self, shard: int, swept: dict[str, int], horizons: dict[str, int]) -> bool:
+        """Returns False if the horizons changed meanwhile."""
+        store, batch = self.shards.store, self.shards.job.batch
+        if horizons.keys() <= swept.keys():
+            batches = {start for name, at in horizons.items() for start in batch.starts(swept[name], at)}
+        else:
+            (ledgers,) = await store.scan(shard, [layout.LEDGERS])
+            batches = {start for start in map(int, ledgers) if start < max(horizons.values())}
+        indexes = [layout.index(start) for start in sorted(batches)]
+        for index, names in zip(indexes, await store.scan(shard, indexes), strict=True):
+            expired = [name for name in names if CellMap.parse(name).expired(horizons)]
+            for at in range(0, len(expired), 1000):
+                some = expired[at : at + 1000]
+                change = Change({layout.HORIZONS: layout.dump(horizons)}, drop=[name.decode() for name in some])
+                change.put = {(index, name): None for name in some}
+                if await store.apply(shard, change) is None:
+                    return False
+        return True

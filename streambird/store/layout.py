@@ -1,0 +1,76 @@
+"""Which maps a shard has, and how records are written in them. docs/storage.md describes the same."""
+
+import json
+from typing import Any, NamedTuple
+
+JOB = "job"
+DEFINITION = (JOB, b"definition")
+HORIZONS = (JOB, b"horizons")
+REJECT_COUNT = (JOB, b"rejects")
+
+POSITIONS = "positions"
+GAPS = "gaps"
+SEAMS = "seams"
+LEDGERS = "ledgers"
+REJECTS = "rejects"
+RUNS = "runs"
+FILES = "files"
+
+
+class CellMap(NamedTuple):
+    """The map from key to cell for one value and one bucket."""
+
+    table: str
+    grain: str
+    start: int
+    value: str
+
+    def __str__(self) -> str:
+        return f"cells:{self.table}:{self.grain}:{self.start}:{self.value}"
+
+    @classmethod
+    def parse(cls, name: str | bytes) -> "CellMap":
+        _, table, grain, start, value = (name if isinstance(name, str) else name.decode()).split(":")
+        return cls(table, grain, int(start), value)
+
+    def expired(self, horizons: dict[str, int]) -> bool:
+        return self.start < horizons.get(horizon_name(self.table, self.grain), self.start)
+
+
+def horizon_name(table: str, grain: object) -> str:
+    return f"{table}:{grain}"
+
+
+def index(batch: int) -> str:
+    """The map whose fields name a batch's cell maps."""
+    return f"index:{batch}"
+
+
+def stage(run: str, name: object = "") -> str:
+    """Where a backfill puts a cell map until the swap. With no name, the map that lists what it has staged."""
+    return f"stage:{run}:{name}"
+
+
+def batch_field(batch: int) -> bytes:
+    return b"%d" % batch
+
+
+def dump(record: object) -> bytes:
+    return json.dumps(record, separators=(",", ":"), sort_keys=True).encode()
+
+
+def load(data: bytes | None) -> Any:
+    """A record, or an empty one if it is absent."""
+    return json.loads(data) if data else {}
+
+
+def frame(data: bytes) -> bytes:
+    return len(data).to_bytes(4, "little") + data
+
+
+def frames_in(data: bytes) -> list[bytes]:
+    frames, at = [], 0
+    while at < len(data):
+        start, at = at + 4, at + 4 + int.from_bytes(data[at : at + 4], "little")
+        frames.append(data[start:at])
+    return frames

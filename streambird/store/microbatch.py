@@ -1,0 +1,120 @@
+"""A micro-batch: records from one source, decoded and summed, ready for any shard to take its share."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from streambird.algebra.blobs import Array
+from streambird.formats import ROW
+from streambird.job import fold
+from streambird.job.job import Job
+from streambird.job.records import Records, Reject, describe_rejects
+from streambird.store import cells, seam
+from streambird.store.cells import Packet
+from streambird.store.seam import Ledger
+
+
+class Span(NamedTuple):
+    """The offsets of one partition that a micro-batch accounts for. Not each of them need have a record."""
+
+    partition: str
+    epoch: int
+    start: int
+    end: int
+    shift: int
+    """A record's ROW is its offset plus this."""
+    mark: str | None
+    lag: int | None = None
+
+
+class Admission(NamedTuple):
+    """All that decides what a shard takes. Usually every shard has the same, so the sums are made once."""
+
+    rows: tuple[tuple[int, int], ...]
+    """The ranges of ROW that it lacks."""
+
+    awaited: tuple[tuple[int, Ledger, Ledger], ...] = ()
+    """The batches whose files the stream has yet to match, with `Seam.awaited`."""
+
+
+@dataclass(frozen=True)
+class Share:
+    """What an admission comes to."""
+
+    added: Mapping[int, Ledger]
+    presumed: Mapping[int, Ledger]
+    packets: Mapping[int, Sequence[Packet]]
+    """By shard."""
+
+
+class MicroBatch:
+    """Making one does all the work of the usual case, so that it can be done ahead of the commit, in a thread."""
+
+    def __init__(self, job: Job, shards: int, source: str, records: Records, spans: Sequence[Span]) -> None:
+        self.job, self.shards, self.source, self.records, self.spans = job, shards, source, records, spans
+        decoded = records.decode(job.sources[source].decoder)
+        self.prepared = fold.prepare(job, source, decoded)
+        self.rows, self.instants = decoded.events[ROW].to_numpy(), fold.instants(decoded.events)
+        self.batches = dict(seam.by_batch(job.batch.floors(self.instants)))
+        """The rows of each batch that it touches."""
+        self.rejected = self.prepared.rejects[ROW].to_numpy()
+        self._shares: dict[Admission, Share] = {}
+        self.share(Admission(tuple((span.start + span.shift, span.end + span.shift) for span in spans)))
+
+    def knows(self, admission: Admission) -> bool:
+        return admission in self._shares
+
+    def share(self, admission: Admission) -> Share:
+        if admission not in self._shares:
+            self._shares[admission] = self._share(admission)
+        return self._shares[admission]
+
+    def streaks(self, first: int, end: int, before: int) -> tuple[int, int]:
+        """The longest run of rejects in a range of ROW, and the run at its end, given the run just before it."""
+        bad, rows = (numbers[slice(*np.searchsorted(numbers, [first, end]))] for numbers in (self.rejected, self.rows))
+        if not len(bad):
+            return 0, 0 if len(rows) else before
+        good = np.setdiff1d(rows, bad, assume_unique=True)
+        runs = np.bincount(np.searchsorted(good, bad), minlength=len(good) + 1)
+        runs[0] += before if runs[0] or not len(good) else 0
+        return int(runs.max()), int(runs[-1])
+
+    def earliest(self, first: int, end: int) -> int | None:
+        instants = self.instants[slice(*np.searchsorted(self.rows, [first, end]))]
+        return int(instants.min()) if len(instants) else None
+
+    def rejects(self, ranges: Sequence[tuple[int, int]]) -> pl.DataFrame:
+        return self.prepared.rejects.filter(_within(self.rejected, ranges))
+
+    def dead_letters(self, found: pl.DataFrame) -> list[Reject]:
+        return describe_rejects(self.source, self.records, found)
+
+    def _share(self, admission: Admission) -> Share:
+        adding, added, presumed = _within(self.rows, admission.rows), {}, {}
+        awaited = {batch: ledgers for batch, *ledgers in admission.awaited}
+        for batch, rows in self.batches.items():
+            if batch in awaited:
+                taken = np.arange(len(adding))[rows][adding[rows]]
+                in_files = taken[seam.in_files(self.instants[taken], *awaited[batch])]
+                presumed[batch], adding[in_files] = Ledger.of(self.instants[in_files]), False
+            added[batch] = Ledger.of(self.instants[rows][adding[rows]])
+        packets: dict[int, list[Packet]] = defaultdict(list)
+        for name, inputs in self.prepared.inputs.items():
+            table = self.job.tables[name]
+            if not adding.all():
+                inputs = inputs.filter(adding[np.searchsorted(self.rows, inputs[ROW].to_numpy())])
+            for grain, sums in fold.coarsen(table, fold.fold(table, inputs, fold.Cut.stored(table))).items():
+                for packet in cells.pack(table, grain, sums, self.shards):
+                    packets[packet.shard].append(packet)
+        return Share(added, presumed, packets)
+
+
+def _within(rows: Array, ranges: Sequence[tuple[int, int]]) -> Array:
+    mask = np.zeros(len(rows), np.bool_)
+    for bounds in ranges:
+        mask[slice(*np.searchsorted(rows, bounds))] = True
+    return mask

@@ -1,0 +1,149 @@
+"""How far each shard has read each partition, and which stretches of the log were never read."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from streambird.store import layout
+from streambird.store.contract import Change, Place
+from streambird.store.shards import Shards, Snapshot, together
+
+
+@dataclass(frozen=True)
+class Position:
+    offset: int
+    """The next one to read."""
+
+    origin: int
+    """Where reading began, so that a shard which has lost everything begins there too."""
+
+    origin_time: int | None = None
+    """If the log had records before the origin: a time by which they had all been written."""
+
+    epoch: int = 0
+    """How often the partition has been replaced by another of the same name."""
+
+    mark: str | None = None
+    """Lets the log check that it still has the last record that was read."""
+
+    streak: int = 0
+    """How many rejects have come in a row."""
+
+    event_time: int | None = None
+    """The earliest event time in the last commit."""
+
+    lag: int | None = None
+    updated: int | None = None
+
+    @property
+    def rank(self) -> tuple[int, int]:
+        return self.epoch, self.offset
+
+    def dump(self) -> bytes:
+        return layout.dump(vars(self))
+
+    @classmethod
+    def load(cls, data: bytes | None) -> "Position | None":
+        return cls(**layout.load(data)) if data else None
+
+
+class Gap(NamedTuple):
+    """Event times between which the stream may lack events."""
+
+    reason: str
+    start: int | None
+    end: int
+
+
+def place(source: str, partition: str) -> Place:
+    return layout.POSITIONS, f"{source}/{partition}".encode()
+
+
+def stored_in(snapshot: Snapshot) -> dict[tuple[str, str], Position]:
+    """A shard's positions, by source and partition."""
+    names = {field: field.decode().partition("/") for field in snapshot[layout.POSITIONS]}
+    return {(s, p): Position(**layout.load(snapshot[layout.POSITIONS][field])) for field, (s, _, p) in names.items()}
+
+
+def lowest(snapshots: Collection[Snapshot]) -> dict[tuple[str, str], Position]:
+    """Each partition's position in the shard that is furthest behind. One that lacks it is at the origin."""
+    shards = [stored_in(snapshot) for snapshot in snapshots]
+    known = {name: position for positions in shards for name, position in positions.items()}
+    return {
+        name: min((positions.get(name) or _origin(position) for positions in shards), key=lambda p: p.rank)
+        for name, position in known.items()
+    }
+
+
+def _origin(position: Position) -> Position:
+    return Position(position.origin, position.origin, position.origin_time, position.epoch)
+
+
+class Positions:
+    """One source's positions, for a worker."""
+
+    def __init__(self, shards: Shards, source: str) -> None:
+        self.shards, self.source = shards, source
+        self._origins: dict[str, Position] = {}  # Remembered, in case the store is wiped.
+
+    async def read(self) -> dict[str, Position]:
+        """The lowest position of each partition that the store knows."""
+        return self._ours(await self.shards.read_all({layout.POSITIONS: None}))
+
+    async def recall(self) -> dict[str, Position]:
+        """The same, with the origins of partitions that the store has forgotten."""
+        stored = await self.read()
+        return self._origins | stored
+
+    async def begin(self, origins: Mapping[str, Position]) -> dict[str, Position]:
+        """Give each shard that lacks one of these partitions a position at its origin, and return the lowest ones.
+
+        An origin that the store knows, or once knew, is used before the one given.
+        """
+        while True:
+            snapshots = await self.shards.read_all_to_write({layout.POSITIONS: None})
+            known = self._ours(snapshots)
+            wanted = {**origins, **self._origins}
+            for shard, snapshot in enumerate(snapshots):  # In order, so that the first shard settles a race.
+                change = Change(snapshot.guard())
+                for partition, origin in wanted.items():
+                    if snapshot.at(where := place(self.source, partition)) is None:
+                        change.expect[where], change.put[where] = None, origin.dump()
+                        if origin.origin_time is not None:
+                            change.put[layout.GAPS, where[1]] = layout.dump(
+                                Gap("the stream began later", None, origin.origin_time)
+                            )
+                if change.put and await self.shards.store.apply(shard, change) is None:
+                    break
+            else:
+                return wanted | known
+
+    async def skip(self, partition: str, stuck: Position, offset: int, time: int, *, replaced: bool) -> None:
+        """Accept a loss: move the shards that cannot go on to `offset`, and record the gap."""
+        where = place(self.source, partition)
+
+        async def skip_in(shard: int) -> None:
+            while True:
+                snapshot, _ = await self.shards.read_to_write(shard, {where[0]: [where[1]]})
+                old = Position.load(snapshot.at(where))
+                if not old or old.epoch != stuck.epoch or not (replaced or old.offset < offset):
+                    return
+                new = (
+                    Position(offset, offset, time, old.epoch + 1)
+                    if replaced
+                    else replace(old, offset=offset, mark=None)
+                )
+                reason = "the log was replaced" if replaced else "the stream skipped lost offsets"
+                gap = layout.GAPS, where[1] + b"/%d/%d" % old.rank
+                put = {where: new.dump(), gap: layout.dump(Gap(reason, old.event_time, time))}
+                if await self.shards.store.apply(shard, Change(snapshot.guard(where), put=dict(put))) is not None:
+                    return
+
+        await together(map(skip_in, range(self.shards.count)))
+
+    def _ours(self, snapshots: Collection[Snapshot]) -> dict[str, Position]:
+        ours = {
+            partition: position for (source, partition), position in lowest(snapshots).items() if source == self.source
+        }
+        self._origins |= {partition: _origin(position) for partition, position in ours.items()}
+        return ours

@@ -1,0 +1,183 @@
+"""Reads a question's cells, from the coarsest buckets that fit, together with the evidence for their coverage."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import islice
+
+import polars as pl
+
+from streambird.job import periods
+from streambird.job.periods import Period
+from streambird.job.question import Question
+from streambird.store import cells, coverage, layout
+from streambird.store.contract import Map
+from streambird.store.coverage import Evidence, Span
+from streambird.store.definition import Definition
+from streambird.store.layout import CellMap
+from streambird.store.positions import Gap
+from streambird.store.seam import Seam
+from streambird.store.shards import Shards, Snapshot, together
+
+_FEW_BATCHES = 64  # For a longer range, first ask which batches exist.
+_FIELDS_AT_ONCE = 20_000
+_CELLS_AT_ONCE = 200_000
+_SEAM_MAPS = (layout.SEAMS, layout.LEDGERS)
+
+Found = list[tuple[CellMap, Map]]
+
+
+class Reshaped(Exception):
+    """The job has another number of shards than the read assumed."""
+
+
+class Reading:
+    """One question put to one store. `keys` gives the stored keys to read by shard; without it, all are read."""
+
+    def __init__(self, shards: Shards, question: Question, keys: Mapping[int, Sequence[bytes]] | None) -> None:
+        self.shards, self.question, self.keys = shards, question, keys
+        self.table, self.values = question.table, question.values
+        now = periods.now()
+        self._horizons = {grain: self.table.horizon(grain, now) for grain in self.table.grains}
+        self._seams: dict[int, list[Seam]] = defaultdict(list)
+        self._gaps: set[Gap] = set()
+        self._definitions: list[Definition | None] = []
+        self._stored_horizons: dict[str, int] = {}
+        self.delivered = False
+
+    async def run(self, sink: Callable[[pl.DataFrame], None]) -> list[Span]:
+        """Pass the cells to `sink`, summed as the question asks, a bounded number at a time."""
+        numbers = list(range(self.shards.count) if self.keys is None else self.keys)
+        batches = await self._batches(numbers)
+        found: Found = []
+        for group in self._groups(batches):
+            for maps in await together(self._read(shard, group) for shard in numbers):
+                found += maps
+            if sum(len(entries) for _, entries in found) >= _CELLS_AT_ONCE:
+                await asyncio.to_thread(self._deliver, found, sink)
+                found = []
+        if self.keys is None:
+            await asyncio.to_thread(self._deliver, found, sink)
+        else:
+            self._deliver(found, sink)
+        return await self._coverage()
+
+    def _deliver(self, found: Found, sink: Callable[[pl.DataFrame], None]) -> None:
+        by = self.question.by
+        relabelled = [
+            (name._replace(start=by.floor(name.start) if by else 0), entries) for name, entries in found if entries
+        ]
+        if relabelled:
+            sink(self.question.regroup(cells.unpack(self.table, self.values, relabelled)))
+            self.delivered = True
+
+    async def _batches(self, numbers: Sequence[int]) -> list[int]:
+        batch, start, end = self.table.batch, self.question.start, self.question.end
+        if start is not None and end is not None:
+            few = list(islice(batch.starts(start, end), _FEW_BATCHES + 1))
+            if len(few) <= _FEW_BATCHES:
+                return few
+        listed = await together(self.shards.store.scan(shard, [layout.LEDGERS]) for shard in numbers)
+        stored = {int(name) for (ledgers,) in listed for name in ledgers}
+        return sorted(at for at in stored if (start is None or at >= batch.floor(start)) and (end is None or at < end))
+
+    def _groups(self, batches: Sequence[int]) -> Iterator[dict[int, list[CellMap]]]:
+        """The maps to read for each batch. A batch is read at one instant, and as many together as keep that short."""
+        group: dict[int, list[CellMap]] = {}
+        width = _FIELDS_AT_ONCE if self.keys is None else max(map(len, self.keys.values()), default=0) + 10
+        for batch in batches:
+            if sum(map(len, group.values())) * width >= _FIELDS_AT_ONCE:
+                yield group
+                group = {}
+            group[batch] = [
+                CellMap(self.table.name, str(grain), start, value)
+                for grain, low, high in self._cover(*self._clip(batch), self.table.grains)
+                for start in grain.starts(max(low, self._horizons[grain] or low), high)
+                for value in self.values
+            ]
+        yield group
+
+    def _clip(self, batch: int) -> tuple[int, int]:
+        start, end, after = self.question.start, self.question.end, self.table.batch.after(batch)
+        return batch if start is None else max(batch, start), after if end is None else min(after, end)
+
+    def _cover(self, start: int, end: int, grains: Sequence[Period]) -> Iterator[tuple[Period, int, int]]:
+        """Cut a range into stretches, each to be read from one size of bucket."""
+        *finer, grain = grains
+        low, high = grain.ceiling(start), grain.floor(end)
+        if (horizon := self._horizons[grain]) and any((self._horizons[fine] or low) < horizon for fine in finer):
+            low = max(low, horizon)  # Finer buckets are kept longer.
+        if not finer:
+            yield grain, start, end
+        elif low >= high or (self.question.by and not grain.divides(self.question.by)):
+            yield from self._cover(start, end, finer)
+        else:
+            yield from self._cover(start, low, finer)
+            yield grain, low, high
+            yield from self._cover(high, end, finer)
+
+    async def _read(self, shard: int, group: Mapping[int, Sequence[CellMap]]) -> Found:
+        fields = list(map(layout.batch_field, group))
+        state = {layout.GAPS: None, **dict.fromkeys(_SEAM_MAPS, fields)}
+        names = {str(name): name for maps in group.values() for name in maps}
+        if self.keys is not None:
+            snapshot = await self.shards.read(shard, state | dict.fromkeys(names, self.keys[shard]))
+            maps = {name: snapshot[name] for name in names}
+        else:
+            snapshot, maps = await self._scan(shard, state, list(map(layout.index, group)), names)
+        self._note(snapshot, list(group))
+        horizons = snapshot.horizons
+        return [(names[name], entries) for name, entries in maps.items() if not names[name].expired(horizons)]
+
+    async def _scan(
+        self,
+        shard: int,
+        state: Mapping[str, Sequence[bytes] | None],
+        indexes: Sequence[str],
+        names: Mapping[str, CellMap],
+    ) -> tuple[Snapshot, dict[str, Map]]:
+        """A scan takes time, so it is done again if a swap came in between."""
+        while True:
+            before = await self.shards.read(shard, state)
+            listed = await self.shards.store.scan(shard, indexes)
+            present = [name for index in listed for field in index if (name := field.decode()) in names]
+            maps = dict(zip(present, await self.shards.store.scan(shard, present), strict=True))
+            after = await self.shards.read(shard, state)
+            if (before[layout.SEAMS], before.definition) == (after[layout.SEAMS], after.definition):
+                return after, maps
+
+    def _note(self, snapshot: Snapshot, batches: Sequence[int]) -> None:
+        if (definition := snapshot.definition) and definition.shards != self.shards.count:
+            raise Reshaped
+        if definition:
+            definition.evolve(self.shards.description)  # Refuses states that this job would misread.
+        self._definitions.append(definition)
+        self._gaps.update(Gap(*layout.load(gap)) for gap in snapshot[layout.GAPS].values())
+        for name, horizon in snapshot.horizons.items():
+            self._stored_horizons[name] = max(horizon, self._stored_horizons.get(name, horizon))
+        for batch in batches:
+            self._seams[batch].append(Seam.load(snapshot, batch))
+
+    async def _coverage(self) -> list[Span]:
+        definitions, lost = [definition for definition in self._definitions if definition], False
+        if None in self._definitions:
+            count = self.shards.count
+            latest, _ = await self.shards.survey()
+            if self.shards.count != count:
+                raise Reshaped
+            definitions, lost = [latest] if latest else [], latest is not None
+        blank = Definition.blank(self.shards.description, self.shards.count)
+        definition = max(definitions, key=lambda found: found.rank, default=blank).evolve(self.shards.description)
+        start, end = self.question.start, self.question.end
+        if self._seams:
+            start = min(self._seams) if start is None else start
+            end = self.table.batch.after(max(self._seams)) if end is None else end
+        elif start is None or end is None:
+            return []
+        expired = []
+        for grain, low, high in self._cover(start, end, self.table.grains):
+            stored = self._stored_horizons.get(layout.horizon_name(self.table.name, grain))
+            horizon = max(self._horizons[grain] or low, stored or low)
+            expired += [(low, min(high, horizon))] if horizon > low else []
+        evidence = Evidence(self._seams, self._gaps, expired, definition, lost)
+        return coverage.coverage(self.question, start, end, evidence)

@@ -1,0 +1,149 @@
+"""The store on Redis 7 or later, single or Cluster. A map is a hash, and a shard is a hash tag."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from importlib.resources import files
+from typing import Any
+from urllib.parse import urlsplit
+
+from redis import exceptions
+from redis.asyncio import BlockingConnectionPool, Redis, RedisCluster
+from redis.asyncio.retry import Retry
+from redis.backoff import ConstantBackoff
+
+from streambird.errors import StoreError, StoreUnavailable, UsageError
+from streambird.store.contract import MOST_OVERGROWN, SLACK, Change, Map, Place
+
+_PASSING = (
+    exceptions.ConnectionError,
+    exceptions.TimeoutError,
+    exceptions.OutOfMemoryError,
+    exceptions.ReadOnlyError,
+    exceptions.ClusterError,
+    exceptions.TryAgainError,
+    exceptions.AskError,
+    exceptions.NoScriptError,
+    exceptions.RedisClusterException,
+    OSError,
+)
+_PASSING_REPLY = re.compile(r"\b(BUSY|MISCONF|NOREPLICAS|OOM|READONLY|LOADING)\b")
+_MAPS_AT_ONCE = 64
+
+
+class RedisStore:
+    def __init__(self, url: str, job: str, timeout: float) -> None:
+        self.job = job
+        # One retry replaces a connection that went stale. Every write is safe to send twice.
+        retry = Retry(ConstantBackoff(0.05), 1)
+        options: dict[str, Any] = {"socket_timeout": timeout, "socket_connect_timeout": timeout, "retry": retry}
+        try:
+            parts = urlsplit(url)
+            if "@" in parts.path + parts.query + parts.fragment:
+                raise ValueError
+            self.address = f"{parts.hostname or 'localhost'}:{parts.port or 6379}"
+            self.client: Any
+            if "+cluster" in parts.scheme:
+                self.client = RedisCluster.from_url(url.replace("+cluster", "", 1), max_connections=1024, **options)
+            else:
+                self.client = Redis.from_pool(BlockingConnectionPool.from_url(url, timeout=timeout, **options))
+        except (ValueError, TypeError, exceptions.RedisClusterException):  # Their text may quote the password.
+            raise UsageError("cannot read the Redis URL; percent-encode any / ? # or @ in its password") from None
+        self._apply, self._read = (
+            self.client.register_script(files(__package__).joinpath(name).read_bytes())
+            for name in ("apply.lua", "read.lua")
+        )
+
+    async def read(self, shard: int, wanted: Mapping[str, Sequence[bytes] | None]) -> dict[str, Map]:
+        arguments: list[bytes | int] = []
+        for fields in wanted.values():
+            arguments += [-1] if fields is None else [len(fields), *fields]
+        with self._errors():
+            replies = await self._read([self._key(shard, name) for name in wanted], arguments)
+        return {name: dict(zip(r[::2], r[1::2], strict=True)) for name, r in zip(wanted, replies, strict=True)}
+
+    async def scan(self, shard: int, names: Sequence[str]) -> list[Map]:
+        maps: list[Map] = [{} for _ in names]
+        cursors = [(n, 0) for n in range(len(names))]
+        while cursors:
+            now, cursors = cursors[:_MAPS_AT_ONCE], cursors[_MAPS_AT_ONCE:]
+            pipeline = self.client.pipeline(transaction=False)
+            for n, cursor in now:
+                pipeline.hscan(self._key(shard, names[n]), cursor, count=500)
+            with self._errors():
+                pages = await pipeline.execute()
+            for (n, _), (cursor, page) in zip(now, pages, strict=True):
+                maps[n].update(page)
+                if cursor:
+                    cursors.append((n, cursor))
+        return maps
+
+    async def apply(self, shard: int, change: Change) -> dict[Place, bytes] | None:
+        numbers: dict[str, int] = {}
+        arguments: list[str | bytes | int] = []
+
+        def number(name: str) -> int:
+            return numbers.setdefault(name, len(numbers) + 1)
+
+        for (name, field), value in change.expect.items():
+            arguments += ["expect", number(name), field, _optional(value), ""]
+        for (name, field), length, sha1, replacement in change.shorten:
+            arguments += ["shorten", number(name), field, f"{length}:{sha1}", replacement]
+        for name in change.drop:
+            arguments += ["drop", number(name), "", "", ""]
+        for name, new_name in change.rename.items():
+            arguments += ["rename", number(name), number(new_name), "", ""]
+        for (name, field), value in change.put.items():
+            arguments += ["put", number(name), field, _optional(value), ""]
+        for name, packed in change.append:
+            arguments += ["append", number(name), packed, "", ""]
+        names = list(numbers)
+        with self._errors():
+            reply = await self._apply([self._key(shard, name) for name in names], [*arguments, SLACK, MOST_OVERGROWN])
+        return {(names[n - 1], field): value for n, field, value in reply} if isinstance(reply, list) else None
+
+    async def check_durable(self) -> None:
+        with self._errors():
+            if isinstance(self.client, RedisCluster):
+                await self.client.initialize()
+                nodes = [await self.client.info(target_nodes=node) for node in self.client.get_primaries()]
+            else:
+                nodes = [await self.client.info()]  # Managed hosts deny CONFIG.
+        for info in nodes:
+            if int(str(info["redis_version"]).split(".")[0]) < 7:
+                raise StoreError(f"Redis at {self.address} is version {info['redis_version']}; 7.0 or later is needed")
+            if (policy := str(info.get("maxmemory_policy"))).startswith("allkeys"):
+                raise StoreError(
+                    f"Redis at {self.address} has maxmemory-policy {policy}, so it would drop counts without a word "
+                    "when full: set it to noeviction"
+                )
+
+    async def clear(self) -> None:
+        with self._errors():
+            keys = [key async for key in self.client.scan_iter(match=f"streambird:{{{self.job}:*", count=1000)]
+            for at in range(0, len(keys), 1000):
+                await self.client.unlink(*keys[at : at + 1000])
+
+    async def close(self) -> None:
+        await self.client.aclose()
+
+    def _key(self, shard: int, name: str) -> str:
+        return f"streambird:{{{self.job}:{shard}}}:{name}"
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (exceptions.RedisError, *_PASSING) as error:
+            refused = (exceptions.AuthenticationError, exceptions.AuthorizationError)
+            if isinstance(error, refused) or isinstance(error.__cause__, refused):
+                raise StoreError(f"Redis at {self.address} refused the user name or password") from None
+            if isinstance(error, exceptions.MovedError) and not isinstance(self.client, RedisCluster):
+                raise StoreError(f"Redis at {self.address} is a cluster: use redis+cluster://") from None
+            if isinstance(error, _PASSING) or _PASSING_REPLY.search(str(error)):
+                raise StoreUnavailable(f"Redis at {self.address} is unavailable: {error}") from None
+            raise StoreError(f"Redis at {self.address} refused: {error}") from None
+
+
+def _optional(value: bytes | None) -> bytes:
+    return b"" if value is None else b"=" + value

@@ -1,0 +1,174 @@
+"""The rules by which a backfill takes a batch over from the stream. They do no I/O."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from streambird.algebra import items
+from streambird.algebra.blobs import Array
+from streambird.store import layout
+
+
+class Ledger(NamedTuple):
+    """A monoid that stands for a set of events: two layers with equal ledgers have seen the same event times."""
+
+    events: int = 0
+    checksum: int = 0
+    first: int | None = None
+    last: int | None = None
+
+    @classmethod
+    def of(cls, instants: Array) -> "Ledger":
+        if not len(instants):
+            return cls()
+        return cls(
+            len(instants), int(items.hashes(pl.Series(instants)).sum()), int(instants.min()), int(instants.max())
+        )
+
+    def plus(self, other: "Ledger") -> "Ledger":
+        times = [time for time in (self.first, self.last, other.first, other.last) if time is not None]
+        checksum = (self.checksum + other.checksum) % 2**64
+        return Ledger(self.events + other.events, checksum, min(times, default=None), max(times, default=None))
+
+
+Ledgers = Mapping[str, Ledger]
+"""By source."""
+
+EMPTY = Ledger()
+
+
+def plus(*many: Ledgers) -> dict[str, Ledger]:
+    total: dict[str, Ledger] = {}
+    for ledgers in many:
+        for source, ledger in ledgers.items():
+            if ledger.events:
+                total[source] = total.get(source, EMPTY).plus(ledger)
+    return total
+
+
+def _ledgers(record: Mapping[str, Iterable[int]]) -> dict[str, Ledger]:
+    return {source: Ledger(*ledger) for source, ledger in record.items()}
+
+
+@dataclass(frozen=True)
+class Streamed:
+    """The stream's ledgers for one batch. Commits append these to a log, and readers add them up."""
+
+    added: Ledgers = field(default_factory=dict)
+    """Events that the stream put into the batch's cells."""
+
+    presumed: Ledgers = field(default_factory=dict)
+    """Events that it did not, or whose cells a swap replaced, because the files are taken to hold them."""
+
+    version: int | None = None
+    """The oldest version of the job that added events."""
+
+    def dump(self) -> bytes:
+        return layout.frame(layout.dump(vars(self)))
+
+    @classmethod
+    def load(cls, log: bytes | None) -> "Streamed":
+        entries = [layout.load(entry) for entry in layout.frames_in(log or b"")]
+        return cls(
+            plus(*(_ledgers(entry["added"]) for entry in entries)),
+            plus(*(_ledgers(entry["presumed"]) for entry in entries)),
+            min((entry["version"] for entry in entries if entry["version"] is not None), default=None),
+        )
+
+
+@dataclass(frozen=True)
+class Backfilled:
+    """What the last swap put in place for one batch."""
+
+    files: Ledgers
+    version: int
+    inputs: str
+    """A digest of the files that it read."""
+    run: str
+    time: int
+    """When that run began."""
+
+    def dump(self) -> bytes:
+        return layout.dump(vars(self))
+
+    @classmethod
+    def load(cls, data: bytes | None) -> "Backfilled | None":
+        record = layout.load(data)
+        return cls(**record | {"files": _ledgers(record["files"])}) if record else None
+
+
+@dataclass(frozen=True)
+class Seam:
+    """Both layers' records of one batch, in one shard."""
+
+    backfilled: Backfilled | None
+    streamed: Streamed
+
+    @classmethod
+    def load(cls, maps: Mapping[str, Mapping[bytes, bytes]], batch: int) -> "Seam":
+        name = layout.batch_field(batch)
+        return cls(Backfilled.load(maps[layout.SEAMS].get(name)), Streamed.load(maps[layout.LEDGERS].get(name)))
+
+    @property
+    def files(self) -> Ledgers:
+        return self.backfilled.files if self.backfilled else {}
+
+    def awaited(self, source: str) -> tuple[Ledger, Ledger] | None:
+        """The files' ledger and the stream's, while the stream has yet to see what the files hold."""
+        files, presumed = self.files.get(source, EMPTY), self.streamed.presumed.get(source, EMPTY)
+        return (files, presumed) if files.events and files != presumed else None
+
+    @property
+    def unmatched(self) -> int:
+        """Stream events that are taken to be in the files, with no proof."""
+        presumed = self.streamed.presumed
+        return sum(ledger.events for source, ledger in presumed.items() if ledger != self.files.get(source))
+
+    @property
+    def surplus(self) -> int:
+        """Stream events that the files cannot hold, and that the cells therefore lack."""
+        presumed = self.streamed.presumed
+        return sum(max(0, ledger.events - self.files.get(source, EMPTY).events) for source, ledger in presumed.items())
+
+    @property
+    def events(self) -> int:
+        """How many events the cells hold."""
+        return sum(ledger.events for ledger in plus(self.files, self.streamed.added).values())
+
+    def objection(self, files: Ledgers, sources: Iterable[str]) -> str | None:
+        """Why a backfill with these ledgers must be held back: the store has events that they must lack."""
+        held = plus(self.files, self.streamed.added)
+        seen = plus(self.streamed.presumed, self.streamed.added)
+        for source in sources:
+            new = files.get(source, EMPTY)
+            for old in (held.get(source, EMPTY), seen.get(source, EMPTY)):
+                if old.events > new.events:
+                    return f"the store has {old.events:,} events of {source} and the files {new.events:,}"
+                if (both := old.plus(new)).first != new.first or both.last != new.last:
+                    side = "earlier" if both.first != new.first else "later"
+                    return f"the store has events of {source} that are {side} than any in the files"
+        return None
+
+    def swapped(self) -> Streamed:
+        """The stream's ledgers once its cells have been replaced."""
+        return Streamed(presumed=plus(self.streamed.presumed, self.streamed.added))
+
+
+def in_files(instants: Array, files: Ledger, presumed: Ledger) -> Array:
+    """Which of these stream events are taken to be in the files: those in their span, until the ledgers match."""
+    inside: Array = (instants >= files.first) & (instants <= files.last)
+    rows, lacking = np.flatnonzero(inside), files.events - presumed.events
+    if 0 < lacking < len(rows) and presumed.plus(Ledger.of(instants[rows[:lacking]])) == files:
+        inside[rows[lacking:]] = False
+    return inside
+
+
+def by_batch(batches: Array) -> list[tuple[int, Array | slice]]:
+    """Each batch that occurs, and its rows in order."""
+    if not len(batches) or batches.min() == batches.max():
+        return [(int(batch), slice(None)) for batch in batches[:1]]
+    order = np.argsort(batches, kind="stable")
+    return [(int(batches[rows[0]]), rows) for rows in np.split(order, np.flatnonzero(np.diff(batches[order])) + 1)]

@@ -1,0 +1,112 @@
+"""A job's shards: reading them together, and keeping the job's definition in each."""
+
+import asyncio
+from collections.abc import Awaitable, Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import TypeVar
+
+from streambird.errors import JobError, UsageError
+from streambird.job.job import Job
+from streambird.store import layout
+from streambird.store.contract import Change, Map, Place, Store
+from streambird.store.definition import DEFAULT_SHARDS, Definition, Description
+
+T = TypeVar("T")
+Wanted = Mapping[str, Sequence[bytes] | None]
+
+MOST_SHARDS = 1024
+
+_load_definition = lru_cache(16)(Definition.load)
+
+
+async def together(steps: Iterable[Awaitable[T]]) -> list[T]:
+    """Like `asyncio.gather`, but if one step fails the others end before the error is raised."""
+    results: list[T] = []
+    for result in await asyncio.gather(*steps, return_exceptions=True):
+        if isinstance(result, BaseException):
+            raise result
+        results.append(result)
+    return results
+
+
+class Snapshot(dict[str, Map]):
+    """What was read from one shard at one instant."""
+
+    def at(self, place: Place) -> bytes | None:
+        return self[place[0]].get(place[1])
+
+    def guard(self, *places: Place) -> dict[Place, bytes | None]:
+        """For `Change.expect`: that these entries, and the definition, are still as they were read."""
+        return {place: self.at(place) for place in (layout.DEFINITION, *places)}
+
+    @property
+    def definition(self) -> Definition | None:
+        return _load_definition(self.at(layout.DEFINITION))
+
+    @property
+    def horizons(self) -> dict[str, int]:
+        return dict(layout.load(self.at(layout.HORIZONS)))
+
+
+class Shards:
+    """One job in one store."""
+
+    def __init__(self, job: Job, store: Store) -> None:
+        self.job, self.store, self.description = job, store, Description.of(job)
+        self.count = DEFAULT_SHARDS
+        """As stored, once `survey` or `register` has run."""
+
+    async def read(self, shard: int, wanted: Wanted) -> Snapshot:
+        return Snapshot(await self.store.read(shard, {layout.JOB: None, **wanted}))
+
+    async def read_all(self, wanted: Wanted) -> list[Snapshot]:
+        return await together(self.read(shard, wanted) for shard in range(self.count))
+
+    async def survey(self) -> tuple[Definition | None, list[Snapshot]]:
+        """The latest definition in any shard. Looking at several finds it even when the first shard was lost."""
+        while True:
+            snapshots = await self.read_all({})
+            definitions = [definition for snapshot in snapshots if (definition := snapshot.definition)]
+            latest = max(definitions, key=lambda definition: definition.rank, default=None)
+            if latest is None or latest.shards == self.count:
+                return latest, snapshots
+            self.count = latest.shards
+
+    async def register(self, *, shards: int | None = None, revert: bool = False, dry_run: bool = False) -> Definition:
+        """Make this job the stored one in every shard, which fences workers that run another version of it."""
+        if shards is not None and not 1 <= shards <= MOST_SHARDS:
+            raise UsageError(f"--shards must be from 1 to {MOST_SHARDS}")
+        await self.store.check_durable()
+        self.count = shards or self.count
+        while True:
+            latest, snapshots = await self.survey()
+            stored = latest or Definition.blank(self.description, self.count)
+            if shards not in (None, stored.shards):
+                raise JobError(f"job {self.job.name} has {stored.shards} shards, which only `streambird reset` changes")
+            if stored.has_retired(self.description) and not revert:
+                raise JobError(
+                    f"a newer version of job {self.job.name} has taken over this store. "
+                    "Run that one, or pass --revert to go back to this one"
+                )
+            definition = stored.evolve(self.description)
+            for shard, snapshot in enumerate(snapshots):  # In order, so that the first shard settles a race.
+                if snapshot.definition != definition and not dry_run:
+                    change = Change(snapshot.guard(), put={layout.DEFINITION: definition.dump()})
+                    if await self.store.apply(shard, change) is None:
+                        break
+            else:
+                return definition
+
+    async def read_to_write(self, shard: int, wanted: Wanted) -> tuple[Snapshot, Definition]:
+        """A snapshot in which this job is the stored one. It mends a shard that has lost that, and stops if fenced."""
+        while True:
+            snapshot = await self.read(shard, wanted)
+            if (definition := snapshot.definition) and definition.runs(self.description):
+                if definition.shards != self.count:
+                    raise JobError(f"job {self.job.name} was reset and now has {definition.shards} shards: start again")
+                return snapshot, definition
+            await self.register(shards=self.count)
+
+    async def read_all_to_write(self, wanted: Wanted) -> list[Snapshot]:
+        reads = (self.read_to_write(shard, wanted) for shard in range(self.count))
+        return [snapshot for snapshot, _ in await together(reads)]

@@ -1,0 +1,155 @@
+"""The store in one SQLite file, which several processes and jobs can share."""
+
+import asyncio
+import hashlib
+import sqlite3
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+from streambird.errors import StoreError, StoreUnavailable
+from streambird.store.contract import MOST_OVERGROWN, SLACK, Change, Map, Place
+from streambird.store.layout import frames_in
+
+T = TypeVar("T")
+
+_SETUP = """
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = NORMAL; -- A power cut can lose the last commits, but whole: the stream reads them again.
+CREATE TABLE IF NOT EXISTS maps (
+    id INTEGER PRIMARY KEY, job TEXT NOT NULL, shard INTEGER NOT NULL, name TEXT NOT NULL, UNIQUE (job, shard, name)
+);
+CREATE TABLE IF NOT EXISTS entries (
+    map INTEGER NOT NULL, field BLOB NOT NULL, value BLOB NOT NULL, UNIQUE (map, field)
+);
+"""
+_PUT = "INSERT INTO entries VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET value = excluded.value"
+_PASSING = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_FULL")
+
+
+class SqliteStore:
+    def __init__(self, path: Path, job: str, timeout: float) -> None:
+        self.path, self.job, self.timeout = path, job, timeout
+        self._thread = ThreadPoolExecutor(1, "sqlite")
+        self._database: sqlite3.Connection | None = None
+
+    async def read(self, shard: int, wanted: Mapping[str, Sequence[bytes] | None]) -> dict[str, Map]:
+        if not self.path.exists():  # Reading leaves no file behind.
+            return {name: {} for name in wanted}
+        return await self._transact("DEFERRED", shard, lambda maps: {n: maps.get(n, f) for n, f in wanted.items()})
+
+    async def scan(self, shard: int, names: Sequence[str]) -> list[Map]:
+        maps = await self.read(shard, dict.fromkeys(names))
+        return [maps[name] for name in names]
+
+    async def apply(self, shard: int, change: Change) -> dict[Place, bytes] | None:
+        return await self._transact("IMMEDIATE", shard, lambda maps: maps.apply(change))
+
+    async def check_durable(self) -> None:
+        """SQLite drops nothing by itself."""
+
+    async def clear(self) -> None:
+        if self.path.exists():
+            await self._transact("IMMEDIATE", 0, _Shard.clear_job)
+
+    async def close(self) -> None:
+        if self._database:
+            await asyncio.wrap_future(self._thread.submit(self._database.close))
+        self._thread.shutdown()
+
+    async def _transact(self, mode: str, shard: int, work: Callable[["_Shard"], T]) -> T:
+        def transact() -> T:
+            if not self._database:
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+                database = sqlite3.connect(self.path, self.timeout, isolation_level=None)
+                database.executescript(_SETUP)
+                self._database = database
+            with self._database:
+                self._database.execute(f"BEGIN {mode}")
+                return work(_Shard(self._database, self.job, shard))
+
+        try:
+            return await asyncio.wrap_future(self._thread.submit(transact))
+        except (sqlite3.Error, OSError) as error:
+            passing = getattr(error, "sqlite_errorname", "").startswith(_PASSING)
+            raise (StoreUnavailable if passing else StoreError)(f"the SQLite store {self.path}: {error}") from None
+
+
+class _Shard:
+    """One shard's maps, inside a transaction."""
+
+    def __init__(self, database: sqlite3.Connection, job: str, shard: int) -> None:
+        self.database, self.job, self.shard = database, job, shard
+
+    def get(self, name: str, fields: Sequence[bytes] | None) -> Map:
+        if (number := self._number(name)) is None:
+            return {}
+        if fields is None:
+            return dict(self.database.execute("SELECT field, value FROM entries WHERE map = ?", [number]))
+        found: Map = {}
+        for at in range(0, len(fields), 500):
+            some = fields[at : at + 500]
+            query = f"SELECT field, value FROM entries WHERE map = ? AND field IN ({','.join('?' * len(some))})"
+            found.update(self.database.execute(query, [number, *some]))
+        return found
+
+    def apply(self, change: Change) -> dict[Place, bytes] | None:
+        if any(self._value(place) != value for place, value in change.expect.items()):
+            return None
+        if any(self._number(name) is None for name in change.rename):
+            return None
+        for place, length, sha1, replacement in change.shorten:
+            value = self._value(place)
+            if value is not None and hashlib.sha1(value[:length], usedforsecurity=False).hexdigest() == sha1:
+                self._put(place, replacement + value[length:])
+        for name in (*change.drop, *change.rename.values()):
+            self.database.execute("DELETE FROM entries WHERE map = ?", [number := self._number(name)])
+            self.database.execute("DELETE FROM maps WHERE id = ?", [number])
+        for name, new_name in change.rename.items():
+            self.database.execute("UPDATE maps SET name = ? WHERE id = ?", [new_name, self._number(name)])
+        for place, value in change.put.items():
+            self._put(place, value)
+        overgrown: dict[Place, bytes] = {}
+        for name, packed in change.append:
+            overgrown |= self._append(name, packed, MOST_OVERGROWN - len(overgrown))
+        return overgrown
+
+    def clear_job(self) -> None:
+        self.database.execute("DELETE FROM entries WHERE map IN (SELECT id FROM maps WHERE job = ?)", [self.job])
+        self.database.execute("DELETE FROM maps WHERE job = ?", [self.job])
+
+    def _append(self, name: str, packed: bytes, room: int) -> dict[Place, bytes]:
+        frames = frames_in(packed)
+        entries, overgrown = dict(zip(frames[::2], frames[1::2], strict=True)), dict[Place, bytes]()
+        for field, before in self.get(name, list(entries)).items():
+            value = entries[field] = before + entries[field]
+            if len(overgrown) < room and len(value) > SLACK + 2 * (4 + int.from_bytes(value[:4], "little")):
+                overgrown[name, field] = value
+        number = self._create(name)
+        self.database.executemany(_PUT, ((number, field, value) for field, value in entries.items()))
+        return overgrown
+
+    def _value(self, place: Place) -> bytes | None:
+        return self.get(place[0], [place[1]]).get(place[1])
+
+    def _put(self, place: Place, value: bytes | None) -> None:
+        name, field = place
+        if value is not None:
+            self.database.execute(_PUT, [self._create(name), field, value])
+        else:
+            self.database.execute(
+                "DELETE FROM entries WHERE map = ? AND field = ?", [number := self._number(name), field]
+            )
+            self.database.execute(
+                "DELETE FROM maps WHERE id = ? AND NOT EXISTS (SELECT 1 FROM entries WHERE map = id)", [number]
+            )
+
+    def _number(self, name: str) -> int | None:
+        query = "SELECT id FROM maps WHERE job = ? AND shard = ? AND name = ?"
+        row = self.database.execute(query, [self.job, self.shard, name]).fetchone()
+        return row and int(row[0])
+
+    def _create(self, name: str) -> int | None:
+        query = "INSERT INTO maps (job, shard, name) VALUES (?, ?, ?)"
+        return self._number(name) or self.database.execute(query, [self.job, self.shard, name]).lastrowid
