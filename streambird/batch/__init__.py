@@ -1,0 +1,1 @@
+"""MapReduce over files and over objects in memory: `run` and `backfill`."""

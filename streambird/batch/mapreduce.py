@@ -1,0 +1,147 @@
+"""Maps blocks of records to partial sums on all cores, and shuffles those to reducers."""
+
+import functools
+import multiprocessing
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from pathlib import Path
+from typing import NamedTuple
+
+import polars as pl
+
+from streambird.batch import pools
+from streambird.batch.shuffle import Shuffle
+from streambird.errors import InputError
+from streambird.formats import read_blocks
+from streambird.job import fold, loading
+from streambird.job.fold import Cut
+from streambird.job.job import Job
+from streambird.job.records import Records, Reject, describe_rejects
+from streambird.store import seam
+from streambird.store.rejects import KEPT
+from streambird.store.seam import Ledger
+
+
+class File(NamedTuple):
+    source: str
+    path: Path
+
+
+class Task(NamedTuple):
+    file: File
+    records: Records
+    size: int
+
+
+class Mapped(NamedTuple):
+    """What comes of one task."""
+
+    file: File
+    size: int
+    cells: dict[str, pl.DataFrame]
+    ledgers: dict[int, Ledger]
+    records: int
+    rejected: int
+    rejects: list[Reject]
+
+
+@dataclass
+class Tally:
+    records: int = 0
+    rejected: int = 0
+    rejects: list[Reject] = field(default_factory=list)
+    """The first ones."""
+
+    def add(self, mapped: Mapped) -> None:
+        self.records += mapped.records
+        self.rejected += mapped.rejected
+        self.rejects += mapped.rejects[: KEPT - len(self.rejects)]
+
+
+@dataclass
+class Settings:
+    """How a run goes about its work. None of it changes the answer."""
+
+    max_bad: float | int = 0.01
+    """The most rejects that a run may have: a share of the records if a float, a count if an int."""
+
+    workers: int | None = None
+    progress: Callable[[int], None] = lambda size: None
+    """Is told the bytes of input that each finished block stood for."""
+
+    tally: Tally = field(default_factory=Tally)
+    """Is filled in as the run goes, so that the rejects can be reported even if it fails."""
+
+
+class MapReduce(ExitStack):
+    """Use it in a `with`, which deletes what was spilled."""
+
+    def __init__(self, job: Job, cuts: Sequence[Cut], settings: Settings, *, for_store: bool = False) -> None:
+        super().__init__()
+        self.job, self.cuts, self.settings, self.for_store = job, cuts, settings, for_store
+        span = job.batch if for_store else None
+        self.shuffles = {cut.table: self.enter_context(Shuffle(job.tables[cut.table], span)) for cut in cuts}
+        self.ledgers: dict[File, dict[int, Ledger]] = {}
+        """Of each file, by batch, if `for_store`."""
+
+    def read(self, files: Iterable[File]) -> None:
+        def tasks() -> Iterator[Task]:
+            for file in files:
+                self.ledgers[file] = {}
+                for block in read_blocks(file.path, columns_of=self.job.sources[file.source].decoder):
+                    yield Task(file, block, block.size)
+
+        self.map(tasks(), self.job.address if self.job.runs_python else None)
+
+    def map(self, tasks: Iterator[Task], address: str | None = None) -> None:
+        """Columnar code runs in threads. Python functions hold the GIL, so with an `address` they get processes."""
+        workers, first = self.settings.workers or pools.cores(), list(islice(tasks, 2))
+        pool: Executor
+        if address and workers > 1 and len(first) > 1:
+            pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"))
+            mapper = functools.partial(_map_elsewhere, address, self.cuts, self.for_store)
+        else:
+            pool, mapper = ThreadPoolExecutor(workers), functools.partial(_map, self.job, self.cuts, self.for_store)
+        with pool:
+            for mapped in pools.map_ahead(pool, mapper, chain(first, tasks), workers + 1):
+                for name, cells in mapped.cells.items():
+                    self.shuffles[name].add(cells)
+                for batch, ledger in mapped.ledgers.items():
+                    ledgers = self.ledgers[mapped.file]
+                    ledgers[batch] = ledgers.get(batch, seam.EMPTY).plus(ledger)
+                self.settings.tally.add(mapped)
+                self.settings.progress(mapped.size)
+
+    def check_rejects(self) -> None:
+        tally, limit = self.settings.tally, self.settings.max_bad
+        if tally.rejected > (limit if isinstance(limit, int) else limit * tally.records):
+            first, allowed = tally.rejects[0], limit if isinstance(limit, int) else f"{limit * 100:g}%"
+            raise InputError(
+                f"{tally.rejected:,} of {tally.records:,} records were rejected, and --max-bad allows {allowed}. "
+                f"The first is {first.place}: {first.reason}"
+            )
+
+
+def _map(job: Job, cuts: Sequence[Cut], for_store: bool, task: Task) -> Mapped:
+    source = task.file.source
+    decoded = task.records.decode(job.sources[source].decoder)
+    prepared = fold.prepare(job, source, decoded)
+    inputs = prepared.inputs
+    cells = {cut.table: fold.fold(job.tables[cut.table], inputs[cut.table], cut) for cut in cuts if cut.table in inputs}
+    ledgers = {}
+    if for_store:
+        instants = fold.instants(decoded.events)
+        ledgers = {batch: Ledger.of(instants[rows]) for batch, rows in seam.by_batch(job.batch.floors(instants))}
+    rejects = describe_rejects(source, task.records, prepared.rejects.head(KEPT))
+    records = decoded.events.height + decoded.rejects.height
+    return Mapped(task.file, task.size, cells, ledgers, records, prepared.rejects.height, rejects)
+
+
+_load_once = functools.cache(loading.load)
+
+
+def _map_elsewhere(address: str, cuts: Sequence[Cut], for_store: bool, task: Task) -> Mapped:
+    return _map(_load_once(address), cuts, for_store, task)

@@ -1,0 +1,121 @@
+"""`run`: the answers straight from events, with no store."""
+
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any, Unpack
+
+import polars as pl
+
+from streambird.batch.mapreduce import File, MapReduce, Settings, Task
+from streambird.errors import UsageError
+from streambird.formats import Decoded, Decoder
+from streambird.job.job import Job
+from streambird.job.question import Options, Question
+from streambird.job.records import Reject
+from streambird.job.table import unknown
+
+log = logging.getLogger(__name__)
+
+Events = Iterable[Any] | pl.DataFrame
+_AT_ONCE = 100_000
+
+
+class Tables(dict[str, pl.DataFrame]):
+    """Each table's rows, by its name."""
+
+    rejects: list[Reject]
+
+
+def run(
+    job: Job,
+    events: Events | Mapping[str, Events],
+    *,
+    table: str | None = None,
+    max_bad: float | int = 0.01,
+    **options: Unpack[Options],
+) -> Tables:
+    """Run a job on dicts, dataclasses or a DataFrame; for several sources, give a dict of those by source.
+
+    The options are those of `Client.scan`. It fails above `max_bad` rejects: a share if a float, else a count.
+
+    >>> job = sb.Job("lines")
+    >>> _ = job.source("text", sb.Line).sum_by_key("total", values={"n": sb.Count(), "last": sb.Max("line")})
+    >>> sb.run(job, [{"line": "a"}, {"line": "b"}])["total"].to_dicts()
+    [{'n': 2, 'last': 'b'}]
+    """
+    questions, settings = ask(job, table, options), Settings(max_bad)
+    with MapReduce(job, [question.cut for question in questions], settings) as work:
+        work.map(_tasks(job, events))
+        tables = Tables(_answers(work, questions, printable=False))
+    tables.rejects = settings.tally.rejects
+    if tables.rejects:
+        first = tables.rejects[0]
+        log.warning("%d rejected, listed in .rejects. %s: %s", settings.tally.rejected, first.place, first.reason)
+    return tables
+
+
+def run_files(
+    job: Job, files: Sequence[File], questions: Sequence[Question], settings: Settings
+) -> dict[str, pl.DataFrame]:
+    """The printable answers to questions, from files."""
+    with MapReduce(job, [question.cut for question in questions], settings) as work:
+        work.read(files)
+        return _answers(work, questions, printable=True)
+
+
+def ask(job: Job, table: str | None, options: Options) -> list[Question]:
+    """The same question of one table, or of all."""
+    job.check()
+    questions = [Question.of(job.table(name), **options) for name in ([table] if table else job.tables)]
+    for question in questions:
+        timeless = [route.source.name for route in job.routes[question.table.name] if not route.source.decoder.time]
+        if timeless and (question.by or question.start is not None or question.end is not None):
+            raise UsageError(f"source {timeless[0]} has no time=, so its events cannot be chosen or split by time")
+    return questions
+
+
+def _answers(work: MapReduce, questions: Sequence[Question], *, printable: bool) -> dict[str, pl.DataFrame]:
+    work.check_rejects()
+    return {q.table.name: q.answer(work.shuffles[q.table.name].parts(), printable=printable) for q in questions}
+
+
+@dataclass(frozen=True)
+class _Objects:
+    source: str
+    first: int
+    events: Sequence[Any] | pl.DataFrame
+
+    def decode(self, decoder: Decoder) -> Decoded:
+        return decoder.objects(self.events)
+
+    def place(self, row: int) -> str:
+        return f"{self.source}[{self.first + row}]"
+
+    def payloads(self, rows: Sequence[int]) -> list[bytes]:
+        events = self.events
+        found = events[list(rows)].to_dicts() if isinstance(events, pl.DataFrame) else [events[row] for row in rows]
+        return [ascii(event).encode() for event in found]
+
+
+def _tasks(job: Job, events: Events | Mapping[str, Events]) -> Iterator[Task]:
+    if not isinstance(events, Mapping):
+        if len(job.sources) > 1:
+            raise UsageError(f"job {job.name} has several sources: give a dict of events for {', '.join(job.sources)}")
+        events = dict.fromkeys(job.sources, events)
+    for source, given in events.items():
+        if source not in job.sources:
+            raise unknown("source", source, job.sources)
+        if isinstance(given, str | bytes | Path) or not isinstance(given, Iterable):
+            raise UsageError("sb.run takes dicts, dataclasses or a Polars DataFrame; for files, use `streambird run`")
+        for number, some in enumerate(_chunks(given)):
+            yield Task(File(source, Path()), _Objects(source, number * _AT_ONCE, some), 0)
+
+
+def _chunks(events: Events) -> Iterator[Sequence[Any] | pl.DataFrame]:
+    if isinstance(events, pl.DataFrame):
+        return events.iter_slices(_AT_ONCE)
+    remaining = iter(events)
+    return iter(lambda: list(islice(remaining, _AT_ONCE)), [])

@@ -1,0 +1,96 @@
+"""Adds up any number of cells in bounded memory: combine while they fit, and else spill to reducers on disk."""
+
+import shutil
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from types import TracebackType
+
+import polars as pl
+
+from streambird.batch import pools
+from streambird.job import fold
+from streambird.job.periods import Period
+from streambird.job.table import START, Table
+
+BUDGET = 48 * 2**20
+_REDUCERS = 32
+_DEEPEST = 3
+
+
+class Shuffle:
+    """Cells of one key stay in one part if they fall in the same `span`, so that they can be summed further."""
+
+    def __init__(self, table: Table, span: Period | None = None, budget: int | None = None, depth: int = 0) -> None:
+        self.table, self.span, self.budget, self.depth = table, span, budget or BUDGET, depth
+        self._held: list[pl.DataFrame] = []
+        self._bytes = self._combined_bytes = 0
+        self._folder: Path | None = None
+        self._spilled: dict[int, list[Path]] = defaultdict(list)
+
+    def add(self, cells: pl.DataFrame) -> None:
+        if cells.is_empty():
+            return
+        self._held.append(cells)
+        self._bytes += _size(cells)
+        if self._bytes > max(self.budget // 8, 2 * self._combined_bytes):
+            self._combine()
+            if self._bytes > self.budget // 2 and self.depth < _DEEPEST:
+                self._spill()
+
+    def parts(self) -> Iterator[pl.DataFrame]:
+        """The sums, in parts that share no cell."""
+        if not self._spilled:
+            self._combine()
+            yield from self._held
+            return
+        self._spill()
+        sizes = {reducer: sum(path.stat().st_size for path in paths) for reducer, paths in self._spilled.items()}
+        small = [self._spilled[reducer] for reducer, size in sizes.items() if size <= self.budget // 2]
+        with ThreadPoolExecutor(pools.cores()) as pool:
+            yield from pools.map_ahead(pool, self._reduce, small, pools.cores())
+        for paths in (self._spilled[reducer] for reducer, size in sizes.items() if size > self.budget // 2):
+            with Shuffle(self.table, self.span, self.budget, self.depth + 1) as finer:
+                for path in paths:
+                    finer.add(_read(path))
+                    path.unlink()
+                yield from finer.parts()
+
+    def _combine(self) -> None:
+        if len(self._held) > 1:
+            self._held = [fold.add(self.table, pl.concat(self._held))]
+        self._bytes = self._combined_bytes = sum(map(_size, self._held))
+
+    def _spill(self) -> None:
+        self._folder = self._folder or Path(tempfile.mkdtemp(prefix="streambird-"))
+        for cells in self._held:
+            home = cells.select(START, *(name for name in self.table.key if name in cells))
+            if self.span:
+                home = home.with_columns(pl.Series(START, self.span.floors(cells[START].to_numpy())))
+            reducers = home.hash_rows(self.depth) // 2**32 % _REDUCERS  # Never stored, so any hash will do.
+            for (reducer,), part in cells.group_by(reducers.alias("__reducer")):
+                paths = self._spilled[reducer]
+                paths.append(self._folder / f"{reducer}-{len(paths)}.arrow")
+                part.select(cells.columns).write_ipc_stream(paths[-1], compat_level=pl.CompatLevel.oldest())
+        self._held, self._bytes, self._combined_bytes = [], 0, 0
+
+    def _reduce(self, paths: list[Path]) -> pl.DataFrame:
+        return fold.add(self.table, pl.concat(map(_read, paths)))
+
+    def __enter__(self) -> "Shuffle":
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        if self._folder:
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def _read(path: Path) -> pl.DataFrame:
+    return pl.read_ipc_stream(path)
+
+
+def _size(cells: pl.DataFrame) -> int:
+    """Polars' estimate leaves out the 16 bytes that point to each string."""
+    return int(cells.estimated_size()) + 16 * cells.height * cells.width
