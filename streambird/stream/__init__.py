@@ -1,0 +1,1 @@
+"""The daemon, and the logs that it reads: Kafka topics and append-only files."""

@@ -1,0 +1,207 @@
+"""The daemon: for each source, one task reads, threads fold, and another task commits, all at the same time."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
+
+from streambird import metrics
+from streambird.batch import pools
+from streambird.errors import InputError, StoreUnavailable
+from streambird.job import periods
+from streambird.store.commit import Outcome, commit
+from streambird.store.expiry import Expiry
+from streambird.store.microbatch import MicroBatch
+from streambird.store.positions import Positions
+from streambird.store.shards import Shards
+from streambird.stream.log import Log
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_REVIEW_SECONDS = 2.0
+_MOST_THREADS = 4
+
+
+@dataclass(frozen=True)
+class Settings:
+    interval: float = 0.25
+    """The longest that a micro-batch stays open, in seconds."""
+    until_caught_up: bool = False
+    accept_loss: bool = False
+    accept_rejects: bool = False
+    shards: int | None = None
+    revert: bool = False
+
+
+@dataclass
+class Totals:
+    events: int = 0
+    rejects: int = 0
+
+
+async def stream(
+    shards: Shards, logs: Mapping[str, Log], settings: Settings, stop: asyncio.Event | None = None
+) -> Totals:
+    """Run until `stop` is set, and then commit what has been read."""
+    threads, totals, stop = min(pools.cores(), _MOST_THREADS), Totals(), stop or asyncio.Event()
+    async with contextlib.AsyncExitStack() as stack:
+        pool = stack.enter_context(ThreadPoolExecutor(threads, "fold"))
+        for source_log in logs.values():
+            stack.push_async_callback(source_log.close)
+        for source_log in logs.values():
+            await source_log.open()
+        await shards.register(shards=settings.shards, revert=settings.revert)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                for source, source_log in logs.items():
+                    feed = _Feed(shards, source, source_log, settings, stop, totals, threads)
+                    tasks.create_task(feed.read(pool))
+                    tasks.create_task(feed.commit())
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+    return totals
+
+
+class _Feed:
+    """One source. At most `ahead` micro-batches wait for the store, which bounds memory."""
+
+    def __init__(
+        self,
+        shards: Shards,
+        source: str,
+        source_log: Log,
+        settings: Settings,
+        stop: asyncio.Event,
+        totals: Totals,
+        ahead: int,
+    ) -> None:
+        self.shards, self.source, self.log, self.settings, self.stop, self.totals = (
+            shards,
+            source,
+            source_log,
+            settings,
+            stop,
+            totals,
+        )
+        self.positions, self.expiry, self.labels = Positions(shards, source), Expiry(shards), (shards.job.name, source)
+        self.queue: asyncio.Queue[asyncio.Future[MicroBatch] | None] = asyncio.Queue()
+        self.room = asyncio.Semaphore(ahead + 1)
+        self.rewind: set[str] = set()
+        self.reached: dict[str, tuple[int, int]] = {}
+        """The rank of the position that every shard was last known to have, by partition."""
+        self.caught_up = self.said_expired = False
+
+    async def read(self, pool: Executor) -> None:
+        loop = asyncio.get_running_loop()
+        while not (self.stop.is_set() or self.caught_up):
+            try:
+                await asyncio.wait_for(self.room.acquire(), 1)
+            except TimeoutError:
+                await self.log.idle()
+                continue
+            if self.log.unsettled or self.rewind:
+                await self._patiently(self._settle, self.log.idle)
+            if delivery := await self.log.read(self.settings.interval):
+                job, count = self.shards.job, self.shards.count
+                self.queue.put_nowait(loop.run_in_executor(pool, MicroBatch, job, count, self.source, *delivery))
+            else:
+                self.room.release()
+        self.queue.put_nowait(None)
+
+    async def commit(self) -> None:
+        reviewed = 0.0
+        while True:
+            if time.monotonic() - reviewed >= _REVIEW_SECONDS:
+                await self._patiently(self._review)
+                reviewed = time.monotonic()
+            try:
+                folding = await asyncio.wait_for(self.queue.get(), 0.1)
+            except TimeoutError:
+                reviewed = 0.0 if self.settings.until_caught_up else reviewed
+                continue
+            if folding is None:
+                return await self.log.acknowledge(await self.positions.read())
+            await self._commit(await folding)
+            self.room.release()
+
+    async def _settle(self) -> None:
+        """Point the partitions that need it at the lowest of their shards' positions."""
+        wanted, self.rewind = self.log.unsettled | self.rewind, set()
+        try:
+            stored = await self.positions.begin(await self.log.origins(await self.positions.recall()))
+            for found in await self.log.seek({partition: stored[partition] for partition in wanted & stored.keys()}):
+                if not self.settings.accept_loss:
+                    raise InputError(
+                        f"{found.message}. To go on and mark that span as partial, pass --accept-loss; "
+                        "a backfill mends it"
+                    )
+                log.warning("%s; going on from %d", found.message, found.offset)
+                await self.positions.skip(
+                    found.partition, stored[found.partition], found.offset, found.time, replaced=found.replaced
+                )
+                self.rewind.add(found.partition)
+        except StoreUnavailable:
+            self.rewind |= wanted
+            raise
+        self.reached |= {partition: stored[partition].rank for partition in wanted & stored.keys()}
+
+    async def _commit(self, micro: MicroBatch) -> None:
+        with metrics.COMMIT_SECONDS.labels(*self.labels).time():
+            outcome = await self._patiently(
+                lambda: commit(self.shards, micro, accept_rejects=self.settings.accept_rejects)
+            )
+        self.rewind |= outcome.behind
+        for span in micro.spans:
+            if span.partition not in outcome.behind:
+                self.reached[span.partition] = span.epoch, span.end
+                if span.lag is not None:
+                    metrics.LAG.labels(*self.labels, span.partition).set(span.lag)
+        self._count(outcome)
+
+    def _count(self, outcome: Outcome) -> None:
+        self.totals.events += outcome.events
+        self.totals.rejects += outcome.rejects.total()
+        metrics.EVENTS.labels(*self.labels).inc(outcome.events)
+        for kind, count in outcome.rejects.items():
+            metrics.REJECTS.labels(*self.labels, kind).inc(count)
+        if outcome.expired and not self.said_expired:
+            log.warning("some events of %s are older than keep, so their buckets are skipped", self.source)
+            self.said_expired = True
+
+    async def _review(self) -> None:
+        """Even when idle: delete what has expired, and notice a fence or a shard that has lost writes."""
+        await self.expiry.advance(periods.now())
+        reached, stored = dict(self.reached), await self.positions.read()
+        for partition, rank in reached.items():
+            if not self.log.owns(partition):
+                self.reached.pop(partition)
+                metrics.LAG.remove(*self.labels, partition)
+            elif partition not in stored or stored[partition].rank < rank:
+                log.warning("the store has lost writes from %s; reading them again", partition)
+                self.reached.pop(partition)
+                self.rewind.add(partition)
+        await self.log.acknowledge(stored)
+        self.caught_up = self.settings.until_caught_up and not self.rewind and self.log.caught_up(stored)
+
+    async def _patiently(
+        self, step: Callable[[], Awaitable[T]], meanwhile: Callable[[], Awaitable[None]] | None = None
+    ) -> T:
+        """Try until the store is back. Once told to stop, give up: the next start reads the same records."""
+        pause = 0.05
+        while True:
+            try:
+                return await step()
+            except StoreUnavailable as error:
+                if self.stop.is_set():
+                    raise
+                metrics.RETRIES.labels(self.shards.job.name).inc()
+                log.warning("%s; trying again", error)
+            if meanwhile:
+                await meanwhile()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self.stop.wait(), pause := min(2 * pause, 3.0))

@@ -1,0 +1,188 @@
+"""A Kafka topic as a log. The group only shares out partitions; offsets come from the store."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from aiokafka import ConsumerRebalanceListener, TopicPartition
+from aiokafka.errors import KafkaError, OffsetOutOfRangeError
+
+from streambird.job import periods
+from streambird.store.microbatch import Span
+from streambird.store.positions import Position
+from streambird.stream.continuity import find_breaks, find_origins
+from streambird.stream.log import Break, Delivery
+from streambird.stream.messages import Mark, Messages
+from streambird.stream.record_batches import Run, take_runs
+from streambird.stream.topic import PATIENCE, Probe, Topic, name_of
+
+log = logging.getLogger(__name__)
+
+MOST_RECORDS = 250_000
+MOST_BYTES = 48 * 2**20
+_SILENCE = 5000  # After this many milliseconds without a word from a partition, it may have been replaced.
+
+
+@dataclass
+class _Reading:
+    """A settled partition."""
+
+    epoch: int
+    mark: str | None
+    heard: int
+    runs: list[Run] = field(default_factory=list)
+
+
+class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
+    def __init__(self, topic: Topic, group: str, start: str | int = "earliest") -> None:
+        self.topic, self.start, self.probe = topic, start, Probe(topic)
+        self.consumer = topic.consumer(group_id=group, heartbeat_interval_ms=1000, fetch_max_bytes=8 * 2**20)
+        self.unsettled: set[str] = set()
+        self._reading: dict[TopicPartition, _Reading] = {}
+        self._ends: dict[str, int] = {}
+        self._acknowledged: dict[TopicPartition, int] = {}
+        self._warned, self._joined = 0, False
+
+    async def open(self) -> None:
+        with self.topic.errors():
+            await self.probe.open()
+            bounds = await self.probe.bounds(await self.probe.partitions())
+            self._ends = {name_of(partition): offsets.stop for partition, offsets in bounds.items()}
+            await asyncio.wait_for(self.consumer.start(), PATIENCE)
+        take_runs(self.consumer)
+        self.consumer.subscribe([self.topic.name], listener=self)
+
+    async def close(self) -> None:
+        for closing in (self.probe.close, self.consumer.stop):
+            with contextlib.suppress(KafkaError, OSError):
+                await asyncio.wait_for(closing(), PATIENCE)
+
+    def on_partitions_revoked(self, revoked: Collection[TopicPartition]) -> None:
+        """Nothing needs saving: what is on its way to the store is checked against the offsets there."""
+        self._reading.clear()
+        self.unsettled.clear()
+        self._joined = False
+
+    def on_partitions_assigned(self, assigned: Collection[TopicPartition]) -> None:
+        self._joined = True
+        for partition in assigned:
+            self.consumer.seek(partition, 0)  # Or aiokafka would look for the group's offset.
+            self._unsettle(partition)
+        log.info("reading partitions %s of %s", sorted(partition.partition for partition in assigned), self.topic.name)
+
+    def owns(self, partition: str) -> bool:
+        return partition in map(name_of, self.consumer.assignment())
+
+    def caught_up(self, stored: Mapping[str, Position]) -> bool:
+        """Of the whole topic, so that every worker of a group waits for the others."""
+        reached = all(name in stored and stored[name].offset >= end for name, end in self._ends.items())
+        return reached and not self.unsettled and self._joined
+
+    async def origins(self, known: Mapping[str, Position]) -> dict[str, Position]:
+        if any(name.startswith(f"{self.topic.name}/") for name in known):  # Partitions added since count from 0.
+            return {name: Position(0, 0) for name in (*self._ends, *self.unsettled) if name not in known}
+        with self.topic.errors():
+            return await find_origins(self.probe, self.start)
+
+    async def seek(self, positions: Mapping[str, Position]) -> list[Break]:
+        wanted = {p: positions[name_of(p)] for p in self.consumer.assignment() if name_of(p) in positions}
+        try:
+            breaks = await find_breaks(self.probe, wanted)
+        except (KafkaError, OSError) as error:
+            with self.topic.errors():
+                if isinstance(error, KafkaError) and not (error.retriable or isinstance(error, OffsetOutOfRangeError)):
+                    raise
+            log.warning("cannot reach Kafka at %s; trying again", self.topic.brokers)
+            return []
+        for partition in wanted.keys() & self.consumer.assignment():
+            if all(found.partition != name_of(partition) for found in breaks):
+                position = wanted[partition]
+                self.consumer.seek(partition, position.offset)
+                self._reading[partition] = _Reading(position.epoch, position.mark, periods.now())
+                self.unsettled.discard(name_of(partition))
+        return breaks
+
+    async def read(self, interval: float) -> Delivery | None:
+        self.consumer.resume(*(self._reading.keys() & self.consumer.paused()))
+        deadline = time.monotonic() + interval
+        while (left := deadline - time.monotonic()) > 0 and not self._full():
+            await self._poll(left)
+        spans, runs, row = [], [], 0
+        for partition, reading in self._reading.items():
+            if reading.runs:
+                start, end = reading.runs[0].start, reading.runs[-1].end
+                lag = max(0, self.consumer.last_stable_offset(partition) - end)
+                spans.append(Span(name_of(partition), reading.epoch, start, end, row - start, reading.mark, lag))
+                runs.append(reading.runs)
+                reading.runs, row = [], row + end - start
+        return Delivery(Messages(spans, runs), spans) if spans else None
+
+    async def idle(self) -> None:
+        self.consumer.pause(*self.consumer.assignment())
+        await self._fetch(0)
+
+    async def acknowledge(self, stored: Mapping[str, Position]) -> None:
+        offsets = {
+            partition: stored[name_of(partition)].offset for partition in self._reading if name_of(partition) in stored
+        }
+        if offsets and offsets != self._acknowledged:
+            with contextlib.suppress(KafkaError, OSError):
+                await asyncio.wait_for(self.consumer.commit(offsets), 1)
+                self._acknowledged = offsets
+
+    def _full(self) -> bool:
+        values = [run.values for reading in self._reading.values() for run in reading.runs]
+        return sum(map(len, values)) >= MOST_RECORDS or sum(some.estimated_size() for some in values) >= MOST_BYTES
+
+    async def _poll(self, seconds: float) -> None:
+        fetched = await self._fetch(seconds)
+        await self._check_silent()
+        for partition in fetched.keys() & self._reading.keys():
+            reading = self._reading[partition]
+            for run in fetched[partition]:
+                reading.runs += [run] if run.end > run.start else []
+                if len(run.offsets):
+                    reading.mark = str(Mark.of(run.offsets[-1], run.timestamps[-1], run.values[-1]))
+        await asyncio.sleep(0)  # Unpacking holds the loop, which the heartbeats and the commits share.
+
+    async def _fetch(self, seconds: float) -> dict[TopicPartition, list[Run]]:
+        with self.topic.errors():
+            try:
+                async with asyncio.timeout(seconds + 0.1):  # During a rebalance it would wait without limit.
+                    return dict(await self.consumer.getmany(timeout_ms=seconds * 1000))
+            except OffsetOutOfRangeError as error:
+                for partition in error.args[0]:
+                    self._unsettle(partition)
+            except TimeoutError:
+                pass
+        return {}
+
+    async def _check_silent(self) -> None:
+        """Offsets alone would not show that a topic was deleted and filled again while we were stopped or cut off."""
+        doubtful, now = {}, periods.now()
+        for partition, reading in self._reading.items():
+            heard = max(self.consumer.last_poll_timestamp(partition) or 0, reading.heard)
+            if heard - reading.heard > _SILENCE and reading.mark:
+                doubtful[partition] = Position(Mark.parse(reading.mark).offset + 1, 0, mark=reading.mark)
+            reading.heard = heard
+            if min(now - heard, now - self._warned) > 6 * _SILENCE:
+                log.warning(
+                    "no answer from Kafka about %s for %d s; still trying", name_of(partition), (now - heard) // 1000
+                )
+                self._warned = now
+        try:
+            broken = {found.partition for found in await find_breaks(self.probe, doubtful) if found.replaced}
+        except (KafkaError, OSError):
+            broken = set(map(name_of, doubtful))
+        for partition in doubtful:
+            if name_of(partition) in broken:
+                self._unsettle(partition)
+
+    def _unsettle(self, partition: TopicPartition) -> None:
+        if partition in self.consumer.assignment():
+            self.consumer.pause(partition)
+            self._reading.pop(partition, None)
+            self.unsettled.add(name_of(partition))

@@ -1,0 +1,57 @@
+"""All that the daemon needs of a log. The store, not the log, knows how far each partition has been read."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from streambird.job.records import Records
+from streambird.store.microbatch import Span
+from streambird.store.positions import Position
+
+
+class Delivery(NamedTuple):
+    """The raw records of one micro-batch."""
+
+    records: Records
+    spans: Sequence[Span]
+
+
+class Break(NamedTuple):
+    """A partition that cannot go on from its stored position."""
+
+    partition: str
+    message: str
+    offset: int
+    """Where it could go on, if the loss is accepted."""
+    time: int
+    """By when the lost records had been written."""
+    replaced: bool
+
+
+class Log(Protocol):
+    """A partition is unsettled when it becomes this worker's, or is in doubt. It gives nothing until `seek`."""
+
+    unsettled: set[str]
+
+    async def open(self) -> None: ...
+
+    async def origins(self, known: Mapping[str, Position]) -> dict[str, Position]:
+        """Where to begin the partitions that the store does not know."""
+
+    async def seek(self, positions: Mapping[str, Position]) -> list[Break]:
+        """Settle these partitions, except those that break or that cannot be checked just now."""
+
+    async def read(self, interval: float) -> Delivery | None:
+        """The next micro-batch. It ends on size, or after `interval` seconds."""
+
+    async def idle(self) -> None:
+        """Take nothing in, but stay a member of the group."""
+
+    def owns(self, partition: str) -> bool: ...
+
+    def caught_up(self, stored: Mapping[str, Position]) -> bool:
+        """Whether the store has all that the log held when it was opened."""
+
+    async def acknowledge(self, stored: Mapping[str, Position]) -> None:
+        """Tell the log how far the store is, for the sake of lag tools alone."""
+
+    async def close(self) -> None: ...

@@ -1,0 +1,53 @@
+"""Runs of Kafka messages, put together as one micro-batch."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+import xxhash
+
+from streambird.formats import Decoded, Decoder
+from streambird.store.microbatch import Span
+from streambird.stream.record_batches import Run
+
+
+class Mark(NamedTuple):
+    """A record, known well enough to tell whether a partition is still the one that was read."""
+
+    offset: int
+    timestamp: int
+    digest: int
+
+    @classmethod
+    def of(cls, offset: int, timestamp: int | None, value: bytes | None) -> "Mark":
+        return cls(int(offset), -1 if timestamp is None else int(timestamp), xxhash.xxh3_64_intdigest(value or b""))
+
+    @classmethod
+    def parse(cls, text: str) -> "Mark":
+        return cls(*map(int, text.split(":")))
+
+    def __str__(self) -> str:
+        return ":".join(map(str, self))
+
+
+class Messages:
+    """`runs[n]` are the consecutive runs of `spans[n]`."""
+
+    def __init__(self, spans: Sequence[Span], runs: Sequence[Sequence[Run]]) -> None:
+        self.spans = spans
+        self.rows = np.concatenate(
+            [run.offsets + span.shift for span, some in zip(spans, runs, strict=True) for run in some]
+        )
+        self.timestamps = np.concatenate([run.timestamps for some in runs for run in some])
+        self.values = pl.concat([run.values for some in runs for run in some])
+
+    def decode(self, decoder: Decoder) -> Decoded:
+        return decoder.messages(self.values, pl.Series(self.rows), received=pl.Series(self.timestamps))
+
+    def place(self, row: int) -> str:
+        span = next(span for span in self.spans if row < span.end + span.shift)
+        return f"{span.partition}@{row - span.shift}"
+
+    def payloads(self, rows: Sequence[int]) -> list[bytes]:
+        return self.values.gather(np.searchsorted(self.rows, rows)).to_list()

@@ -1,0 +1,103 @@
+"""A Kafka topic: its address, and questions to the broker that do not disturb the consumer's place in its group."""
+
+import asyncio
+import re
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.errors import KafkaError
+
+from streambird.errors import InputError, UsageError
+from streambird.job.table import unknown
+
+PATIENCE = 10.0
+"""Seconds to wait for the broker's answer to a question."""
+
+
+class Topic(NamedTuple):
+    brokers: str
+    name: str
+
+    @classmethod
+    def parse(cls, url: str) -> "Topic":
+        if not (match := re.fullmatch(r"kafka://([\w.,:\[\]-]+)/([\w.-]{1,249})/?", url, re.ASCII)):
+            raise UsageError("a topic is written kafka://HOST:PORT/TOPIC, with commas between several brokers")
+        return cls(*match.groups())
+
+    def client_settings(self) -> dict[str, Any]:
+        return {"bootstrap_servers": self.brokers, "client_id": "streambird"}
+
+    def consumer(self, **settings: Any) -> Any:
+        """One that reads committed transactions only, and neither moves nor commits by itself."""
+        rules = {"isolation_level": "read_committed", "auto_offset_reset": "none", "enable_auto_commit": False}
+        return AIOKafkaConsumer(**self.client_settings(), **rules, metadata_max_age_ms=5000, **settings)
+
+    @contextmanager
+    def errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (KafkaError, OSError) as error:
+            raise InputError(f"Kafka at {self.brokers}, topic {self.name}: {str(error) or 'no answer'}") from None
+
+
+def name_of(partition: TopicPartition) -> str:
+    return f"{partition.topic}/{partition.partition}"
+
+
+class Probe:
+    def __init__(self, topic: Topic) -> None:
+        self.topic, self.consumer = topic, topic.consumer(fetch_max_wait_ms=50)
+
+    async def open(self) -> None:
+        async with asyncio.timeout(PATIENCE):
+            await self.consumer.start()
+            topics = await self.consumer.topics()  # Asking by name could make the broker create it.
+        if self.topic.name not in topics:
+            raise InputError(f"Kafka at {self.topic.brokers}: {unknown('topic', self.topic.name, sorted(topics)[:20])}")
+
+    async def close(self) -> None:
+        await self.consumer.stop()
+
+    async def partitions(self) -> list[TopicPartition]:
+        await self.bounds([TopicPartition(self.topic.name, 0)])  # This loads the topic's metadata.
+        return [TopicPartition(self.topic.name, n) for n in sorted(self.consumer.partitions_for_topic(self.topic.name))]
+
+    async def bounds(self, partitions: Collection[TopicPartition]) -> dict[TopicPartition, range]:
+        """The offsets that each partition holds, up to its first open transaction."""
+        self._assign(partitions)
+        async with asyncio.timeout(PATIENCE):
+            starts, ends = (
+                await self.consumer.beginning_offsets(partitions),
+                await self.consumer.end_offsets(partitions),
+            )
+        return {partition: range(starts[partition], ends[partition]) for partition in partitions}
+
+    async def first_after(self, partition: TopicPartition, time: int, end: int) -> int:
+        """The first offset with a timestamp at or after `time`, or else `end`."""
+        async with asyncio.timeout(PATIENCE):
+            found = (await self.consumer.offsets_for_times({partition: max(time, 0)}))[partition]
+        return int(found.offset) if found else end
+
+    async def first_in(self, wanted: Mapping[TopicPartition, range]) -> dict[TopicPartition, Any]:
+        """The first record in each range of offsets that has one."""
+        found, wanted = {}, {partition: offsets for partition, offsets in wanted.items() if offsets}
+        self._assign(wanted)
+        for partition, offsets in wanted.items():
+            self.consumer.seek(partition, offsets.start)
+        self.consumer.resume(*wanted)
+        for partition, offsets in wanted.items():
+            async with asyncio.timeout(PATIENCE):
+                while partition not in found and await self.consumer.position(partition) < offsets.stop:
+                    for records in (await self.consumer.getmany(partition, timeout_ms=50, max_records=1)).values():
+                        found[partition] = records[0]
+            self.consumer.pause(partition)
+        return {partition: record for partition, record in found.items() if record.offset in wanted[partition]}
+
+    def _assign(self, partitions: Collection[TopicPartition]) -> None:
+        if partitions:
+            self.consumer.assign(list(partitions))
+            for partition in partitions:
+                self.consumer.seek(partition, 0)
+            self.consumer.pause(*partitions)
