@@ -1,0 +1,30 @@
+"""Summingbird for Python: one monoid-typed job, run as MapReduce over files and as a daemon from Kafka into Redis."""
+
+from streambird.algebra.bloom import Bloom as Bloom
+from streambird.algebra.count import Count as Count
+from streambird.algebra.count_min import CountMin as CountMin
+from streambird.algebra.extremes import Max as Max
+from streambird.algebra.extremes import Min as Min
+from streambird.algebra.hyperloglog import HyperLogLog as HyperLogLog
+from streambird.algebra.mean import Mean as Mean
+from streambird.algebra.quantiles import Quantiles as Quantiles
+from streambird.algebra.sum import Sum as Sum
+from streambird.batch.run import run as run
+from streambird.errors import InputError as InputError
+from streambird.errors import JobError as JobError
+from streambird.errors import StoreError as StoreError
+from streambird.errors import StoreUnavailable as StoreUnavailable
+from streambird.errors import StreambirdError as StreambirdError
+from streambird.errors import UsageError as UsageError
+from streambird.formats import AccessLog as AccessLog
+from streambird.formats import Field as Field
+from streambird.formats import Json as Json
+from streambird.formats import Line as Line
+from streambird.formats import Lines as Lines
+from streambird.formats import Regex as Regex
+from streambird.formats import Request as Request
+from streambird.job.job import Job as Job
+from streambird.job.stream import Stream as Stream
+from streambird.serve.answer import Answer as Answer
+from streambird.serve.client import Client as Client
+from streambird.serve.connect import connect as connect

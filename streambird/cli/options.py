@@ -1,0 +1,94 @@
+"""The arguments and options that several commands share."""
+
+import re
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from streambird.batch.mapreduce import File
+from streambird.errors import UsageError
+from streambird.formats import find_files
+from streambird.job.job import Job
+from streambird.job.table import unknown
+from streambird.store import open_store
+from streambird.store.shards import Shards
+
+Format = Literal["table", "jsonl", "csv", "json"]
+
+JobAddress = Annotated[str, Argument(metavar="JOB", help="path/to/job.py or a module, with :name if it holds several.")]
+Inputs = Annotated[
+    list[str], Argument(metavar="INPUT...", help="Files, folders, globs or -. With several sources: source=INPUT.")
+]
+StoreUrl = Annotated[
+    str | None,
+    Option(
+        "--store",
+        metavar="URL",
+        envvar="STREAMBIRD_STORE",
+        help="redis://HOST:PORT or sqlite:///PATH. Default: a file in .streambird/.",
+    ),
+]
+ShardCount = Annotated[
+    int | None,
+    Option("--shards", envvar="STREAMBIRD_SHARDS", help="On a job's first start: its number of shards. Default: 8."),
+]
+Revert = Annotated[bool, Option("--revert", help="Go back to this version of the job, though a newer one has run.")]
+Start = Annotated[str | None, Option("--from", metavar="TIME", help="The start of the range, in ISO 8601.")]
+End = Annotated[str | None, Option("--to", metavar="TIME", help="The end of the range, which is not in it.")]
+Last = Annotated[str | None, Option(metavar="PERIOD", help="Count back from --to or now, as in 24h.")]
+By = Annotated[str | None, Option(metavar="PERIOD", help="A row for each period: 1h, 1d, 1w, 1mo, 1y.")]
+Group = Annotated[
+    list[str] | None, Option(metavar="COLUMN", help="Keep this key column and sum over the others; or none.")
+]
+Top = Annotated[int | None, Option(metavar="N", help="Only the first N rows.")]
+Sort = Annotated[str | None, Option(metavar="VALUE", help="Largest first. Default with --top: the first number.")]
+Item = Annotated[str | None, Option(metavar="X", help="Ask each CountMin and Bloom about this item.")]
+OutputFormat = Annotated[Format | None, Option("--format", help="Default: table.")]
+Out = Annotated[Path | None, Option(metavar="FILE", help="Write a .csv, .jsonl, .json or .parquet file.")]
+MaxBad = Annotated[str, Option(metavar="N|P%", help="Fail above this many rejects.")]
+Workers = Annotated[int | None, Option(min=1, metavar="N", help="Default: one for each core.")]
+
+
+def max_bad(text: str) -> float | int:
+    if text.isdecimal():
+        return int(text)
+    if re.fullmatch(r"\d*\.?\d+%", text):
+        return float(text[:-1]) / 100
+    raise UsageError(f"--max-bad takes a count such as 10, or a share such as 0.5%, not {text!r}")
+
+
+def by_source(job: Job, inputs: Sequence[str]) -> dict[str, list[str]]:
+    bound = defaultdict(list)
+    for given in inputs:
+        name, equals, rest = given.partition("=")
+        if equals and name in job.sources:
+            bound[name].append(rest)
+        elif len(job.sources) == 1:
+            bound[next(iter(job.sources))].append(given)
+        elif equals:
+            raise unknown("source", name, job.sources)
+        else:
+            raise UsageError(f"job {job.name} has several sources: write {' '.join(f'{s}=INPUT' for s in job.sources)}")
+    return dict(bound)
+
+
+def files(job: Job, inputs: Sequence[str], needed: Iterable[str] = ()) -> list[File]:
+    bound = by_source(job, inputs)
+    if any(given.startswith("kafka://") for some in bound.values() for given in some):
+        raise UsageError("this command reads files; a topic is read by `streambird stream`")
+    if lacking := [source for source in needed if source not in bound]:
+        raise UsageError(f"source {lacking[0]} has no input: add {lacking[0]}=INPUT")
+    return [File(source, path) for source, some in bound.items() for path in find_files(some)]
+
+
+@asynccontextmanager
+async def opened(job: Job, url: str | None) -> AsyncIterator[Shards]:
+    store = open_store(url, job.name)
+    try:
+        yield Shards(job, store)
+    finally:
+        await store.close()

@@ -1,0 +1,131 @@
+"""Rows as text. What comes from users' data stays text: it can neither drive a terminal nor start a formula."""
+
+import base64
+import csv
+import json
+import logging
+import math
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import date, time
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, TextIO
+
+import polars as pl
+from rich.cells import cell_len
+
+from streambird.errors import UsageError
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_EXTENSIONS = {
+    ".csv": "csv",
+    ".json": "json",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".parquet": "parquet",
+    ".txt": "table",
+}
+
+
+def escape(text: str) -> str:
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def say(message: str) -> None:
+    print(escape(message), file=sys.stderr)
+
+
+class Formatter(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return escape(super().formatMessage(record))
+
+
+def choose_format(format: str | None, out: Path | None) -> str:
+    if out and not out.absolute().parent.is_dir():
+        raise UsageError(f"cannot write {out}: there is no folder {out.parent}")
+    if out and not format and out.suffix.lower() not in _EXTENSIONS:
+        raise UsageError(f"cannot tell the format of {out}: end it with {', '.join(_EXTENSIONS)}, or give --format")
+    return format or (_EXTENSIONS[out.suffix.lower()] if out else "table")
+
+
+def emit(rows: pl.DataFrame, format: str, out: Path | None = None, coverage: Sequence[Mapping[str, Any]] = ()) -> None:
+    if out is None:
+        write(rows, format, sys.stdout, coverage)
+    elif format == "parquet":
+        rows.with_columns(pl.col(pl.Int128).cast(pl.Decimal(38, 0))).write_parquet(out)
+    else:
+        with out.open("w", encoding="utf-8", newline="") as file:
+            write(rows, format, file, coverage)
+
+
+def write(rows: pl.DataFrame, format: str, file: TextIO, coverage: Sequence[Mapping[str, Any]] = ()) -> None:
+    if format == "json":
+        print(to_json({"rows": rows.to_dicts(), "coverage": coverage}), file=file)
+    elif format == "jsonl":
+        file.writelines(to_json(row) + "\n" for row in rows.iter_rows(named=True))
+    elif format == "csv":
+        rows = _flatten(rows)
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(map(_csv_cell, rows.columns))
+        writer.writerows(map(_csv_cell, row) for row in rows.iter_rows())
+    else:
+        file.writelines(_table(_flatten(rows)))
+
+
+def to_json(value: object) -> str:
+    text = json.dumps(_plain(value), ensure_ascii=False)
+    return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def _plain(value: Any) -> Any:
+    """As JSON can hold it: times in ISO 8601, and decimals and infinities as strings."""
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else json.dumps(value)
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, Decimal):
+        return f"{value:f}"
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    if isinstance(value, Mapping):
+        return {_plain(key): _plain(item) for key, item in value.items()}
+    return list(map(_plain, value)) if isinstance(value, list | tuple) else str(value)
+
+
+def _flatten(rows: pl.DataFrame) -> pl.DataFrame:
+    """A column for each field of a struct, as in latency.p99."""
+    return rows.unnest([column.name for column in rows if column.dtype == pl.Struct], separator=".")
+
+
+def _text(value: Any) -> str:
+    plain = _plain(value)
+    return plain if isinstance(plain, str) else to_json(plain)
+
+
+def _csv_cell(value: Any) -> str:
+    if isinstance(value, str):
+        return "'" + value if value.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")) else value
+    return "" if value is None else _text(value)
+
+
+def cell(value: Any) -> str:
+    return f"{value:.12g}" if isinstance(value, float) else escape(_text(value))
+
+
+def _table(rows: pl.DataFrame) -> Iterator[str]:
+    """Nothing is cut off or wrapped, so that it can be piped, and it is quick enough for a million rows."""
+    columns = [_column(column.name, column.to_list(), right=column.dtype.is_numeric()) for column in rows]
+    for cells in zip(*columns, strict=True):
+        yield "  ".join(cells).rstrip() + "\n"
+
+
+def _column(name: str, values: Iterable[Any], *, right: bool) -> list[str]:
+    texts = [escape(name), *map(cell, values)]
+    widths = list(map(cell_len, texts))
+    widest = min(max(widths), 60)
+    padding = (" " * (widest - width) for width in widths)
+    return [pad + text if right else text + pad for text, pad in zip(texts, padding, strict=True)]

@@ -1,0 +1,163 @@
+"""The asyncio client. Both layers add to the same cells, so a read merges them just as it merges buckets."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, TypedDict, Unpack
+
+import polars as pl
+
+from streambird.algebra import items
+from streambird.batch.shuffle import Shuffle
+from streambird.errors import StoreUnavailable, UsageError
+from streambird.job import fold, periods
+from streambird.job.job import Job
+from streambird.job.question import Options, Question, RangeOptions
+from streambird.job.records import Reject
+from streambird.job.table import Table
+from streambird.serve.answer import Answer, Rows
+from streambird.store import cells, layout, positions, rejects
+from streambird.store.contract import Store
+from streambird.store.coverage import Span
+from streambird.store.reading import Reading, Reshaped
+from streambird.store.shards import Shards
+
+
+class Status(TypedDict):
+    version: int | None
+    """None if the store has never seen the job."""
+    current: bool
+    """Whether the stored job is this one."""
+    shards: int
+    rejects: int
+    partitions: list[dict[str, Any]]
+    coverage: dict[str, list[Span]]
+
+
+class Client:
+    """Made by `sb.connect`. A store that cannot be read raises StoreError, and never gives an empty answer."""
+
+    def __init__(self, job: Job, store: Store, timeout: float | None = None) -> None:
+        self.job, self.shards, self.timeout = job, Shards(job, store), timeout
+
+    async def get(self, table: str, key: object = None, **options: Unpack[RangeOptions]) -> Answer:
+        """One key's values. A compound key is a dict. Choose the range with `start` and `end`, or `last`."""
+        return (await self.get_many(table, [key], **options))[0]
+
+    async def get_many(self, table: str, keys: Iterable[object], **options: Unpack[RangeOptions]) -> list[Answer]:
+        """An answer for each key, in order."""
+        if stray := options.keys() - RangeOptions.__annotations__.keys():
+            raise UsageError(f"get takes start, end, last and values; for {stray.pop()}, use scan")
+        question = Question.of(self.job.table(table), **options)
+        wanted = _key_rows(question.table, keys)
+        if not wanted.height:
+            return []
+        parts = [fold.no_cells(question.table, question.key, question.values)]
+        async with self._deadline():
+            coverage = await self._read(question, wanted, parts.append)
+        found = pl.concat(parts) if len(parts) <= 2 else fold.add(question.table, pl.concat(parts))
+        rows = {key: row for row, key in enumerate(cells.encode_keys(question.table, found, 1)[0])}
+        numbers = [rows.get(key) for key in cells.encode_keys(question.table, wanted, 1)[0]]
+        states = [found[name].gather(pl.Series(numbers, dtype=pl.Int64)).fill_null(b"") for name in question.values]
+        shown = question.present(wanted.hstack(states), question.shown).select(question.shown)
+        return [
+            Answer(question.table, values, stored, number is not None, coverage)
+            for values, stored, number in zip(shown.to_dicts(), pl.DataFrame(states).to_dicts(), numbers, strict=True)
+        ]
+
+    async def scan(self, table: str, **options: Unpack[Options]) -> Rows:
+        """All keys, or those that `where` picks, with the options of `streambird query`."""
+        return await self.answer(Question.of(self.job.table(table), **options))
+
+    async def answer(self, question: Question, *, printable: bool = False) -> Rows:
+        table = question.table
+        whole_key = table.key and question.where.keys() == table.key.keys()
+        with Shuffle(table) as shuffle:
+            coverage = await self._read(question, pl.DataFrame(question.where) if whole_key else None, shuffle.add)
+            rows = Rows(await asyncio.to_thread(question.answer, shuffle.parts(), printable=printable))
+        rows.coverage = coverage
+        return rows
+
+    async def offsets(self) -> dict[str, dict[str, int]]:
+        """For each source and partition, the first offset that some shard lacks."""
+        offsets: dict[str, dict[str, int]] = defaultdict(dict)
+        for (source, partition), position in (await self._positions()).items():
+            offsets[source][partition] = position.offset
+        return dict(offsets)
+
+    async def status(self) -> Status:
+        """Each partition's offset and lag as of its last commit, and each table's coverage."""
+        definition, snapshots = await self.shards.survey()
+        partitions = [
+            {"source": source, "partition": name, "offset": at.offset, "lag": at.lag}
+            | {"updated": at.updated and periods.to_datetime(at.updated, self.job.zone)}
+            for (source, name), at in sorted((await self._positions()).items())
+        ]
+        no_keys: dict[int, list[bytes]] = {shard: [] for shard in range(self.shards.count)}
+        coverage = {
+            name: await Reading(self.shards, Question.of(table), no_keys).run(lambda _: None)
+            for name, table in self.job.tables.items()
+        }
+        version, current = (
+            (definition.version, definition.runs(self.shards.description)) if definition else (None, False)
+        )
+        return Status(
+            version=version,
+            current=current,
+            shards=self.shards.count,
+            rejects=rejects.count_in(snapshots[0]),
+            partitions=partitions,
+            coverage=coverage,
+        )
+
+    async def rejects(self, limit: int = 100) -> list[Reject]:
+        """The stream's latest rejects, oldest first."""
+        return await rejects.read(self.shards, limit)
+
+    async def _positions(self) -> dict[tuple[str, str], positions.Position]:
+        await self.shards.survey()
+        return positions.lowest(await self.shards.read_all({layout.POSITIONS: None}))
+
+    async def _read(
+        self, question: Question, wanted: pl.DataFrame | None, sink: Callable[[pl.DataFrame], None]
+    ) -> list[Span]:
+        while True:
+            reading = Reading(self.shards, question, None if wanted is None else self._by_shard(question.table, wanted))
+            try:
+                return await reading.run(sink)
+            except Reshaped:
+                if reading.delivered:
+                    raise StoreUnavailable(f"job {self.job.name} was reset during the read") from None
+                await self.shards.survey()
+
+    def _by_shard(self, table: Table, wanted: pl.DataFrame) -> dict[int, list[bytes]]:
+        by_shard, (keys, homes) = defaultdict(list), cells.encode_keys(table, wanted, self.shards.count)
+        for key, shard in dict(zip(keys, homes.tolist(), strict=True)).items():
+            by_shard[shard].append(key)
+        return by_shard
+
+    @asynccontextmanager
+    async def _deadline(self) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(self.timeout):
+                yield
+        except TimeoutError:
+            raise StoreUnavailable(f"the store gave no answer in {self.timeout} s") from None
+
+
+def _key_rows(table: Table, keys: Iterable[object]) -> pl.DataFrame:
+    if isinstance(keys, str):
+        raise UsageError("get_many takes a list of keys")
+    names, rows = list(table.key), list[Sequence[object]]()
+    for key in keys:
+        if isinstance(key, Mapping) and key.keys() == set(names):
+            rows.append([key[name] for name in names])
+        elif not isinstance(key, Mapping) and (len(names) == 1 or (not names and key is None)):
+            rows.append([key])
+        else:
+            raise UsageError(
+                f"a key of table {table.name} is a dict of {', '.join(names) or 'nothing'}, unlike {key!r}"
+            )
+    columns = {name: items.parse([row[n] for row in rows], table.key[name], name) for n, name in enumerate(names)}
+    return pl.DataFrame(columns, height=len(rows))
