@@ -57,17 +57,6 @@ class Block(abc.ABC):
         return self.records()
 
 
-def as_json(frame: pl.DataFrame, names: dict[str, str]) -> pl.Series:
-    """Each row as a JSON object in bytes. `names` has the event's own spelling of its columns."""
-    taken = set(names.values())
-    columns = [
-        column.alias(names.get(column.name, column.name))
-        for column in frame
-        if column.name in names or column.name not in taken
-    ]
-    return pl.DataFrame(columns).to_struct("value").struct.json_encode().cast(pl.Binary)
-
-
 def declared_names(decoder: Decoder | None, columns: Sequence[str]) -> dict[str, str]:
     """The name under which the event reads each of these columns."""
     return (

@@ -8,8 +8,9 @@ import pyarrow as pa
 
 from streambird.formats import json_text, python_values
 from streambird.formats.fields import ListOf, Member, Raw, Record, Scalar
-from streambird.formats.rejects import Faults, Positions, shown
+from streambird.formats.rejects import Faults, Positions
 from streambird.formats.scalars import to_scalar
+from streambird.formats.to_json import to_json
 
 
 def convert(values: Raw, member: Member, faults: Faults) -> pl.Series:
@@ -81,7 +82,7 @@ def _lists(values: Raw, of: ListOf, path: str, faults: Faults) -> pl.Series:
         if values.dtype == pl.Map:
             values = values.map.entries()
         elif values.dtype == pl.Struct:
-            values = values.struct.json_encode()
+            values = to_json(values.struct.unnest(), {})
     if isinstance(values, list):
         lengths, raw = python_values.items(values, of, path, faults)
     elif values.dtype == pl.String:
@@ -107,9 +108,8 @@ def _lists(values: Raw, of: ListOf, path: str, faults: Faults) -> pl.Series:
 
 def _refuse(values: pl.Series, tree: ListOf | Record, path: str, faults: Faults) -> pl.Series:
     expected = "list" if isinstance(tree, ListOf) and not tree.keyed else "object"
-    faults.add_where(
-        values.is_not_null(), "type", values, lambda value: f"field {path!r}: {shown(value)} is no {expected}"
-    )
+    for position in range(len(values)):
+        faults.add(position, "type", f"field {path!r}: this {values.dtype} is no {expected}")
     return pl.Series(dtype=tree.dtype).clear(len(values))
 
 

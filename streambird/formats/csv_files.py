@@ -11,13 +11,14 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from streambird.formats.blocks import Block, as_json, declared_names
+from streambird.formats.blocks import Block, declared_names
 from streambird.formats.byte_stream import ByteStream
 from streambird.formats.csv_header import Header, find_header
 from streambird.formats.decoder import Decoder
 from streambird.formats.rejects import ROW, Decoded, Faults, shown
 from streambird.formats.text import MAX_RECORD, cut, line_starts, matches, screen, to_text, without
 from streambird.formats.text_files import Cutter, Spans, TextBlock
+from streambird.formats.to_json import to_json
 
 DELIMITERS = {".csv": ",", ".tsv": "\t"}
 
@@ -38,7 +39,7 @@ class CsvBlock(TextBlock):
         raw, cells, faults = self._cells([name for name in dict.fromkeys(self.header.names) if name])
         # A broken row is sent as it is, so that it is a reject there too.
         broken = pl.col(ROW).is_in(faults.separate(raw).rejects[ROW].implode())
-        return raw.with_columns(pl.when(broken).then("value").otherwise(as_json(cells, self.names)))
+        return raw.with_columns(pl.when(broken).then("value").otherwise(to_json(cells, self.names).cast(pl.Binary)))
 
     def _cells(self, names: list[str]) -> tuple[pl.DataFrame, pl.DataFrame, Faults]:
         """The records that are not empty, and these columns of them as text. A broken record's cells are null."""
@@ -133,4 +134,7 @@ def _read(records: pl.Series, header: Header, names: list[str]) -> tuple[pl.Data
             check_utf8=False,
         ),
     )
-    return pl.DataFrame(table).rename(wanted), counts
+    cells = pl.DataFrame(table)
+    if header.padded:
+        cells = cells.select(pl.all().str.strip_chars(" ").replace("", None))
+    return cells.rename(wanted), counts

@@ -19,11 +19,12 @@ _MAX_HEAD = 2**20
 
 @dataclass(frozen=True)
 class Header:
-    """`end` is the line after the header."""
+    """`end` is the line after the header. A file is `padded` if a space follows each of the header's delimiters."""
 
     delimiter: str
     names: list[str]
     end: int
+    padded: bool
 
 
 def find_header(stream: ByteStream, usual: str, decoder: Decoder | None, growing: bool) -> Header | None:
@@ -38,15 +39,13 @@ def find_header(stream: ByteStream, usual: str, decoder: Decoder | None, growing
     short = head.count(b"\n") < MAX_HEADER_LINE and len(head) < _MAX_HEAD
     if growing and short:
         head = head[: head.rfind(b"\n") + 1]
-    if b"\r" in head.rstrip() and b"\n" not in head:
-        raise InputError(f"{stream.path} ends its lines with CR alone; save it with LF or CRLF")
     lines = [line.decode("utf-8-sig", "replace") for line in itertools.islice(io.BytesIO(head), MAX_HEADER_LINE)]
     if decoder is not None:
         rows = [row for delimiter in dict.fromkeys(usual + _DELIMITERS) for row in _rows(lines, delimiter)]
         best = max(rows, key=lambda row: (len(decoder.record.match(row.names)), -row.end), default=None)
         if best and decoder.record.match(best.names):
             return best
-    header = _sniff(lines, usual)
+    header = _by_shape(lines, usual)
     if header is None and not short:
         raise InputError(f"{stream.path} has no header in its first {MAX_HEADER_LINE} lines")
     # A file that has only just begun may hold no more than a title.
@@ -55,17 +54,16 @@ def find_header(stream: ByteStream, usual: str, decoder: Decoder | None, growing
     return header
 
 
-def _sniff(lines: list[str], usual: str) -> Header | None:
+def _by_shape(lines: list[str], usual: str) -> Header | None:
     """With no names to look for, the header is the first row that is as wide as most, and mostly filled."""
-    try:
-        delimiter = csv.Sniffer().sniff("".join(line[:500] for line in lines[-10:]), _DELIMITERS).delimiter
-    except csv.Error:
-        delimiter = usual
-    rows = list(_rows(lines, delimiter))
-    if not rows:
-        return None
-    width = statistics.median_high(len(row.names) for row in rows)
-    return next((row for row in rows if len(row.names) >= width and sum(map(bool, row.names)) > width / 2), rows[0])
+    rows = max((list(_rows(lines, delimiter)) for delimiter in usual + _DELIMITERS), key=_width)
+    width = _width(rows)
+    fitting = (row for row in rows if len(row.names) >= width and sum(map(bool, row.names)) > width / 2)
+    return next(itertools.chain(fitting, rows), None)
+
+
+def _width(rows: list[Header]) -> int:
+    return statistics.median_high([len(row.names) for row in rows] or [0])
 
 
 def _rows(lines: list[str], delimiter: str) -> Iterator[Header]:
@@ -73,6 +71,7 @@ def _rows(lines: list[str], delimiter: str) -> Iterator[Header]:
     try:
         for cells in reader:
             if any(names := [cell.strip() for cell in cells]):
-                yield Header(delimiter, names, reader.line_num + 1)
+                padded = lines[reader.line_num - 1].count(f"{delimiter} ") >= len(names) - 1 > 0
+                yield Header(delimiter, names, reader.line_num + 1, padded)
     except csv.Error:
         return  # A broken row is a reject later on, and the header is above it.

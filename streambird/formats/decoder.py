@@ -15,7 +15,7 @@ from streambird.errors import InputError, JobError
 from streambird.formats import python_values, times
 from streambird.formats.access_log import AccessLog, Request
 from streambird.formats.convert import columns_of, convert
-from streambird.formats.fields import Member, Raw, Scalar, record_of
+from streambird.formats.fields import Raw, Scalar, record_of
 from streambird.formats.messages import Format, Function, Json, Line, Lines
 from streambird.formats.rejects import ROW, TIME, Decoded, Faults, shown
 from streambird.formats.text import screen
@@ -49,6 +49,10 @@ class Decoder:
         _check_zone(tz)
         self.record = record_of(event, tz)
         self.schema = pl.Schema({member.name: member.type.dtype for member in self.record.members})
+        if ROW in self.schema or TIME in self.schema:
+            raise JobError(
+                f"the field names {ROW} and {TIME} are reserved; rename the field and use sb.Field(name=...)"
+            )
         self.time = time
         self._format = _format_for(event, format)
         self._time_type = None if time is None else self._check_time(time)
@@ -100,7 +104,7 @@ class Decoder:
         return " or ".join(repr(member.source) for member in required if member not in found)
 
     def _check_time(self, name: str) -> Scalar:
-        member: Member | None = next((member for member in self.record.members if member.name == name), None)
+        member = next((member for member in self.record.members if member.name == name), None)
         if member is None:
             raise JobError(f"time={name!r} is not a field; the fields are {', '.join(self.schema)}")
         if not isinstance(member.type, Scalar) or member.type.python not in (datetime, date, int, float):

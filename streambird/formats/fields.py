@@ -74,7 +74,8 @@ class Scalar:
 
     def describe(self) -> object:
         zone = self.tz if self.python in (datetime, date) else ""
-        return [self.python.__name__, zone, self.format or self.unit or "", str(self.scale) * (self.python is Decimal)]
+        scale = str(self.scale) if self.python is Decimal else ""
+        return [self.python.__name__, zone, self.format or self.unit or "", scale]
 
 
 @dataclass(frozen=True)

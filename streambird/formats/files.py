@@ -63,6 +63,8 @@ def identify(path: Path, *, growing: bool, columns_of: Decoder | None = None) ->
 
     A CSV file's first record includes the header. Without `columns_of`, its first two lines are taken for those.
     """
+    if path == STDIN:
+        raise InputError("standard input can be read only once, so it cannot be recognised again; name a file")
     extension = _extension(path)
     if extension in parquet_files.EXTENSIONS:
         return parquet_files.footer_hash(path, growing)

@@ -9,7 +9,6 @@ import json
 import threading
 from collections.abc import Callable, Sequence
 from decimal import Decimal
-from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -17,9 +16,6 @@ import polars as pl
 from streambird.formats.fields import ListOf, Member, Raw, Record, Scalar
 from streambird.formats.rejects import Faults, Kind, Positions, shown
 from streambird.formats.text import without
-
-if TYPE_CHECKING:
-    import duckdb
 
 MAX_DEPTH = 1000
 
@@ -33,8 +29,9 @@ def messages(text: pl.Series, event: Record, faults: Faults) -> list[Raw]:
     exact = _quote_long_numbers(text) if any(member.holds(Decimal) for member in event.members) else text
 
     def reason(message: str) -> str:
-        whole = message.strip(" \t\r\n,")[::-1].startswith("}") and message.lstrip().startswith("{")
-        return f"{shown(message)} is not " + ("valid JSON" if whole else "a JSON object; write one on each line")
+        if message.strip().startswith("{") and not message.strip().endswith(("{", ",")):
+            return f"{shown(message)} is not valid JSON"
+        return f"{shown(message)} is not a JSON object; write one whole object in each line or message"
 
     return _members(exact, text, event, faults, "decode", reason)
 
@@ -122,13 +119,13 @@ def _refuse_deep(text: pl.Series, faults: Faults) -> pl.Series:
 
 def _quote_long_numbers(text: pl.Series) -> pl.Series:
     """Make strings of the numbers that a double would change, since DuckDB reads each fraction as one."""
-    doubtful = text.str.contains(r"[0-9.]{17}|[eE]-[0-9]{3}").arg_true()
+    doubtful = text.str.contains(r"[0-9.]{16}|[eE]-[0-9]{3}").arg_true()
     if doubtful.is_empty():
         return text
-    short = r"(?:0|[1-9][0-9]*)(?:\.[0-9]+)?"
-    before = rf'(?:[^"0-9-]|{_STRING})*'
+    short = r"-?[0-9][0-9.]{0,14}(?:[eE][+-]?[0-9]{1,2})?[,\]}\s]"
+    number = r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?"
     # The number put at the end makes each search start where the last one ended, and so never inside a string.
-    quoted = (text.gather(doubtful) + " 0").str.replace_all(rf"({before})(-?{short}(?:[eE][+-]?[0-9]+)?)", '$1"$2"')
+    quoted = (text.gather(doubtful) + " 0").str.replace_all(f'((?:[^"0-9-]|{_STRING}|{short})*)({number})', '$1"$2"')
     return text.clone().scatter(doubtful, quoted.str.strip_suffix(' "0"'))
 
 
@@ -140,24 +137,42 @@ def _query(text: pl.Series, expression: str) -> pl.Series:
     """An SQL expression for each value of `text`, and null where that is not JSON."""
     import duckdb
 
-    def select(column: str) -> pl.Series:
-        texts = text.to_frame("text").__arrow_c_stream__()  # noqa: F841 (DuckDB finds it by its name)
-        return pl.Series(_connection().sql(f"SELECT {column} FROM texts").to_arrow_table().column(0))
-
+    if not hasattr(_local, "parser"):
+        _local.parser = _Parser()
+    parser: _Parser = _local.parser
     try:
-        return select(expression)
+        return parser.select(text, expression)
     except duckdb.InvalidInputException:
         # Checking first parses everything twice, so it waits until there is a need. try() is slower still.
-        return select(f"CASE WHEN json_valid(text) THEN {expression} END")
+        return parser.select(text, f"CASE WHEN json_valid(text) THEN {expression} END")
 
 
-def _connection() -> duckdb.DuckDBPyConnection:
-    import duckdb
+class _Parser:
+    """One thread's connection. Building a query costs more than running it on a small batch, so queries are kept."""
 
-    if not hasattr(_local, "connection"):
+    def __init__(self) -> None:
+        import duckdb
+
         offline = {"autoload_known_extensions": False, "autoinstall_known_extensions": False}
-        _local.connection = duckdb.connect(config={"threads": 1, **offline})
-        # There is nothing to optimize in one projection, and trying costs more than a small batch does.
-        _local.connection.execute("PRAGMA disable_optimizer; SET enable_progress_bar = false")
-    connection: duckdb.DuckDBPyConnection = _local.connection
-    return connection
+        self._connection = duckdb.connect(config={"threads": 1, **offline})
+        self._connection.execute("PRAGMA disable_optimizer; SET enable_progress_bar = false")
+        self._input = _Input()
+        self._queries: dict[str, duckdb.DuckDBPyRelation] = {}
+
+    def select(self, text: pl.Series, expression: str) -> pl.Series:
+        self._input.text = text
+        try:
+            if expression not in self._queries:
+                self._queries[expression] = self._connection.from_arrow(self._input).project(expression)
+            return pl.Series(self._queries[expression].to_arrow_table().column(0))
+        finally:
+            self._input.text = text.clear()
+
+
+class _Input:
+    """A table that is whatever `text` is when a query runs."""
+
+    text: pl.Series
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.text.to_frame("text").__arrow_c_stream__()

@@ -88,10 +88,14 @@ class Regex(Format):
     pattern: str
 
     def __post_init__(self) -> None:
+        if not isinstance(self.pattern, str):
+            raise JobError(f"Regex takes the pattern as a str, not {self.pattern!r}")
         try:
-            self.names()
-        except (pl.exceptions.PolarsError, TypeError) as error:
+            names = self.names()
+        except pl.exceptions.PolarsError as error:
             raise JobError(f"Regex({self.pattern!r}) is not a valid pattern: {error}") from error
+        if all(name.isdigit() for name in names):
+            raise JobError(f"Regex({self.pattern!r}) needs a named group for each field, as in (?P<status>\\d+)")
 
     def fields(self, values: pl.Series, event: Record, faults: Faults, file: str | None) -> list[Raw]:
         return columns_of(groups(to_text(values, faults), self.pattern, faults, "does not match the pattern"), event)

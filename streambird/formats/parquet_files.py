@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -14,9 +13,10 @@ import pyarrow as pa
 import xxhash
 
 from streambird.errors import InputError
-from streambird.formats.blocks import Block, Rewritten, as_json, declared_names
+from streambird.formats.blocks import Block, Rewritten, declared_names
 from streambird.formats.decoder import Decoder
 from streambird.formats.rejects import ROW, Decoded, Faults
+from streambird.formats.to_json import to_json
 
 EXTENSIONS = (".parquet", ".parq", ".pq")
 
@@ -55,7 +55,7 @@ class ParquetBlock(Block):
         return frame
 
     def _as_json(self, frame: pl.DataFrame) -> pl.Series:
-        return as_json(pl.DataFrame([_writable(column) for column in frame]), self.names)
+        return to_json(frame, self.names).cast(pl.Binary)
 
 
 def parquet_blocks(
@@ -101,24 +101,6 @@ def _bounds(start: int, total: int, group_ends: np.ndarray, rows: int) -> Iterat
         fitting = group_ends[(group_ends > start) & (group_ends <= start + rows * 5 // 4)]
         start = int(fitting[-1]) if len(fitting) else start + rows
         yield start
-
-
-def _writable(column: pl.Series) -> pl.Series:
-    """JSON has no bytes, so they are text where they can be and base64 otherwise."""
-    try:
-        return column.cast(_in_json(column.dtype))
-    except pl.exceptions.PolarsError:
-        return column.bin.encode("base64") if column.dtype == pl.Binary else pl.Series(column.name).clear(len(column))
-
-
-def _in_json(dtype: Any) -> Any:
-    if isinstance(dtype, pl.List | pl.Array):
-        return pl.List(_in_json(dtype.inner))
-    if isinstance(dtype, pl.Struct):
-        return pl.Struct({field.name: _in_json(field.dtype) for field in dtype.fields})
-    if isinstance(dtype, pl.Map):
-        return pl.Map(_in_json(dtype.key), _in_json(dtype.value))
-    return pl.String if dtype == pl.Binary else pl.Float64 if dtype.is_float() else dtype
 
 
 @contextlib.contextmanager

@@ -5,7 +5,7 @@ import enum
 import itertools
 import operator
 from collections.abc import Iterator, Mapping
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from types import NoneType
 from typing import Any
@@ -25,8 +25,9 @@ _ARROW_TYPES = {
     bytes: pa.large_binary(),
     date: pa.date32(),
     "local": pa.timestamp("us"),
-    "zoned": pa.timestamp("us", "UTC"),
+    datetime: pa.timestamp("us", "UTC"),
 }
+_EPOCHS = {"local": datetime(1970, 1, 1), datetime: datetime(1970, 1, 1, tzinfo=UTC)}
 
 
 def members(values: list[Any], record: Record, path: str, faults: Faults) -> list[Raw]:
@@ -62,11 +63,12 @@ def by_type(values: list[Any], path: str, faults: Faults) -> Iterator[tuple[Posi
     """Single values as one column for each type among them, with their positions."""
     classes = set(map(type, values)) - {NoneType}
     if len(classes) == 1 and (cls := classes.pop()) in _ARROW_TYPES:
+        group = "local" if cls is datetime and next(filter(None, values)).utcoffset() is None else cls
         try:
-            yield np.arange(len(values)), pl.Series(pa.array(values, _ARROW_TYPES[cls]))
+            yield np.arange(len(values)), _column(values, group)
             return
-        except (OverflowError, UnicodeError):
-            pass  # The loop below finds the values to blame.
+        except (OverflowError, UnicodeError, TypeError):
+            pass  # A huge integer, a lone surrogate, or times with and without a zone: the loop below sorts them out.
     groups: dict[Any, dict[int, Any]] = {}
     for position, value in enumerate(values):
         try:
@@ -75,7 +77,16 @@ def by_type(values: list[Any], path: str, faults: Faults) -> Iterator[tuple[Posi
         except (TypeError, UnicodeError):
             faults.add(position, "type", f"field {path!r}: {shown(value)} is of the wrong type")
     for group, found in groups.items():
-        yield np.fromiter(found, np.intp), pl.Series(pa.array(list(found.values()), _ARROW_TYPES[group]))
+        yield np.fromiter(found, np.intp), _column(list(found.values()), group)
+
+
+def _column(values: list[Any], group: Any) -> pl.Series:
+    if group in _EPOCHS:
+        # Arrow would take a mix of times with and without a zone, and is slow with zones. Subtraction is neither.
+        epoch = _EPOCHS[group]
+        spans = [None if value is None else value - epoch for value in values]
+        return pl.Series(pa.array(spans, pa.duration("us")).view(_ARROW_TYPES[group]))
+    return pl.Series(pa.array(values, _ARROW_TYPES[group]))
 
 
 def _as_mapping(value: Any, position: int, path: str, faults: Faults) -> Mapping[Any, Any]:
@@ -92,7 +103,7 @@ def _plain(value: Any) -> tuple[Any, Any] | None:
     if isinstance(value, datetime):
         if value != value:  # pandas' NaT
             return None
-        return "local" if value.utcoffset() is None else "zoned", value
+        return "local" if value.utcoffset() is None else datetime, value
     if isinstance(value, enum.Enum):
         return _plain(value.value)
     if isinstance(value, np.generic):

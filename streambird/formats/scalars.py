@@ -28,20 +28,24 @@ def to_scalar(values: pl.Series, scalar: Scalar, path: str, faults: Faults) -> p
         wrong = typed.is_null() & values.is_not_null()
         if values.dtype == pl.String:
             wrong &= ~values.str.contains(r"^\s*(?i:nan)?\s*$")
-        elif values.dtype.is_temporal():
-            values = values.to_physical()  # Python cannot hold every time that Polars can.
         kind: Kind = "time" if scalar.python in (datetime, date) else "type"
-        faults.add_where(wrong, kind, values, lambda value: f"field {path!r}: {_why_not(value, scalar)}")
+        if values.dtype.is_temporal() or values.dtype.is_nested():
+            # These are not quoted, since Python cannot hold every time that Polars can.
+            reason = f"field {path!r}: this {values.dtype} is not a valid {scalar.python.__name__}"
+            faults.add_where(wrong, kind, wrong, lambda _: reason)
+        else:
+            faults.add_where(wrong, kind, values, lambda value: f"field {path!r}: {_why_not(value, scalar)}")
     return typed
 
 
 def _convert(values: pl.Series, scalar: Scalar) -> pl.Series:
     dtype = values.dtype
-    if dtype.is_nested() or dtype in (pl.Null, pl.Duration):
+    if dtype == pl.Date and scalar.python in (date, str):
+        return (times.from_temporal(values) // times.DAY).cast(pl.Date).cast(scalar.dtype)
+    is_time = scalar.python in (datetime, date)
+    if dtype.is_nested() or dtype in (pl.Null, pl.Duration, pl.Time) or (dtype.is_temporal() and not is_time):
         return pl.Series(dtype=scalar.dtype).clear(len(values))
-    if scalar.python in (datetime, date):
-        if dtype == pl.Date and scalar.python is date:
-            return (times.in_range(values.cast(pl.Int64) * times.DAY) // times.DAY).cast(pl.Date)
+    if is_time:
         moments = _micros(values, scalar).cast(pl.Datetime("us", scalar.tz))
         return moments.dt.date() if scalar.python is date else moments
     if scalar.python is float:
@@ -63,7 +67,7 @@ def _convert(values: pl.Series, scalar: Scalar) -> pl.Series:
 def _micros(values: pl.Series, scalar: Scalar) -> pl.Series:
     dtype = values.dtype
     if isinstance(dtype, pl.Datetime | pl.Date):
-        micros = times.in_range(values.cast(pl.Int64) * times.DAY if dtype == pl.Date else values.dt.epoch("us"))
+        micros = times.from_temporal(values)
         return micros if isinstance(dtype, pl.Datetime) and dtype.time_zone else times.from_local(micros, scalar.tz)
     if scalar.format is None and (dtype.is_integer() or dtype.is_float()):
         return times.from_numbers(values if dtype.is_float() else values.cast(pl.Int64, strict=False), scalar.unit)

@@ -1,5 +1,7 @@
 """Bytes to lines and text, a column at a time."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import polars as pl
 import pyarrow as pa
@@ -18,7 +20,17 @@ _UTF8 = (
 
 def line_starts(data: bytes) -> np.ndarray:
     """Where each line starts, and then where the last one ends. `data` is empty or ends with a line end."""
-    return np.concatenate([[0], np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")) + 1])
+    return np.concatenate([[0], *(np.flatnonzero(ends) + (start + 1) for start, ends in _line_ends(data))])
+
+
+def count_lines(data: bytes) -> int:
+    return sum(int(np.count_nonzero(ends)) for _, ends in _line_ends(data))
+
+
+def _line_ends(data: bytes) -> Iterator[tuple[int, Mask]]:
+    """A piece at a time, so that the mask stays in the processor's cache."""
+    array, step = np.frombuffer(data, np.uint8), 2**18
+    return ((start, array[start : start + step] == ord("\n")) for start in range(0, len(array), step))
 
 
 def cut(data: bytes, starts: np.ndarray) -> pl.Series:

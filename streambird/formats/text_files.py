@@ -14,7 +14,7 @@ from streambird.formats.blocks import STDIN, Block, Rewritten
 from streambird.formats.byte_stream import ByteStream
 from streambird.formats.decoder import Decoder
 from streambird.formats.rejects import ROW, Decoded
-from streambird.formats.text import MAX_RECORD, cut, line_starts, screen
+from streambird.formats.text import MAX_RECORD, count_lines, cut, line_starts, screen
 
 # A mark vouches for this many bytes before its position.
 _TAIL = 1024
@@ -75,8 +75,6 @@ class Cutter:
 
     def blocks(self, size: int, make: Callable[..., Block] = TextBlock, join: Joiner | None = None) -> Iterator[Block]:
         """`join` finds the records of several lines, in a format that has them."""
-        # Lines that trickle in through a pipe must not wait for a block to fill.
-        size = 1 if self._growing and self.stream.path == STDIN else size
         rest, more = b"", True
         while more:
             data, more = self._fill(rest, size)
@@ -108,11 +106,11 @@ class Cutter:
         while wanted > 0:
             if not (chunk := self.stream.read()):
                 return b"".join(chunks), False
-            if size > 1 or self.stream.path != STDIN:
-                self.stream.put_back(chunk[wanted:])
-                chunk = chunk[:wanted]
-            chunks.append(chunk)
+            self.stream.put_back(chunk[wanted:])
+            chunks.append(chunk[:wanted])
             wanted -= len(chunk)
+            if self._growing and self.stream.path == STDIN and b"\n" in chunk:
+                break  # Lines that trickle in through a pipe must not wait for a block to fill.
         return b"".join(chunks), True
 
     def _long_line(self, start: bytes, make: Callable[..., Block]) -> Block | None:
@@ -136,7 +134,7 @@ class Cutter:
 
     def _bounds(self, data: bytes) -> dict[str, Any]:
         start, counted = self._line, self._counted
-        self._line += int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
+        self._line += count_lines(data)
         self._counted = self.stream.on_disk if self.stream.codec else self._position
         size = self._counted - counted
         return {
@@ -170,3 +168,5 @@ class Cutter:
         for signatures, complaint in _SIGNATURES.items():
             if start.startswith(signatures):
                 raise InputError(f"{self.stream.path} {complaint}")
+        if b"\n" not in start and b"\r" in start.rstrip():
+            raise InputError(f"{self.stream.path} ends its lines with CR alone; save it with LF or CRLF")

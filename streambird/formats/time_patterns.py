@@ -55,16 +55,12 @@ def pattern_for(format: str) -> str:
     return pattern
 
 
+_ISO = "(?i)^{Y}[-/.]{m}[-/.]{d}(?:[T ]{H}:{M}(?::{S}(?:[.,]{f})?)?(?: ?{Z})?(?: ?{z})?)?$"
+_MAIL = "(?i)^(?:{a}, )?{d}[- ]{b}[- ]{Y}(?: {H}:{M}(?::{S})?(?: {Z})?(?: ?{z})?)?$"
+_APACHE = "%d/%b/%Y:%H:%M:%S %z"
+
 # Day and month cannot be confused in any of these.
-USUAL = (
-    (
-        "(?i)^{Y}[-/.]{m}[-/.]{d}(?:[T ]{H}:{M}(?::{S}(?:[.,]{f})?)?(?: ?{Z})?(?: ?{z})?)?$".format_map(_DIRECTIVES)
-    ),  # ISO 8601, and its looser relatives
-    pattern_for("%d/%b/%Y:%H:%M:%S %z"),  # Apache
-    (
-        "(?i)^(?:{a}, )?{d}[- ]{b}[- ]{Y}(?: {H}:{M}(?::{S})?(?: {Z})?(?: ?{z})?)?$".format_map(_DIRECTIVES)
-    ),  # mail and HTTP
-)
+USUAL = (_ISO.format_map(_DIRECTIVES), pattern_for(_APACHE), _MAIL.format_map(_DIRECTIVES))
 
 # Arrow's cast is many times faster than taking a text apart, but one bad value fails the whole column. These match
 # only what it cannot refuse, which leaves out 29 February.

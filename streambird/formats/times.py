@@ -1,7 +1,7 @@
 """Text, numbers and local times to epoch microseconds. What is not a time becomes null."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -23,18 +23,11 @@ _YEAR_1, _YEAR_1971, _YEAR_1973, _YEAR_2200, _YEAR_10000 = (
 
 def from_numbers(numbers: pl.Series, unit: str | None) -> pl.Series:
     """Int64 or Float64 since the epoch."""
-    values = (numbers.fill_null(0) if numbers.has_nulls() else numbers).to_numpy()
-    micros = np.zeros(len(values), dtype=np.int64)
-    unread = np.ones(len(values), dtype=bool)
-    least, most = (values.min(), values.max()) if len(values) else (0, 0)
-    for low, high, per_second in _ranges(unit):
-        if low <= least and most < high and not numbers.has_nulls():
-            return pl.Series(_scale(values, per_second))
-        if not (most < low or least >= high):
-            inside = (values >= low) & (values < high)
-            micros[inside] = _scale(values[inside], per_second)
-            unread[inside] = False
-    return pl.Series(pa.array(micros, mask=unread | numbers.is_null().to_numpy()))
+    if unit is None:
+        return _from_ticks(numbers, [(_YEAR_1973 * n, _YEAR_2200 * n, n) for n in _PER_SECOND.values()])
+    low, high, n = _widest(_PER_SECOND[unit])
+    # Between the two lie the numbers that are in 1970 in this unit, and after 1973 in a coarser one.
+    return _from_ticks(numbers, [(max(_YEAR_1971 * n, _YEAR_1973), high, n), (low, _YEAR_1973, n)])
 
 
 def from_text(text: pl.Series, tz: str, format: str | None, unit: str | None) -> pl.Series:
@@ -71,13 +64,12 @@ def from_local(wall: pl.Series, tz: str) -> pl.Series:
     return micros
 
 
-def in_range(micros: pl.Series) -> pl.Series:
-    """Only the times that Python's datetime can show, in any zone."""
-    low, high = _YEAR_1 * 10**6 + DAY, _YEAR_10000 * 10**6 - DAY
-    least, most = micros.min(), micros.max()
-    if isinstance(least, int) and isinstance(most, int) and low <= least and most < high:
-        return micros
-    return pl.select(pl.when(micros.is_between(low, high, closed="left")).then(micros)).to_series()
+def from_temporal(values: pl.Series) -> pl.Series:
+    """Date or Datetime, within the years that Python's datetime can show."""
+    ticks = values.to_physical().cast(pl.Int64)
+    if isinstance(values.dtype, pl.Datetime):
+        return _from_ticks(ticks, [_widest(_PER_SECOND[values.dtype.time_unit])])
+    return _from_ticks(ticks * 86_400, [_widest(1)])
 
 
 def why_not(value: object, format: str | None, unit: str | None) -> str:
@@ -96,15 +88,27 @@ def why_not(value: object, format: str | None, unit: str | None) -> str:
     return f'{shown(value)} is not a likely time in the unit "{unit}"{fix}'
 
 
-def _ranges(unit: str | None) -> Iterator[tuple[int, int, int]]:
-    """The half-open ranges of numbers that are times, each with its ticks a second."""
-    if unit is None:
-        yield from ((_YEAR_1973 * n, _YEAR_2200 * n, n) for n in _PER_SECOND.values())
-        return
-    n = _PER_SECOND[unit]
-    # Between the two lie the numbers that are in 1970 in this unit, and after 1973 in a coarser one.
-    yield max(_YEAR_1971 * n, _YEAR_1973), min(_YEAR_10000 * n - DAY // 10**6 * n, 2**63), n
-    yield max(_YEAR_1 * n + DAY // 10**6 * n, -(2**63)), _YEAR_1973, n
+def _widest(n: int) -> tuple[int, int, int]:
+    """The range of years 1 to 9999 at `n` ticks a second, less a day at each end to be safe in any zone."""
+    return max((_YEAR_1 + 86_400) * n, -(2**63)), min((_YEAR_10000 - 86_400) * n, 2**63), n
+
+
+def _from_ticks(numbers: pl.Series, ranges: list[tuple[int, int, int]]) -> pl.Series:
+    """`ranges` are the half-open ranges of numbers that are times, each with its ticks a second."""
+    if numbers.null_count() == len(numbers):
+        return numbers.cast(pl.Int64)
+    values = (numbers.fill_null(0) if numbers.has_nulls() else numbers).to_numpy()
+    micros = np.zeros(len(values), dtype=np.int64)
+    unread = np.ones(len(values), dtype=bool)
+    least, most = values.min(), values.max()
+    for low, high, per_second in ranges:
+        if low <= least and most < high and not numbers.has_nulls():
+            return pl.Series(_scale(values, per_second))
+        if not (most < low or least >= high):
+            inside = (values >= low) & (values < high)
+            micros[inside] = _scale(values[inside], per_second)
+            unread[inside] = False
+    return pl.Series(pa.array(micros, mask=unread | numbers.is_null().to_numpy()))
 
 
 def _scale(values: Any, per_second: int) -> Any:
