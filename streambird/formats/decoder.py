@@ -6,6 +6,7 @@ import time as clock
 import zoneinfo
 from collections.abc import Callable, Iterable
 from datetime import UTC, date, datetime, timedelta
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from streambird.formats.rejects import ROW, TIME, Decoded, Faults, shown
 from streambird.formats.text import screen
 
 _DEFAULT_FORMATS = {Request: AccessLog(), Line: Lines()}
+_OBJECTS_AT_ONCE = 256  # So few that a generator's objects are freed before they wake the garbage collector.
 
 
 class Decoder:
@@ -80,9 +82,13 @@ class Decoder:
             if events.width:
                 self.require(events.columns, "the DataFrame")
             return self.table(events, pl.Series(np.arange(events.height)), faults)
-        values = list(events)
-        fields = python_values.members(values, self.record, "", faults)
-        return self._finish(fields, pl.Series(np.arange(len(values))), faults, None)
+        remaining, count, fields = iter(events), 0, [list[Any]() for _ in self.record.members]
+        while some := list(islice(remaining, _OBJECTS_AT_ONCE)):
+            found = python_values.members(some, self.record, "", faults.among(np.arange(count, count + len(some))))
+            for field, values in zip(fields, found, strict=True):
+                field += values
+            count += len(some)
+        return self._finish(list(fields), pl.Series(np.arange(count)), faults, None)
 
     def table(self, frame: pl.DataFrame, rows: pl.Series, faults: Faults, received: int | None = None) -> Decoded:
         """Decode records that already are columns, of text or of any type."""

@@ -2,9 +2,11 @@
 
 import dataclasses
 import typing
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import datetime
 from types import NoneType, UnionType
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import polars as pl
 
@@ -18,13 +20,19 @@ class Row:
 
 def rows_of(frame: pl.DataFrame, row_type: type | None, hints: Mapping[str, Any]) -> Iterator[Any]:
     """Each row as a `row_type`. `hints` says which columns were declared as dicts or as nested dataclasses."""
-    columns = [
-        map(_converter(column.dtype, hints.get(column.name)), column.to_list())
-        if column.dtype.is_nested()
-        else column.to_list()
-        for column in frame
-    ]
-    return map(_builder(row_type or Row, frame.columns), *columns)
+    return map(_builder(row_type or Row, frame.columns), *(_values(column, hints.get(column.name)) for column in frame))
+
+
+def _values(column: pl.Series, hint: Any) -> Iterable[Any]:
+    dtype = column.dtype
+    if dtype.is_nested():
+        return map(_converter(dtype, hint), column.to_list())
+    if isinstance(dtype, pl.Datetime) and dtype.time_zone and not column.has_nulls():  # Polars takes six times as long.
+        zone = ZoneInfo(dtype.time_zone)
+        spans = column.dt.epoch("us").to_numpy().view("m8[us]").tolist()
+        moments = map(datetime(1970, 1, 1, tzinfo=zone).__add__, spans)
+        return moments if zone.key == "UTC" else map(zone.fromutc, moments)
+    return column.to_list()
 
 
 def _builder(cls: type, names: list[str]) -> Callable[..., Any]:

@@ -3,10 +3,11 @@
 import dataclasses
 import typing
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from streambird.errors import JobError
@@ -36,16 +37,14 @@ class Shape:
         hints = {name: hint for name, hint in self.hints.items() if schema.get(name) == self.schema[name]}
         return Shape(schema, self.row_type if schema == self.schema else None, hints)
 
-    def call(self, step: str, function: Function, rows: pl.DataFrame, failures: Failures, default: Any) -> list[Any]:
-        """The function's result for each row, or `default` where it raised."""
-        results = []
-        for row in rows_of(rows.drop(ROW, TIME), self.row_type, self.hints):
+    def call(self, step: str, function: Function, rows: pl.DataFrame, failures: Failures) -> Iterator[Any]:
+        """The function's result for each row, or None where it raised."""
+        for number, row in enumerate(rows_of(rows.drop(ROW, TIME), self.row_type, self.hints)):
             try:
-                results.append(function(row))
+                yield function(row)
             except Exception as error:
-                failures.raised(rows[ROW][len(results)], step, error)
-                results.append(default)
-        return results
+                failures.raised(rows[ROW][number], step, error)
+                yield None
 
 
 class Step(ABC):
@@ -77,8 +76,8 @@ class FilterByFunction(Step):
         self.shape, self.function, self.recipe = shape, function, ["filter", function]
 
     def apply(self, rows: pl.DataFrame, failures: Failures) -> pl.DataFrame:
-        kept = self.shape.call("filter", lambda row: bool(self.function(row)), rows, failures, False)
-        return rows.filter(pl.Series(kept, dtype=pl.Boolean))
+        kept = self.shape.call("filter", lambda row: bool(self.function(row)), rows, failures)
+        return rows.filter(pl.Series(list(kept), dtype=pl.Boolean))
 
 
 class WithColumns(Step):
@@ -122,20 +121,24 @@ class Map(Step):
         self.shape, self.recipe = Shape.of(returns, self.decoder), [self.name, function, self.decoder.describe()]
 
     def apply(self, rows: pl.DataFrame, failures: Failures) -> pl.DataFrame:
-        origins = rows.select(ROW, TIME)
-        if self.flat:
-            lists = self.given.call(self.name, lambda row: list(self.function(row) or ()), rows, failures, [])
-            counts = pl.Series(map(len, lists), dtype=pl.Int64)
-            origins = origins.select(pl.all().repeat_by(counts).explode(empty_as_null=False))
-            results = [result for results in lists for result in results]
-        else:
-            results = self.given.call(self.name, self.function, rows, failures, None)
-            origins = origins.filter(pl.Series([result is not None for result in results], dtype=pl.Boolean))
-            results = [result for result in results if result is not None]
-        decoded = self.decoder.objects(results)
+        counts: list[int] = []
+        decoded = self.decoder.objects(self._results(rows, failures, counts))
+        origins = rows.select(ROW, TIME)[np.repeat(np.arange(rows.height), pl.Series(counts, dtype=pl.Int64))]
         for index, _, reason in decoded.rejects.iter_rows():
             failures.add(origins[ROW][index], f"{self.name} returned a wrong row: {reason}")
         return decoded.events.drop(ROW, TIME).hstack(origins[decoded.events[ROW]])
+
+    def _results(self, rows: pl.DataFrame, failures: Failures, counts: list[int]) -> Iterator[Any]:
+        """The new rows. `counts` is told how many each old row gave."""
+        if self.flat:
+            for results in self.given.call(self.name, lambda row: list(self.function(row) or ()), rows, failures):
+                counts.append(len(results or ()))
+                yield from results or ()
+        else:
+            for result in self.given.call(self.name, self.function, rows, failures):
+                counts.append(0 if result is None else 1)
+                if result is not None:
+                    yield result
 
 
 def _returned_type(function: Function) -> type:
