@@ -75,3 +75,8 @@ def concat(columns: Sequence[pl.Series]) -> pl.Series:
 def nullify(column: pl.Series, where: Array | pl.Series) -> pl.Series:
     """The column with nulls in the rows that `where` marks."""
     return column.set(pl.Series(where), None) if where.any() else column
+
+
+def is_empty(blobs: pl.Series) -> Array:
+    """Polars reads the bytes in `blobs == b""` as a list of numbers."""
+    return (blobs.bin.size() == 0).to_numpy()

@@ -33,7 +33,7 @@ class Bloom(Probed):
         if not (capacity >= 1 and 0 < error < 1):
             raise JobError(f"Bloom needs a capacity of 1 or more and an error between 0 and 1: {capacity}, {error}")
         self.capacity, self.error = int(capacity), error
-        self.probes = max(1, round(-math.log2(error)))
+        self.probes = self.fan_out = max(1, round(-math.log2(error)))
         self.cells = math.ceil(-self.probes * capacity / math.log1p(-(error ** (1 / self.probes))) / 8)
         self.most_entries = self.cells // 9
         if self.cells > MOST_BYTES:

@@ -45,7 +45,7 @@ class CountMin(Probed):
             raise JobError(f"CountMin's error and confidence lie between 0 and 1, unlike {error} and {confidence}")
         self.width, self.depth = math.ceil(math.e / error), math.ceil(-math.log1p(-confidence))
         self.error, self.confidence = error, confidence
-        self.cells = self.width * self.depth
+        self.cells, self.fan_out = self.width * self.depth, self.depth
         self.most_entries = self.cells // 2
         if self.cells > MOST_CELLS:
             raise JobError(f"CountMin(error={error}) needs {self.cells:,} counters; the limit is {MOST_CELLS:,}")

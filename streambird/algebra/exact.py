@@ -7,6 +7,7 @@ holds the flags, and above them the place of the lowest word: a word at place `U
 """
 
 from collections.abc import Sequence
+from itertools import combinations_with_replacement
 
 import numpy as np
 import polars as pl
@@ -31,6 +32,21 @@ def total(groups: Groups, column: pl.Series) -> pl.Series:
             numbers = np.where(infinite, 0, numbers)
         return add(groups, *float_words(numbers), flags)
     return add(groups, *integer_words(column), flags)
+
+
+def total_of_squares(groups: Groups, column: pl.Series) -> pl.Series:
+    """The sum of the squares of each group's finite numbers."""
+    if column.dtype.is_float():
+        places, words = float_words(np.nan_to_num(column.to_numpy(), posinf=0, neginf=0))
+    else:
+        places, words = integer_words(column)
+    sizes = _carry(np.where(words[-1] < 0, -1, 1) * np.array(words)).view(np.uint64)
+    squares = np.zeros((2 * len(words), len(column)), np.int64)
+    for i, j in combinations_with_replacement(range(len(words)), 2):
+        product, twice = sizes[i] * sizes[j], int(i != j)
+        squares[i + j] += (product & _WORD).view(np.int64) << twice
+        squares[i + j + 1] += (product >> 32).view(np.int64) << twice
+    return add(groups, 2 * places - UNITS, list(_carry(squares)), np.zeros(groups.size, np.int64))
 
 
 def float_words(numbers: Array) -> tuple[Array, list[Array]]:
@@ -107,8 +123,22 @@ def to_floats(sums: pl.Series, divisors: Array | float = 1.0) -> Array:
     with np.errstate(all="ignore"):  # Scaling by the top word comes last, so a mean of huge numbers stays finite.
         scaled = np.bincount(rows, np.ldexp(words.astype(np.float64), 32 * (places - tops[rows])), len(sums))
         floats = np.ldexp(scaled / divisors, 32 * (tops - UNITS))
-    infinite = np.array([0, np.inf, -np.inf, np.nan])[flags >> 1]
-    return np.where(flags >> 1, infinite, floats)
+    return with_infinities(floats, flags)
+
+
+def with_infinities(floats: Array, flags: Array) -> Array:
+    return np.where(flags >> 1, np.array([0, np.inf, -np.inf, np.nan])[flags >> 1], floats)
+
+
+def is_finite(total: bytes) -> bool:
+    return not total or not total[0] & (PLUS_INFINITY | MINUS_INFINITY)
+
+
+def to_ratio(total: bytes) -> tuple[int, int]:
+    """One finite sum, as a numerator and a denominator."""
+    header, size = int.from_bytes(total[:4], "little"), int.from_bytes(total[4:], "little")
+    shift = 32 * ((header >> 8) - UNITS) if size else 0
+    return (-size if header & NEGATIVE else size) << max(shift, 0), 1 << max(-shift, 0)
 
 
 def to_int128(sums: pl.Series) -> pl.Series:

@@ -29,7 +29,7 @@ class _Extreme(Value):
         return self.prepare(groups, self.present(states))
 
     def present(self, states: pl.Series) -> pl.Series:
-        return items.decode(blobs.nullify(states.bin.slice(1), states == b""), self.dtypes[0])
+        return items.decode(blobs.nullify(states.bin.slice(1), blobs.is_empty(states)), self.dtypes[0])
 
 
 class Min(_Extreme):

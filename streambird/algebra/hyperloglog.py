@@ -9,8 +9,7 @@ import xxhash
 from streambird.algebra import items
 from streambird.algebra.blobs import Array
 from streambird.algebra.sketch import Sketch
-from streambird.algebra.value import Column
-from streambird.errors import JobError
+from streambird.algebra.value import Column, whole_number
 
 
 class HyperLogLog(Sketch):
@@ -25,9 +24,7 @@ class HyperLogLog(Sketch):
 
     def __init__(self, x: Column, precision: int = 14, *, where: Column | None = None) -> None:
         super().__init__(x, where=where)
-        if precision not in range(4, 17):
-            raise JobError(f"HyperLogLog's precision is a whole number from 4 to 16, not {precision!r}")
-        self.precision = precision
+        self.precision = whole_number("HyperLogLog's precision", precision, 4, 16)
         self.cells = 2**precision
         self.most_entries = self.cells // 3
 

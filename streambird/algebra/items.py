@@ -73,8 +73,15 @@ _NAMES: dict[object, str] = {
 }
 
 
+def width(dtype: pl.DataType) -> int | None:
+    """The bytes of each item of a widened type, or None if they vary."""
+    if dtype in (pl.String, pl.Binary) or dtype.is_nested():
+        return None
+    return 16 if dtype in (pl.Int128, pl.Decimal) else 1 if dtype == pl.Boolean else 8
+
+
 def encode(column: pl.Series) -> pl.Series:
-    """Each item's bytes; nulls stay null. The layouts are listed in docs/storage.md."""
+    """Each item's bytes; nulls stay null. The layouts are listed in docs/encodings.md."""
     dtype = column.dtype
     if dtype in (pl.String, pl.Binary):
         return column.cast(pl.Binary)
@@ -86,9 +93,8 @@ def encode(column: pl.Series) -> pl.Series:
         encoded = blobs.from_rows(_halves(column.to_physical().fill_null(0)))
     elif dtype == pl.Float64:
         numbers = column.fill_null(0).to_numpy()
-        encoded = blobs.from_rows(
-            np.where(np.isnan(numbers), np.nan, numbers + 0.0).astype("<f8")
-        )  # One NaN, one zero.
+        canonical = np.where(np.isnan(numbers), np.nan, numbers + 0.0)  # One NaN, one zero.
+        encoded = blobs.from_rows(canonical.astype("<f8"))
     else:
         numbers = column.to_physical().cast(pl.Int64).fill_null(0).to_numpy()
         encoded = blobs.from_rows(numbers.astype("u1" if dtype == pl.Boolean else "<i8", copy=False))

@@ -26,13 +26,13 @@ class Mean(Value):
         return _encode(groups.counts, exact.total(groups, columns[0]))
 
     def plus(self, groups: Groups, states: pl.Series) -> pl.Series:
-        counts, sums = _decode(states)
+        counts, sums = split(states)
         totals = np.zeros(groups.size, np.int64)
         np.add.at(totals, groups.ids, counts)
         return _encode(totals, exact.plus(groups, sums))
 
     def present(self, states: pl.Series) -> pl.Series:
-        counts, sums = _decode(states)
+        counts, sums = split(states)
         unit = 10.0 ** getattr(self.dtypes[0], "scale", 0)
         return blobs.nullify(pl.Series(exact.to_floats(sums, counts * unit)), counts == 0)
 
@@ -41,5 +41,6 @@ def _encode(counts: Array, sums: pl.Series) -> pl.Series:
     return blobs.cut(counts[counts > 0].astype("<i8"), (counts > 0) * 8) + sums
 
 
-def _decode(states: pl.Series) -> tuple[Array, pl.Series]:
+def split(states: pl.Series) -> tuple[Array, pl.Series]:
+    """The count and the sum in each state."""
     return blobs.to_rows(states.bin.head(8), "<i8"), states.bin.slice(8)

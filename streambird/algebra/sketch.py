@@ -17,6 +17,7 @@ from streambird.algebra.groups import Groups
 from streambird.algebra.value import Value
 
 _WIDTHS = np.array([1, 2, 4, 8])
+_SPREAD_AT_ONCE = 2**17
 
 
 class Entries(NamedTuple):
@@ -39,6 +40,9 @@ class Sketch(Value):
 
     cells = 0
     """The length of the array."""
+
+    fan_out = 1
+    """The cells of the array that one entry goes to."""
 
     most_entries: float = np.inf
     """With more entries than this, the state is the array."""
@@ -108,9 +112,11 @@ class Sketch(Value):
             if rows is not None and arrays is not None:
                 for row, array in zip(number[rows], arrays, strict=True):
                     self.combine(matrix[row], array, out=matrix[row])
-            owners, positions, weights = self.spread(entries.take(dense[entries.rows]))
-            slots = number[owners] * self.cells + positions.astype(np.int64)
-            self.combine.at(matrix.reshape(-1), slots, weights.astype(self.cell_type))
+            spreading, step = np.flatnonzero(dense[entries.rows]), _SPREAD_AT_ONCE // self.fan_out
+            for start in range(0, len(spreading), step):
+                owners, positions, weights = self.spread(entries.take(spreading[start : start + step]))
+                slots = number[owners] * self.cells + positions.astype(np.int64)
+                self.combine.at(matrix.reshape(-1), slots, weights.astype(self.cell_type))
             parts.append(blobs.cut(matrix, dense * matrix[0].nbytes))
         return blobs.concat(parts)
 

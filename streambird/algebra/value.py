@@ -1,6 +1,7 @@
 """What every value is: prepare, a commutative monoid, and present, each on whole columns."""
 
 import copy
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
@@ -9,17 +10,34 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import polars as pl
 
-from streambird.algebra import items
+from streambird.algebra import items, results
+from streambird.algebra.blobs import Array
 from streambird.algebra.groups import Groups
 from streambird.errors import JobError
 
 Column = str | pl.Expr
+
+TIME = "__time"
+"""The column of event times, in microseconds since 1970. A value may name it among its inputs."""
 
 
 def expression(column: Column) -> pl.Expr:
     if not isinstance(column, str | pl.Expr):
         raise JobError(f"expected a column name or a Polars expression, not {column!r}")
     return pl.col(column) if isinstance(column, str) else column
+
+
+def whole_number(what: str, number: int, least: int, most: int) -> int:
+    if not isinstance(number, int) or isinstance(number, bool) or not least <= number <= most:
+        raise JobError(f"{what} is a whole number from {least:,} to {most:,}, not {number!r}")
+    return number
+
+
+def checked_weight(weight: pl.Expr) -> pl.Expr:
+    """The weight, in an expression that raises if it is negative or infinite. That makes the event a reject."""
+    size = weight.cast(pl.Float64)
+    verdict = pl.when((size < 0) | (size == math.inf)).then(pl.lit("the weight is negative or infinite"))
+    return pl.when(verdict.cast(pl.Int8).is_null()).then(weight)
 
 
 class Value(ABC):
@@ -31,6 +49,12 @@ class Value(ABC):
 
     takes: ClassVar[str] = "items"
     """What `accepts` allows, for the error message."""
+
+    associative: ClassVar[bool] = True
+    """False if the state depends on how the events were grouped, within a bound that the value states."""
+
+    runs_python: ClassVar[bool] = False
+    """Whether Python is called for each event."""
 
     dtypes: tuple[pl.DataType, ...] = ()
     """The types of the inputs, once the value is bound to a table."""
@@ -71,6 +95,19 @@ class Value(ABC):
         """The state as an object, for `Answer.state`."""
         return self.present(pl.Series([state], dtype=pl.Binary)).to_list()[0]
 
+    def objects(self, states: pl.Series) -> list[Any]:
+        """What each state reads as, in Python."""
+        return self.present(states).to_list()
+
+    def as_of(self, ends: Array | None) -> Self:
+        """The value, for reading states whose ranges end at these times (in microseconds), or have no end."""
+        return self
+
+    @property
+    def typed(self) -> bool:
+        """Whether the type that it reads as is known before anything is read."""
+        return not self.functions
+
     def then(self, function: Callable[[Any], Any]) -> Self:
         """Pass what this value reads as through `function`. That happens on reading, so nothing stored changes."""
         value = copy.copy(self)
@@ -96,23 +133,33 @@ class Value(ABC):
 
     def read(self, states: pl.Series) -> pl.Series:
         """`present`, then the functions given to `then`."""
-        column = self.present(states)
         if not self.functions:
-            return column
-        results = [reduce(lambda value, function: function(value), self.functions, value) for value in column.to_list()]
-        try:
-            return pl.Series(results, strict=False)
-        except (TypeError, ValueError):
-            return pl.Series(results, dtype=pl.Object)
+            return self.present(states)
+        return results.column([reduce(lambda x, then: then(x), self.functions, x) for x in self.objects(states)])
 
     def of(self, **columns: Iterable[Any]) -> Any:
-        """What this value reads as over some columns: a quick way to try one out."""
-        events = pl.DataFrame({name: list(column) for name, column in columns.items()})
+        """What this value reads as over some columns, whose rows are in time order: a quick way to try one out."""
+        events = timed(pl.DataFrame({name: _series(column) for name, column in columns.items()}))
+        value = self.bind_to(events)
+        return value.read(value.states_of(events, Groups(np.zeros(events.height, np.int64), 1))).to_list()[0]
 
-        def evaluate(column: pl.Expr) -> pl.Series:
-            return events.with_columns(column.alias("__input"))["__input"]
+    def bind_to(self, events: pl.DataFrame) -> Self:
+        return self.bind([_evaluate(events.clear(), column).dtype for column in self.inputs])
 
-        value = self.bind([evaluate(column).dtype for column in self.inputs])
-        where = None if self.where is None else evaluate(self.where)
-        state = value.fold(Groups(np.zeros(events.height, np.int64), 1), list(map(evaluate, value.inputs)), where)
-        return value.read(state).to_list()[0]
+    def states_of(self, events: pl.DataFrame, groups: Groups) -> pl.Series:
+        """`fold`, for use outside a job."""
+        where = None if self.where is None else _evaluate(events, self.where)
+        return self.fold(groups, [_evaluate(events, column) for column in self.inputs], where)
+
+
+def timed(events: pl.DataFrame) -> pl.DataFrame:
+    """The events, a microsecond apart unless they have TIME."""
+    return events if TIME in events else events.with_columns(pl.int_range(pl.len(), dtype=pl.Int64).alias(TIME))
+
+
+def _series(column: Iterable[Any]) -> pl.Series:
+    return column if isinstance(column, pl.Series) else pl.Series(list(column), strict=False)
+
+
+def _evaluate(events: pl.DataFrame, column: pl.Expr) -> pl.Series:
+    return events.with_columns(column.alias("__input"))["__input"]

@@ -1,0 +1,27 @@
+from typing import Any
+
+from streambird.algebra.listed import MOST_ITEMS
+from streambird.algebra.ranked import Ranked
+from streambird.algebra.value import TIME, Column, whole_number
+
+
+class Collect(Ranked):
+    """The items in event-time order; those of one instant smallest first. With `limit`, the earliest that many.
+
+    `Collect(x).then(fn)` is the classic reducer, and the way to fold something that does not commute.
+
+    >>> sb.Collect("x").then("".join).of(x="stream")
+    'stream'
+    >>> sb.Collect("x", limit=2).of(x=[3, 1, 2])
+    [3, 1]
+    """
+
+    instead = "limit=, or a sketch: TopK for the commonest items, Quantiles for numbers"
+
+    def __init__(self, x: Column, limit: int | None = None, *, where: Column | None = None) -> None:
+        super().__init__(x, TIME, where=where)
+        self.limit = None if limit is None else whole_number("Collect's limit", limit, 1, MOST_ITEMS)
+        self.bounded = limit is not None
+
+    def parameters(self) -> dict[str, Any]:
+        return {"limit": self.limit}

@@ -1,0 +1,21 @@
+import polars as pl
+
+from streambird.algebra.listed import Listed
+from streambird.algebra.listing import GROUP
+from streambird.algebra.value import Column
+
+
+class Distinct(Listed):
+    """Each item once, smallest first. It grows with the items, up to a million for one key.
+
+    >>> sb.Distinct("x").of(x=["bo", "ann", "bo"])
+    ['ann', 'bo']
+    """
+
+    instead = "HyperLogLog to count the items, or Bloom to look one up"
+
+    def __init__(self, x: Column, *, where: Column | None = None) -> None:
+        super().__init__(x, where=where)
+
+    def reduce(self, entries: pl.DataFrame) -> pl.DataFrame:
+        return entries.unique().sort(GROUP, "x")

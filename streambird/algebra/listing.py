@@ -1,0 +1,61 @@
+"""States that list entries, stored column by column. Entries have no nulls."""
+
+import numpy as np
+import polars as pl
+
+from streambird.algebra import blobs, items
+from streambird.algebra.blobs import Array
+
+GROUP = "group"
+"""The column that says which state an entry belongs to."""
+
+
+def encode(entries: pl.DataFrame, size: int) -> pl.Series:
+    """`size` states from entries that are sorted by GROUP."""
+    owners = entries[GROUP].to_numpy()
+    counts = np.bincount(owners, minlength=size)
+    parts = [blobs.cut(counts[counts > 0].astype("<u4"), (counts > 0) * 4)]
+    for column in entries.drop(GROUP):
+        data, lengths = blobs.join(items.encode(column))
+        if items.width(column.dtype) is None:
+            parts.append(blobs.cut(lengths.astype("<u4"), counts * 4))
+        parts.append(blobs.cut(data, _totals(lengths, counts)))
+    return blobs.concat(parts)
+
+
+def decode(states: pl.Series, schema: pl.Schema) -> pl.DataFrame:
+    """The reverse of `encode`: GROUP is the row of the state."""
+    counts = blobs.to_rows(states.bin.head(4), "<u4").astype(np.int64)
+    columns, rest = {GROUP: pl.Series(np.repeat(np.arange(len(states)), counts))}, states.bin.slice(4)
+    for name, dtype in schema.items():
+        if width := items.width(dtype):
+            lengths = np.full(counts.sum(), width)
+        else:
+            data, rest = _take(rest, counts * 4)
+            lengths = np.frombuffer(data, "<u4").astype(np.int64)
+        data, rest = _take(rest, _totals(lengths, counts))
+        columns[name] = items.decode(blobs.cut(data, lengths), dtype)
+    return pl.DataFrame(columns)
+
+
+def ranks(entries: pl.DataFrame) -> Array:
+    """Each entry's place in its group, from 0. The entries are sorted by GROUP."""
+    owners = entries[GROUP].to_numpy()
+    counts = np.bincount(owners)
+    return np.asarray(np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners])
+
+
+def lists(entries: pl.DataFrame, column: pl.Series, size: int) -> pl.Series:
+    """A column of the entries, as one list for each state."""
+    return items.to_lists(column, np.bincount(entries[GROUP].to_numpy(), minlength=size))
+
+
+def _totals(lengths: Array, counts: Array) -> Array:
+    return np.diff(np.concatenate([[0], np.cumsum(lengths)])[np.cumsum(counts)], prepend=0)
+
+
+def _take(states: pl.Series, sizes: Array) -> tuple[Array, pl.Series]:
+    """The first `sizes` bytes of the states, joined, and what is left of each."""
+    whole, size = pl.lit(states), pl.lit(pl.Series(sizes, dtype=pl.Int64))
+    head, tail = pl.select(head=whole.bin.head(size), tail=whole.bin.slice(size))
+    return blobs.join(head)[0], tail

@@ -1,0 +1,98 @@
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+import xxhash
+
+from streambird.algebra import items
+from streambird.algebra.blobs import Array
+from streambird.algebra.sketch import Entries, Sketch
+from streambird.algebra.value import Column, whole_number
+
+_SEED = 1
+_SUMMARY = pl.Struct({"items": pl.Int64, "standard_error": pl.Float64, "size": pl.Int64})
+
+
+class MinHash(Sketch):
+    """A `datasketch.MinHash` of the items, for the Jaccard similarity between keys or periods.
+
+    >>> a, b = sb.MinHash("x").of(x=range(300)), sb.MinHash("x").of(x=range(100, 400))
+    >>> abs(a.jaccard(b) - 0.5) < 0.1
+    True
+    """
+
+    combine = np.maximum  # The array holds each minimum's complement, so that an empty one is all zeros.
+    item_type = cell_type = "<u4"
+
+    def __init__(self, x: Column, num_perm: int = 128, *, where: Column | None = None) -> None:
+        super().__init__(x, where=where)
+        self.cells = self.fan_out = whole_number("MinHash's num_perm", num_perm, 2, 4096)
+        self.most_entries = self.cells * 4 // 5
+        random = np.random.RandomState(_SEED)  # As datasketch draws them. NumPy has frozen this generator.
+        odd = random.randint(0, 2**31, self.cells, np.uint32) * np.uint32(2) + np.uint32(1)
+        self.permutations = np.array([odd, random.randint(0, 2**32, self.cells, np.uint32)])
+
+    def parameters(self) -> dict[str, Any]:
+        return {"num_perm": self.cells}
+
+    def entries(self, *columns: pl.Series) -> tuple[Array, Array]:
+        return items.hashes(columns[0]).astype(np.uint32), np.ones(len(columns[0]), np.uint8)
+
+    def spread(self, entries: Entries) -> Entries:
+        """datasketch's scheme "affine32": MurmurHash3's finalizer, then a x hash + b for each permutation."""
+        mixed = entries.items.astype(np.uint32)
+        mixed = (mixed ^ mixed >> 16) * np.uint32(0x85EBCA6B)
+        mixed = (mixed ^ mixed >> 13) * np.uint32(0xC2B2AE35)
+        permuted = (mixed ^ mixed >> 16)[:, None] * self.permutations[0] + self.permutations[1]
+        return Entries(entries.rows.repeat(self.cells), np.tile(np.arange(self.cells), len(mixed)), ~permuted.ravel())
+
+    def present(self, states: pl.Series) -> pl.Series:
+        return pl.Series([self.inspect(state).to_datasketch() for state in states], dtype=pl.Object)
+
+    def report(self, states: pl.Series, item: object | None) -> pl.Series:
+        return pl.Series([self.inspect(state).summary() for state in states], dtype=_SUMMARY)
+
+    def inspect(self, state: bytes) -> "MinHashState":
+        return MinHashState(self, state)
+
+
+def hash32(item: bytes) -> int:
+    """The low half of XXH3. A converted sketch hashes with it, so that it can be updated."""
+    return xxhash.xxh3_64_intdigest(item) & 0xFFFFFFFF
+
+
+@dataclass(frozen=True, repr=False)
+class MinHashState:
+    """What `answer.state(name)` gives for a MinHash."""
+
+    value: MinHash
+    data: bytes
+
+    @property
+    def items(self) -> int:
+        """A rough estimate of the number of distinct items."""
+        if self.data[:1] != b"\0":
+            return len(self.data) // 5
+        return round(2**32 / (float(np.mean(~self.value.array(self.data))) + 0.5) - 1)
+
+    @property
+    def standard_error(self) -> float:
+        """Of a Jaccard similarity, at its worst: one half."""
+        return 0.5 / math.sqrt(self.value.cells)
+
+    def to_datasketch(self) -> Any:
+        """A `datasketch.MinHash` that can be updated, merged and indexed there. Give it text as UTF-8."""
+        import datasketch  # It loads SciPy, which takes a second.
+
+        minima, permutations = ~self.value.array(self.data), self.value.permutations
+        return datasketch.MinHash(
+            seed=_SEED, hashfunc=hash32, hashvalues=minima, permutations=permutations, scheme="affine32"
+        )
+
+    def summary(self) -> dict[str, Any]:
+        return {"items": self.items, "standard_error": round(self.standard_error, 4), "size": len(self.data)}
+
+    def __repr__(self) -> str:
+        return f"MinHashState({self.summary()})"

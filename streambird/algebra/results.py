@@ -1,0 +1,61 @@
+"""What users' functions return, as a column."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import polars as pl
+
+
+def column(results: Sequence[Any]) -> pl.Series:
+    """A typed column if one reads back as the results, and else a column of objects. Dataclasses become dicts.
+
+    >>> column([1, 2.5]).dtype, column([{"a": 1}, {"b": 2}]).dtype, column([1, "a"]).dtype
+    (Float64, Map(String, Int64), Object)
+    """
+    results = [dataclasses.asdict(result) if _is_record(result) else result for result in results]
+    for build in (_inferred, _maps):
+        try:
+            typed = build(results)
+            if _same(typed.to_list(), results):  # Polars would make text of [1, "a"], and pad dicts with nulls.
+                return typed
+        except (TypeError, ValueError, AttributeError, OverflowError, pl.exceptions.PolarsError):
+            continue
+    return pl.Series(results, dtype=pl.Object)
+
+
+def storable(objects: pl.Series) -> pl.Series:
+    """A column of objects as a typed one, if lists can stand for tuples and sets, and structs for named tuples."""
+    return column(list(map(_plain, objects.to_list()))).alias(objects.name)
+
+
+def _is_record(result: object) -> bool:
+    """The states of sketches are dataclasses too, but not plain data: they print in their own way."""
+    return dataclasses.is_dataclass(type(result)) and not type(result).__module__.startswith("streambird.")
+
+
+def _inferred(results: Sequence[Any]) -> pl.Series:
+    return pl.Series(results, strict=False)
+
+
+def _maps(results: Sequence[Any]) -> pl.Series:
+    pairs = [None if result is None else [{"key": k, "value": v} for k, v in result.items()] for result in results]
+    return pl.DataFrame({"pairs": pairs}, strict=False)["pairs"].list.to_map()
+
+
+def _same(a: Any, b: Any) -> bool:
+    if isinstance(a, list) and isinstance(b, list):
+        return a == b or (len(a) == len(b) and all(map(_same, a, b)))
+    if isinstance(a, dict) and isinstance(b, dict):
+        return a.keys() == b.keys() and all(_same(a[key], b[key]) for key in a)
+    return bool(a == b or (a != a and b != b))
+
+
+def _plain(result: Any) -> Any:
+    if hasattr(result, "_asdict"):
+        result = result._asdict()
+    if isinstance(result, dict):
+        return {key: _plain(item) for key, item in result.items()}
+    if isinstance(result, set | frozenset):
+        result = sorted(result, key=repr)
+    return list(map(_plain, result)) if isinstance(result, list | tuple) else result

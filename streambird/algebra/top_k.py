@@ -1,0 +1,124 @@
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import polars as pl
+
+from streambird.algebra import blobs, items, listing
+from streambird.algebra.groups import Groups
+from streambird.algebra.listed import MOST_ITEMS
+from streambird.algebra.listing import GROUP
+from streambird.algebra.value import Column, Value, checked_weight, whole_number
+
+
+class TopK(Value):
+    """The `k` commonest items and their counts, most first: a Misra-Gries summary of `capacity` items.
+
+    It is exact up to `capacity` distinct items. Beyond that a count is never over, and is under by at most
+    total / (capacity + 1); within that bound it depends on how the events were grouped. Weights are zero or more.
+
+    >>> sb.TopK("x", 2).of(x="abracadabra")
+    [['a', 5], ['b', 2]]
+    """
+
+    associative = False
+    takes = "items, and weights that are numbers"
+
+    def __init__(
+        self,
+        x: Column,
+        k: int,
+        weight: Column | None = None,
+        *,
+        capacity: int | None = None,
+        where: Column | None = None,
+    ) -> None:
+        super().__init__(x, *([] if weight is None else [weight]), where=where)
+        self.k = whole_number("TopK's k", k, 1, MOST_ITEMS // 10)
+        capacity = max(1000, 10 * k) if capacity is None else capacity
+        self.capacity = whole_number("TopK's capacity", capacity, k, MOST_ITEMS)
+
+    def accepts(self, *dtypes: pl.DataType) -> bool:
+        return all(dtype.is_numeric() for dtype in dtypes[1:])
+
+    def bind(self, dtypes: Sequence[pl.DataType]) -> Self:
+        value, (x, *weight) = super().bind(dtypes), self.inputs
+        value.inputs = (x, *map(checked_weight, weight))
+        return value
+
+    def parameters(self) -> dict[str, Any]:
+        return {"capacity": self.capacity}
+
+    @property
+    def count_type(self) -> pl.DataType:
+        if len(self.dtypes) == 1:
+            return pl.Int64()
+        return pl.Int128() if self.dtypes[1].is_integer() else self.dtypes[1]
+
+    def prepare(self, groups: Groups, *columns: pl.Series) -> pl.Series:
+        x, *weight = columns
+        weights = weight[0].cast(self.count_type) if weight else pl.ones(len(x), pl.Int64, eager=True)
+        entries = pl.DataFrame({GROUP: groups.ids, "x": x, "seen": weights, "counter": weights})
+        return self._encode(entries.filter(weights > 0), pl.zeros(groups.size, self.count_type, eager=True))
+
+    def plus(self, groups: Groups, states: pl.Series) -> pl.Series:
+        entries, errors = self.decode(states)
+        entries = entries.with_columns(pl.Series(GROUP, groups.ids[entries[GROUP].to_numpy()]))
+        return self._encode(entries, _totals(groups, errors))
+
+    def present(self, states: pl.Series) -> pl.Series:
+        entries = self.decode(states)[0].sort(GROUP, "seen", "x", descending=[False, True, False])
+        rankings: list[list[Counted]] = [[] for _ in range(len(states))]
+        for row, item, count, _ in entries.filter(listing.ranks(entries) < self.k).iter_rows():
+            rankings[row].append(Counted([item, count]))
+        return pl.Series(rankings, dtype=pl.Object)
+
+    def inspect(self, state: bytes) -> "TopKState":
+        entries, errors = self.decode(pl.Series([state], dtype=pl.Binary))
+        return TopKState(entries.sort("seen", "x", descending=[True, False]).select("x", "seen").rows(), errors.item())
+
+    def decode(self, states: pl.Series) -> tuple[pl.DataFrame, pl.Series]:
+        """The entries, and each state's error.
+
+        `seen` is an item's weight since it last entered the summary, and `counter` is that less the cuts since. The
+        error is the sum of all cuts, so counter <= seen <= the truth <= counter + error.
+        """
+        dtype = self.count_type
+        width = items.width(dtype) or 0
+        errors = items.decode(
+            blobs.nullify(states.bin.head(width), blobs.is_empty(states)).fill_null(bytes(width)), dtype
+        )
+        schema = pl.Schema({"x": self.dtypes[0], "seen": dtype, "counter": dtype})
+        return listing.decode(states.bin.slice(width), schema), errors
+
+    def _encode(self, entries: pl.DataFrame, errors: pl.Series) -> pl.Series:
+        """Keep the largest counters, each less the first one that is dropped: the cut."""
+        entries = entries.group_by(GROUP, "x").sum()
+        entries = entries.sort(GROUP, "counter", "seen", "x", descending=[False, True, True, False])
+        ranks = listing.ranks(entries)
+        dropped, kept = entries.filter(ranks == self.capacity), entries.filter(ranks < self.capacity)
+        cuts = _totals(Groups(dropped[GROUP].to_numpy(), len(errors)), dropped["counter"])
+        lists = listing.encode(kept.with_columns(counter=kept["counter"] - cuts.gather(kept[GROUP])), len(errors))
+        return blobs.nullify(items.encode(errors + cuts) + lists, blobs.is_empty(lists)).fill_null(b"")
+
+
+def _totals(groups: Groups, column: pl.Series) -> pl.Series:
+    return groups.aggregate(column.to_frame("x"), pl.col("x").sum()).fill_null(strategy="zero")
+
+
+class Counted(list[Any]):
+    """[item, count]. Like a named tuple, it becomes a struct in Parquet."""
+
+    def _asdict(self) -> dict[str, Any]:
+        return {"item": self[0], "count": self[1]}
+
+
+@dataclass(frozen=True)
+class TopKState:
+    """What `answer.state(name)` gives for a TopK."""
+
+    counts: list[tuple[Any, Any]]
+    """Every item in the summary and its count, most first."""
+
+    error_bound: Any
+    """No count is under by more than this, and no item that is missing came more often."""

@@ -1,0 +1,51 @@
+import math
+
+import polars as pl
+
+from streambird.algebra import blobs, exact
+from streambird.algebra.groups import Groups
+from streambird.algebra.mean import Mean, split
+
+
+class Variance(Mean):
+    """The sample variance, as a float; null for fewer than two numbers, and NaN if one is infinite.
+
+    It comes from exact sums of the numbers and of their squares, so a large mean costs no accuracy.
+
+    >>> sb.Variance("x").of(x=[1e9 + 1, 1e9 + 2, 1e9 + 3])
+    1.0
+    """
+
+    def prepare(self, groups: Groups, *columns: pl.Series) -> pl.Series:
+        return _encode(super().prepare(groups, *columns), exact.total_of_squares(groups, columns[0]))
+
+    def plus(self, groups: Groups, states: pl.Series) -> pl.Series:
+        means, squares = _decode(states)
+        return _encode(super().plus(groups, means), exact.plus(groups, squares))
+
+    def present(self, states: pl.Series) -> pl.Series:
+        means, squares = _decode(states)
+        (counts, sums), unit = split(means), 10 ** getattr(self.dtypes[0], "scale", 0)
+        rows = zip(counts.tolist(), sums, squares, strict=True)
+        return pl.Series([_variance(*row, unit) for row in rows], dtype=pl.Float64)
+
+
+def _variance(count: int, total: bytes, squares: bytes, unit: int) -> float | None:
+    if count < 2:
+        return None
+    if not exact.is_finite(total):
+        return math.nan
+    (a, b), (c, d) = exact.to_ratio(total), exact.to_ratio(squares)
+    try:
+        return (count * c * b * b - a * a * d) / (count * (count - 1) * d * (b * unit) ** 2)
+    except OverflowError:
+        return math.inf
+
+
+def _encode(means: pl.Series, squares: pl.Series) -> pl.Series:
+    return blobs.nullify(blobs.frame(means) + blobs.frame(squares), blobs.is_empty(means)).fill_null(b"")
+
+
+def _decode(states: pl.Series) -> tuple[pl.Series, pl.Series]:
+    _, frames = blobs.unframe(blobs.nullify(states, blobs.is_empty(states)).fill_null(bytes(8)))
+    return frames.gather_every(2), frames.gather_every(2, 1)
