@@ -2,7 +2,7 @@
 
 import functools
 import multiprocessing
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -101,8 +101,8 @@ class MapReduce(ExitStack):
         workers, first = self.settings.workers or pools.cores(), list(islice(tasks, 2))
         pool: Executor
         if address and workers > 1 and len(first) > 1:
-            pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"))
-            mapper = functools.partial(_map_elsewhere, address, self.cuts, self.for_store)
+            pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _load, (address, self.job.bound))
+            mapper = functools.partial(_map_elsewhere, self.cuts, self.for_store)
         else:
             pool, mapper = ThreadPoolExecutor(workers), functools.partial(_map, self.job, self.cuts, self.for_store)
         with pool:
@@ -140,8 +140,14 @@ def _map(job: Job, cuts: Sequence[Cut], for_store: bool, task: Task) -> Mapped:
     return Mapped(task.file, task.size, cells, ledgers, records, prepared.rejects.height, rejects)
 
 
-_load_once = functools.cache(loading.load)
+_job: Job
+"""In a worker process, the job that it runs."""
 
 
-def _map_elsewhere(address: str, cuts: Sequence[Cut], for_store: bool, task: Task) -> Mapped:
-    return _map(_load_once(address), cuts, for_store, task)
+def _load(address: str, lookups: Mapping[str, pl.DataFrame]) -> None:
+    global _job
+    _job = loading.load(address).bind(lookups)
+
+
+def _map_elsewhere(cuts: Sequence[Cut], for_store: bool, task: Task) -> Mapped:
+    return _map(_job, cuts, for_store, task)

@@ -9,6 +9,7 @@ from typing import Any, Unpack
 
 import polars as pl
 
+from streambird.batch import lookups
 from streambird.batch.mapreduce import File, MapReduce, Settings, Task
 from streambird.errors import UsageError
 from streambird.formats import Decoded, Decoder
@@ -37,7 +38,7 @@ def run(
     max_bad: float | int = 0.01,
     **options: Unpack[Options],
 ) -> Tables:
-    """Run a job on dicts, dataclasses or a DataFrame; for several sources, give a dict of those by source.
+    """Run a job on dicts, dataclasses or a DataFrame; for several sources or a lookup, a dict of those by name.
 
     The options are those of `Client.scan`. It fails above `max_bad` rejects: a share if a float, else a count.
 
@@ -47,8 +48,10 @@ def run(
     [{'n': 2, 'last': 'b'}]
     """
     questions, settings = ask(job, table, options), Settings(max_bad)
+    given = _by_name(job, events)
+    job = job.bind({name: lookups.read(name, job.lookups[name], given[name]) for name in given if name in job.lookups})
     with MapReduce(job, [question.cut for question in questions], settings) as work:
-        work.map(_tasks(job, events))
+        work.map(Task(File(name, Path()), some, 0) for name in given if name in job.sources for some in given[name])
         tables = Tables(_answers(work, questions, printable=False))
     tables.rejects = settings.tally.rejects
     if tables.rejects:
@@ -100,22 +103,25 @@ class _Objects:
         return [ascii(event).encode() for event in found]
 
 
-def _tasks(job: Job, events: Events | Mapping[str, Events]) -> Iterator[Task]:
+def _by_name(job: Job, events: Events | Mapping[str, Events]) -> dict[str, Iterator[_Objects]]:
+    names = [*job.sources, *job.lookups]
     if not isinstance(events, Mapping):
-        if len(job.sources) > 1:
-            raise UsageError(f"job {job.name} has several sources: give a dict of events for {', '.join(job.sources)}")
-        events = dict.fromkeys(job.sources, events)
-    for source, given in events.items():
-        if source not in job.sources:
-            raise unknown("source", source, job.sources)
+        if len(names) > 1:
+            raise UsageError(f"job {job.name} has several sources or lookups: give a dict with {', '.join(names)}")
+        events = {names[0]: events}
+    for name, given in events.items():
+        if name not in names:
+            raise unknown("source", name, names)
         if isinstance(given, str | bytes | Path) or not isinstance(given, Iterable):
             raise UsageError("sb.run takes dicts, dataclasses or a Polars DataFrame; for files, use `streambird run`")
-        for number, some in enumerate(_chunks(given)):
-            yield Task(File(source, Path()), _Objects(source, number * _AT_ONCE, some), 0)
+    return {name: _chunks(name, given) for name, given in events.items()}
 
 
-def _chunks(events: Events) -> Iterator[Sequence[Any] | pl.DataFrame]:
+def _chunks(name: str, events: Events) -> Iterator[_Objects]:
+    chunks: Iterator[Sequence[Any] | pl.DataFrame]
     if isinstance(events, pl.DataFrame):
-        return events.iter_slices(_AT_ONCE)
-    remaining = iter(events)
-    return iter(lambda: list(islice(remaining, _AT_ONCE)), [])
+        chunks = events.iter_slices(_AT_ONCE)
+    else:
+        remaining = iter(events)
+        chunks = iter(lambda: list(islice(remaining, _AT_ONCE)), [])
+    return (_Objects(name, number * _AT_ONCE, some) for number, some in enumerate(chunks))

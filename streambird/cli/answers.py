@@ -36,7 +36,7 @@ def run(
     workers: o.Workers = None,
 ) -> None:
     """Compute a job's tables from files, on all cores, with no store."""
-    job, chosen = load(address), choose_format(format, out)
+    (job, inputs), chosen = o.with_lookups(load(address), inputs), choose_format(format, out)
     questions = ask(
         job, table, Options(start=start, end=end, last=last, by=by, group=group, top=top, sort=sort, item=item)
     )

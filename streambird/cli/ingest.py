@@ -37,7 +37,7 @@ def backfill(
     revert: o.Revert = False,
 ) -> None:
     """Compute from files, and let each batch take over from what the store has."""
-    job = load(address)
+    job, inputs = o.with_lookups(load(address), inputs)
     files, (low, high), limit = o.files(job, inputs), edges(start, end, job.batch, "batches"), o.max_bad(max_bad)
 
     async def work() -> list[backfills.Result]:
@@ -100,7 +100,7 @@ def stream(
     from streambird.metrics import expose
     from streambird.stream import daemon
 
-    job = load(address)
+    job, inputs = o.with_lookups(load(address), inputs)
     settings = daemon.Settings(interval / 1000, until_caught_up, accept_loss, accept_rejects, shards, revert)
 
     async def work() -> daemon.Totals:

@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
+from streambird.batch import lookups
 from streambird.batch.mapreduce import File
 from streambird.errors import UsageError
 from streambird.formats import find_files
@@ -59,6 +60,20 @@ def max_bad(text: str) -> float | int:
     if re.fullmatch(r"\d*\.?\d+%", text):
         return float(text[:-1]) / 100
     raise UsageError(f"--max-bad takes a count such as 10, or a share such as 0.5%, not {text!r}")
+
+
+def with_lookups(job: Job, inputs: Sequence[str]) -> tuple[Job, list[str]]:
+    """The job with its lookups read, and the inputs that are left for its sources."""
+    tables, others = defaultdict(list), []
+    for given in inputs:
+        name, equals, rest = given.partition("=")
+        if equals and name in job.lookups:
+            tables[name].append(rest)
+        else:
+            others.append(given)
+    if not others:
+        raise UsageError(f"give an input for {' and '.join(job.sources)}")
+    return lookups.bind_files(job, tables), others
 
 
 def by_source(job: Job, inputs: Sequence[str]) -> dict[str, list[str]]:

@@ -71,6 +71,7 @@ def check(
     reports.show(tables)
     say(asyncio.run(_against_store(job, store)))
     if inputs:
+        job, inputs = o.with_lookups(job, inputs)
         files = o.files(job, inputs)
         with reports.reading(files, o.max_bad("1%"), None) as settings:
             run_files(job, files, ask(job, None, {}), settings)

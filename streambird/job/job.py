@@ -1,11 +1,17 @@
+import copy
 import sys
+from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from streambird.errors import JobError
+import polars as pl
+
+from streambird.errors import JobError, UsageError
 from streambird.formats import Decoder
+from streambird.job.lookup import Lookup
 from streambird.job.periods import Period, zone_named
-from streambird.job.steps import Shape
+from streambird.job.steps import Shape, Step
 from streambird.job.stream import Route, Source, Stream
 from streambird.job.table import Table, check_name, unknown
 
@@ -31,6 +37,9 @@ class Job:
         self.tables: dict[str, Table] = {}
         self.routes: dict[str, tuple[Route, ...]] = {}
         """For each table, the ways in which events reach it."""
+        self.lookups: dict[str, Decoder] = {}
+        self.bound: Mapping[str, pl.DataFrame] = {}
+        """The lookups' rows, in a job that `bind` made."""
         self.file = Path(sys._getframe(1).f_globals.get("__file__", ""))
         self.address: str | None = None
         """How another process can load this job, if it was loaded by name."""
@@ -47,9 +56,31 @@ class Job:
             raise unknown("table", name, self.tables)
         return self.tables[name]
 
+    def bind(self, lookups: Mapping[str, pl.DataFrame]) -> "Job":
+        """A copy that can run, given the rows of its lookups."""
+        if lacking := [name for name in self.lookups if name not in lookups]:
+            raise UsageError(f"lookup {lacking[0]} has no table: add {lacking[0]}=INPUT")
+
+        @cache
+        def bound(step: Step) -> Step:
+            return step.bind(lookups[step.name]) if isinstance(step, Lookup) else step
+
+        job = copy.copy(self)
+        job.bound = lookups
+        job.routes = {
+            table: tuple(Route(route.source, tuple(map(bound, route.steps))) for route in routes)
+            for table, routes in self.routes.items()
+        }
+        return job
+
+    def lookups_of(self, table: str) -> list[Lookup]:
+        return [step for route in self.routes[table] for step in route.steps if isinstance(step, Lookup)]
+
     def check(self) -> None:
         if not self.tables:
             raise JobError(f"job {self.name} has no table: end a stream with sum_by_key")
+        if both := self.sources.keys() & self.lookups.keys():
+            raise JobError(f"job {self.name} has both a source and a lookup named {both.pop()}")
 
     @property
     def runs_python(self) -> bool:
@@ -61,6 +92,9 @@ class Job:
         if table.name in self.tables:
             raise JobError(f"job {self.name} has two tables named {table.name}")
         self.tables[table.name], self.routes[table.name] = table, routes
+        for step in self.lookups_of(table.name):
+            if self.lookups.setdefault(step.name, step.decoder).describe() != step.decoder.describe():
+                raise JobError(f"lookup {step.name} is used with two different dataclasses")
 
     def __repr__(self) -> str:
         return f"<Job {self.name}: {', '.join(self.sources)} -> {', '.join(self.tables)}>"

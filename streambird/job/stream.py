@@ -11,9 +11,10 @@ from streambird.errors import JobError
 from streambird.formats import Decoder
 from streambird.job import steps
 from streambird.job.expressions import checking
+from streambird.job.lookup import Lookup
 from streambird.job.periods import Period
 from streambird.job.steps import Function, Shape, Step
-from streambird.job.table import Table
+from streambird.job.table import Table, check_name
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +78,14 @@ class Stream:
                 raise JobError("the other stream must belong to the same job")
             shape = steps.merged_shape(self.shape, other.shape)
             return Stream(shape, self.routes + other.routes, self.batch, self.register)._then(steps.Conform(shape))
+
+    def lookup(self, name: str, row: type, *, on: str | Mapping[str, str]) -> "Stream":
+        """Add the fields of the `row` dataclass from a small table, or nulls where it has no match.
+
+        `on` is a column, or a dict from our columns to the table's. The table is given as `name=INPUT`.
+        """
+        with checking("lookup", self.schema):
+            return self._then(Lookup(self.shape, check_name("lookup", name), row, on, self.batch.zone.key))
 
     def sum_by_key(
         self,

@@ -100,7 +100,7 @@ class Client:
             for name, table in self.job.tables.items()
         }
         version, current = (
-            (definition.version, definition.runs(self.shards.description)) if definition else (None, False)
+            (definition.version, definition.describes(self.shards.description)) if definition else (None, False)
         )
         return Status(
             version=version,

@@ -43,6 +43,7 @@ def _describe_table(job: Job, name: str) -> Record:
         for route in job.routes[name]
     ]
     steps = identity.digest(routes, job.file)
+    contents = {step.name: digest for step in job.lookups_of(name) if (digest := step.contents())}
     values = {
         label: {
             "kind": type(value).__name__,
@@ -57,7 +58,7 @@ def _describe_table(job: Job, name: str) -> Record:
         "every": list(map(str, table.grains)),
         "keep": {str(grain): str(length) for grain, length in table.keep.items()},
         "values": values,
-    }
+    } | ({"lookups": contents} if contents else {})
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,13 @@ class Definition:
     def runs(self, job: Description) -> bool:
         return job.fingerprint in self.record["fingerprints"]
 
+    def describes(self, job: Description) -> bool:
+        """Whether `job` counts as the stored one does, though it may have another toolchain or no lookup tables."""
+        try:
+            return self.evolve(job).version == self.version
+        except JobError:
+            return False
+
     def has_retired(self, job: Description) -> bool:
         return job.fingerprint in self.record["retired"]
 
@@ -120,6 +128,10 @@ class Definition:
             stored |= {part: table[part] for part in ("key", "every", "keep")}
             for label, value in table["values"].items():
                 stored["values"][label] = _evolve_value(stored["values"].get(label), value, version, same_text)
+            if "lookups" in table and table["lookups"] != stored.get("lookups"):  # Other rows are like other steps.
+                stored["lookups"] = table["lookups"]
+                for label in table["values"]:
+                    stored["values"][label]["since"] = version
         for name, table in new["tables"].items():  # What the job has dropped keeps its data, but no longer grows.
             for label in table["values"].keys() - job.record["tables"].get(name, {}).get("values", ()):
                 table["values"][label]["recipes"] = {}
