@@ -133,7 +133,7 @@ def decode_rows(encoded: pl.Series, schema: pl.Schema) -> pl.DataFrame:
     columns = {
         name: decode(fields.gather_every(len(schema), n), dtype) for n, (name, dtype) in enumerate(schema.items())
     }
-    return pl.DataFrame(columns, height=len(encoded))
+    return pl.DataFrame(columns or None, height=len(encoded))
 
 
 def hashes(column: pl.Series) -> Array:

@@ -160,4 +160,4 @@ def _key_rows(table: Table, keys: Iterable[object]) -> pl.DataFrame:
                 f"a key of table {table.name} is a dict of {', '.join(names) or 'nothing'}, unlike {key!r}"
             )
     columns = {name: items.parse([row[n] for row in rows], table.key[name], name) for n, name in enumerate(names)}
-    return pl.DataFrame(columns, height=len(rows))
+    return pl.DataFrame(columns or None, height=len(rows))

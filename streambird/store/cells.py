@@ -36,7 +36,7 @@ class Packet(NamedTuple):
 
 def encode_keys(table: Table, rows: pl.DataFrame, shards: int) -> tuple[pl.Series, Array]:
     """Each row's key as it is stored, and its shard."""
-    keys = items.encode_rows(pl.DataFrame([rows[name] for name in table.key], height=rows.height))
+    keys = items.encode_rows(pl.DataFrame([rows[name] for name in table.key] or None, height=rows.height))
     return keys, (items.hashes(keys) % shards).astype(np.int64)
 
 
