@@ -118,10 +118,11 @@ def _by_name(job: Job, events: Events | Mapping[str, Events]) -> dict[str, Itera
 
 
 def _chunks(name: str, events: Events) -> Iterator[_Objects]:
-    chunks: Iterator[Sequence[Any] | pl.DataFrame]
     if isinstance(events, pl.DataFrame):
-        chunks = events.iter_slices(_AT_ONCE)
+        for first in range(0, events.height, _AT_ONCE):
+            yield _Objects(name, first, events.slice(first, _AT_ONCE))
     else:
-        remaining = iter(events)
-        chunks = iter(lambda: list(islice(remaining, _AT_ONCE)), [])
-    return (_Objects(name, number * _AT_ONCE, some) for number, some in enumerate(chunks))
+        remaining, first = iter(events), 0
+        while some := list(islice(remaining, _AT_ONCE)):
+            yield _Objects(name, first, some)
+            first += len(some)

@@ -46,7 +46,7 @@ def _runs(fetch: Any) -> Iterator[Run]:
     start, size = fetch.next_fetch_offset, 0
     while fetch._records.has_next() and size < _MOST_BYTES:
         run = _run(fetch, start)
-        start, size = run.end, size + run.values.estimated_size()
+        start, size = run.end, size + int(run.values.estimated_size())
         yield run
 
 
