@@ -20,6 +20,10 @@ _ELAPSED = {"h": 3_600_000, "m": 60_000, "s": 1000}
 _DAYS = {"d": 1, "w": 7}
 _MONTHS = {"mo": 1, "y": 12}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_A_MONDAY = -719_162  # The first day of year 1, in days since 1970.
+
+EARLIEST, LATEST = (_A_MONDAY + 1) * DAY, 2_932_896 * DAY
+"""The instants that a datetime can show in any zone. A bucket's edge may lie beyond them."""
 
 
 def now() -> int:
@@ -34,7 +38,7 @@ def zone_named(name: str) -> ZoneInfo:
 
 
 def to_datetime(instant: int, zone: ZoneInfo) -> datetime:
-    return (_EPOCH + timedelta(milliseconds=instant)).astimezone(zone)
+    return (_EPOCH + timedelta(milliseconds=min(max(instant, EARLIEST), LATEST))).astimezone(zone)
 
 
 def to_instant(moment: Moment, zone: ZoneInfo) -> int:
@@ -121,7 +125,7 @@ class Period:
             midnight, next_midnight = self._day.bucket(instant)
             start = instant - (instant - midnight) % self.length
             return start, min(start + self.length, next_midnight)
-        number = self._number(to_datetime(instant, self.zone).date())
+        number = self._number(instant)
         if instant >= self._start(number + 1):  # The clocks went back across midnight.
             number += 1
         return self._start(number), self._start(number + 1)
@@ -163,18 +167,25 @@ class Period:
         return Period(1, "d", self.zone, True)
 
     @property
-    def _first_ordinal(self) -> int:
-        return 1 if self.unit == "w" else _EPOCH.toordinal()  # Day 1 was a Monday.
+    def _first_day(self) -> int:
+        return _A_MONDAY if self.unit == "w" else 0
 
-    def _number(self, day: date) -> int:
+    def _number(self, instant: int) -> int:
+        offset = to_datetime(instant, self.zone).utcoffset() or timedelta()
+        day = (instant + offset // timedelta(milliseconds=1)) // DAY
         if self.unit in _DAYS:
-            return (day.toordinal() - self._first_ordinal) // (self.count * _DAYS[self.unit])
-        return (day.year * 12 + day.month - 1) // (self.count * _MONTHS[self.unit])
+            return (day - self._first_day) // (self.count * _DAYS[self.unit])
+        return (_convert(day, "D", "M") + 1970 * 12) // (self.count * _MONTHS[self.unit])
 
     def _start(self, number: int) -> int:
         if self.unit in _DAYS:
-            day = date.fromordinal(self._first_ordinal + number * self.count * _DAYS[self.unit])
+            day = self._first_day + number * self.count * _DAYS[self.unit]
         else:
-            year, month = divmod(number * self.count * _MONTHS[self.unit], 12)
-            day = date(year, month + 1, 1)
-        return to_instant(datetime(day.year, day.month, day.day), self.zone)
+            day = _convert(number * self.count * _MONTHS[self.unit] - 1970 * 12, "M", "D")
+        nearest = min(max(day, EARLIEST // DAY), LATEST // DAY)
+        return to_instant(datetime(1970, 1, 1) + timedelta(nearest), self.zone) + (day - nearest) * DAY
+
+
+def _convert(count: int, unit: str, wanted: str) -> int:
+    """Between days and months since 1970. NumPy's calendar, unlike Python's, has no first or last year."""
+    return int(np.array(count, f"datetime64[{unit}]").astype(f"datetime64[{wanted}]").astype(np.int64))

@@ -7,9 +7,9 @@ from typing import TypedDict, Unpack
 import polars as pl
 
 from streambird.algebra import items
-from streambird.errors import UsageError
+from streambird.errors import JobError, StreambirdError, UsageError
 from streambird.job import fold, periods
-from streambird.job.expressions import checking
+from streambird.job.expressions import checking, first_line
 from streambird.job.fold import Cut
 from streambird.job.periods import Moment, Period
 from streambird.job.table import START, Table, unknown
@@ -52,14 +52,7 @@ class Question:
             raise unknown("option", stray.pop(), Options.__annotations__)
         columns = [*table.values, *table.derive]
         shown = _known("value", options.get("values") or columns, columns)
-        group = options.get("group")
-        key = (
-            list(table.key)
-            if group is None
-            else []
-            if group in ("none", ["none"])
-            else _known("key column", group, table.key)
-        )
+        key = _kept(table, options.get("group"))
         where = options.get("where") or {}
         where = {
             name: items.parse([where[name]], table.key[name], name) for name in _known("key column", where, table.key)
@@ -68,7 +61,7 @@ class Question:
         if top is not None and top < 1:
             raise UsageError(f"top must be 1 or more, not {top}")
         if top and not sort:
-            sort = next((name for name in shown if _is_ordered(table, name)), None)
+            sort = next((name for name in shown if _is_number(table, name)), None)
         elif sort is not None and sort not in columns:
             _known("value", sort.rpartition(".")[0] or sort, columns)
         start, end = _range(table, options.get("start"), options.get("end"), options.get("last"))
@@ -99,7 +92,8 @@ class Question:
         cells = self._order(pl.concat([empty, *(part.select(empty.columns) for part in trimmed)]))
         if cells.is_empty() and not self.key and not self.by:
             cells = empty.clear(1).with_columns(pl.col(pl.Binary).fill_null(b""))
-        start = pl.col(START).cast(pl.Datetime("ms", "UTC")).dt.convert_time_zone(self.table.batch.zone.key)
+        start = pl.col(START).clip(periods.EARLIEST).cast(pl.Datetime("ms", "UTC"))
+        start = start.dt.convert_time_zone(self.table.batch.zone.key)
         return self.present(cells, self.shown, printable).select(*self.key, *([start] if self.by else []), *self.shown)
 
     def present(self, cells: pl.DataFrame, names: Sequence[str], printable: bool = False) -> pl.DataFrame:
@@ -111,8 +105,18 @@ class Question:
             elif (printable or self.item is not None) and not value.functions:
                 cells = cells.with_columns(value.report(cells[name], self.item).alias(name))
             else:
-                cells = cells.with_columns(value.read(cells[name]).alias(name))
+                cells = cells.with_columns(self._read(name, cells[name]).alias(name))
         return cells
+
+    def _read(self, name: str, states: pl.Series) -> pl.Series:
+        value = self.table.values[name]
+        try:
+            return value.read(states)
+        except Exception as error:
+            if not value.functions or isinstance(error, StreambirdError):
+                raise
+            cause = f"{type(error).__name__}: {first_line(error)}"
+            raise JobError(f"value {name} of table {self.table.name}: its then() function raised {cause}") from error
 
     def _needed(self, names: Sequence[str]) -> list[str]:
         needed = set(names)
@@ -146,8 +150,15 @@ class Question:
         return cells[rows.to_series()[: self.top]]
 
 
-def _is_ordered(table: Table, name: str) -> bool:
-    return name in table.derive or table.values[name].read(pl.Series(dtype=pl.Binary)).dtype.is_numeric()
+def _kept(table: Table, group: str | Sequence[str] | None) -> list[str]:
+    if group in ("none", ["none"], ("none",)):
+        return []
+    return _known("key column", table.key if group is None else group, table.key)
+
+
+def _is_number(table: Table, name: str) -> bool:
+    """What `then` gives shows only on reading, so it is taken to be a number if it is given one."""
+    return name in table.derive or table.values[name].present(pl.Series(dtype=pl.Binary)).dtype.is_numeric()
 
 
 def _known(kind: str, names: str | Iterable[str], known: Iterable[str]) -> list[str]:
