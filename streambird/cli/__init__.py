@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Annotated
 
@@ -53,14 +54,22 @@ def main() -> None:
     logging.getLogger("streambird").setLevel(logging.INFO)
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # It logs every retry; what matters is raised or noticed.
     sys.setswitchinterval(0.0005)  # Columnar calls take the GIL back often, and each time would wait 5 ms for it.
+    sys.exit(execute(sys.argv[1:]))
+
+
+def execute(arguments: Sequence[str]) -> int:
+    """Run one command, and return its exit status."""
     try:
-        app(prog_name="streambird")
+        app(arguments, prog_name="streambird")
+    except SystemExit as ended:
+        return int(ended.code or 0)
     except StreambirdError as error:
         say(f"error: {error}")
-        sys.exit(2 if isinstance(error, UsageError) else 1)
+        return 2 if isinstance(error, UsageError) else 1
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(1)
+        return 1
     except OSError as error:
         say(f"error: {error}")
-        sys.exit(1)
+        return 1
+    return 0

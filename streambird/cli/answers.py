@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from streambird.algebra.probe import Probed
 from streambird.batch.run import ask, run_files
 from streambird.cli import options as o
 from streambird.cli import reports
@@ -35,11 +36,12 @@ def run(
     max_bad: o.MaxBad = "1%",
     workers: o.Workers = None,
 ) -> None:
-    """Compute a job's tables from files, on all cores, with no store."""
+    """Compute a job's tables from files, with no store."""
     (job, inputs), chosen = o.with_lookups(load(address), inputs), choose_format(format, out)
     questions = ask(
         job, table, Options(start=start, end=end, last=last, by=by, group=group, top=top, sort=sort, item=item)
     )
+    _check_item(questions)
     if len(questions) > 1 and (out or chosen != "table"):
         raise UsageError(f"job {job.name} has several tables: add --table with one of {', '.join(job.tables)}")
     files = o.files(job, inputs, [route.source.name for q in questions for route in job.routes[q.table.name]])
@@ -70,10 +72,11 @@ def query(
     format: o.OutputFormat = None,
     out: o.Out = None,
 ) -> None:
-    """Read a table from the store: the backfills and the stream, merged."""
+    """Read a table from the store, with both layers merged."""
     job, chosen = load(address), choose_format(format, out)
     options = Options(start=start, end=end, last=last, by=by, group=group, top=top, sort=sort, item=item)
     question = Question.of(job.table(table), **options | {"where": _where(keys or [])})
+    _check_item([question])
     rows = asyncio.run(_query(job, store, question))
     _say_range(question, last)
     emit(rows, chosen, out, rows.coverage)
@@ -86,6 +89,12 @@ def query(
 async def _query(job: Job, url: str | None, question: Question) -> Rows:
     async with o.opened(job, url) as shards:
         return await Client(job, shards.store).answer(question, printable=True)
+
+
+def _check_item(questions: list[Question]) -> None:
+    values = [value for question in questions for value in question.table.values.values()]
+    if questions[0].item is not None and not any(isinstance(value, Probed) for value in values):
+        raise UsageError("there is no CountMin or Bloom here to ask about --item; a key is chosen with COLUMN=VALUE")
 
 
 def _where(keys: list[str]) -> dict[str, str]:

@@ -17,7 +17,10 @@ from streambird.serve.client import Client
 
 
 def demo() -> None:
-    """Backfill a few days of made-up page views, stream today's, and show the merged answer. Needs no services."""
+    """Take a tour of both layers. It needs no services.
+
+    It backfills a few days of made-up page views, streams today's, and shows the merged answer.
+    """
     with tempfile.TemporaryDirectory(prefix="streambird-demo-") as folder:
         asyncio.run(_tour(Path(folder)))
 

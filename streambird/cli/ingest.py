@@ -36,7 +36,7 @@ def backfill(
     shards: o.ShardCount = None,
     revert: o.Revert = False,
 ) -> None:
-    """Compute from files, and let each batch take over from what the store has."""
+    """Compute from files, and publish to the store batch by batch."""
     job, inputs = o.with_lookups(load(address), inputs)
     files, (low, high), limit = o.files(job, inputs), edges(start, end, job.batch, "batches"), o.max_bad(max_bad)
 
@@ -96,7 +96,10 @@ def stream(
     shards: o.ShardCount = None,
     revert: o.Revert = False,
 ) -> None:
-    """Fold a Kafka topic, or growing files, into the store exactly once. SIGTERM commits and exits."""
+    """Fold a topic or growing files into the store, exactly once.
+
+    SIGTERM and Ctrl-C commit what has been read, and exit.
+    """
     from streambird.metrics import expose
     from streambird.stream import daemon
 
@@ -140,7 +143,10 @@ def _log(job: Job, source: str, inputs: list[str], start: str, group: str | None
         raise UsageError(
             f"source {source} takes one topic, or files; for two topics, declare two sources and merge them"
         )
-    origin = start if start in ("earliest", "latest") else periods.to_instant(start, job.zone)
+    try:
+        origin = start if start in ("earliest", "latest") else periods.to_instant(start, job.zone)
+    except UsageError:
+        raise UsageError(f"--start takes earliest, latest or a time such as 2026-01-31T14:00, not {start!r}") from None
     suffix = f".{source}" if len(job.sources) > 1 else ""  # Two sources on one topic must not share its partitions.
     return KafkaLog(Topic.parse(inputs[0]), (group or job.name) + suffix, origin)
 
@@ -151,7 +157,10 @@ def replay(
         int | None, Option(min=1, metavar="N", help="Create the topic with N partitions if it is missing.")
     ] = None,
 ) -> None:
-    """Send files to a topic: each line as it is, and each CSV or Parquet row as JSON."""
+    """Send files to a topic.
+
+    Each line goes as it is, and each CSV or Parquet row as JSON.
+    """
     from streambird.stream import replay as replays
     from streambird.stream.topic import Topic
 

@@ -1,7 +1,6 @@
 """Rows as text. What comes from users' data stays text: it can neither drive a terminal nor start a formula."""
 
 import base64
-import csv
 import json
 import logging
 import math
@@ -10,6 +9,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date, time
 from decimal import Decimal
+from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -19,6 +19,7 @@ from rich.cells import cell_len
 from streambird.errors import UsageError
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_NEEDS_QUOTES = re.compile('[",\r\n]')
 _EXTENSIONS = {
     ".csv": "csv",
     ".json": "json",
@@ -66,10 +67,8 @@ def write(rows: pl.DataFrame, format: str, file: TextIO, coverage: Sequence[Mapp
     elif format == "jsonl":
         file.writelines(to_json(row) + "\n" for row in rows.iter_rows(named=True))
     elif format == "csv":
-        rows = _flatten(rows)
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(map(_csv_cell, rows.columns))
-        writer.writerows(map(_csv_cell, row) for row in rows.iter_rows())
+        lines = _csv(_flatten(rows))
+        file.writelines(line + "\n" for line in (map(escape, lines) if file.isatty() else lines))
     else:
         file.writelines(_table(_flatten(rows)))
 
@@ -106,10 +105,17 @@ def _text(value: Any) -> str:
     return plain if isinstance(plain, str) else to_json(plain)
 
 
+def _csv(rows: pl.DataFrame) -> Iterator[str]:
+    """The csv module would leave a carriage return unquoted, and what follows it would start a row."""
+    for row in chain([rows.columns], rows.iter_rows()):
+        yield ",".join(map(_csv_cell, row)) or '""'
+
+
 def _csv_cell(value: Any) -> str:
-    if isinstance(value, str):
-        return "'" + value if value.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")) else value
-    return "" if value is None else _text(value)
+    text = "" if value is None else _text(value)
+    if isinstance(value, str) and value.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")):
+        text = "'" + text
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
 def cell(value: Any) -> str:

@@ -19,12 +19,7 @@ _REJECTS_SHOWN = 20
 def show(rows: Sequence[Mapping[str, Any]], *, title: str | None = None, stderr: bool = False) -> None:
     """A short table for people."""
     if rows:
-        table = Table(
-            *rows[0],
-            box=box.SIMPLE_HEAD,
-            pad_edge=False,
-            show_edge=False,
-        )
+        table = Table(*rows[0], box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
         for column in table.columns:
             column.overflow = "fold"
         for row in rows:

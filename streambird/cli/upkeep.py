@@ -20,7 +20,7 @@ from streambird.serve.connect import connect
 
 
 def status(address: o.JobAddress, store: o.StoreUrl = None, format: Literal["table", "json"] = "table") -> None:
-    """Show each partition's offset and lag, and each table's coverage."""
+    """Show offsets, lag and each table's coverage."""
     job = load(address)
     with connect(job, store, timeout=10) as client:
         found = client.status()
@@ -45,11 +45,13 @@ def rejects(
     format: o.OutputFormat = None,
     out: o.Out = None,
 ) -> None:
-    """List the records that the stream rejected, with their reasons and payloads."""
+    """List the records that the stream rejected, and why."""
     job, chosen = load(address), choose_format(format, out)
     with connect(job, store, timeout=10) as client:
         rows = [(*reject[:-1], reject.payload.decode(errors="backslashreplace")) for reject in client.rejects(limit)]
     emit(pl.DataFrame(rows, dict.fromkeys(Reject._fields, pl.String), orient="row"), chosen, out)
+    if not rows:
+        say(f"the store holds no rejects of job {job.name}")
 
 
 def check(
@@ -57,7 +59,10 @@ def check(
     inputs: Annotated[list[str] | None, Argument(metavar="[INPUT]...", help="Sample files to try it on.")] = None,
     store: o.StoreUrl = None,
 ) -> None:
-    """Check a job: in itself, against the store, and on sample files. Nothing is written."""
+    """Check a job: in itself, against the store, and on samples.
+
+    Nothing is written.
+    """
     job = load(address)
     tables = [
         {
@@ -104,7 +109,10 @@ def reset(
     store: o.StoreUrl = None,
     yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False,
 ) -> None:
-    """Delete all that the store holds of a job. Stop its workers first, or they will count everything again."""
+    """Delete all that the store holds of a job.
+
+    Stop its workers first, or they will count everything again.
+    """
     job = load(address)
     if not yes and not sys.stdin.isatty():
         raise UsageError(f"this deletes all data of job {job.name}: pass --yes")
