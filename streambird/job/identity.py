@@ -1,31 +1,52 @@
 """A digest of what a piece of a job does. Comments, formatting and the file's place change nothing."""
 
 import ast
+import contextlib
 import dataclasses
 import dis
 import enum
 import functools
-import inspect
 import io
+import ipaddress
 import json
+import os
 import re
+import site
 import sys
 import sysconfig
-from collections.abc import Iterator, Mapping
-from datetime import date, time, timedelta
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import date, time, timedelta, tzinfo
 from decimal import Decimal
+from fractions import Fraction
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
+from uuid import UUID
 
+import numpy as np
 import polars as pl
 import xxhash
 
 TOOLCHAIN = f"python {sys.version_info.major}.{sys.version_info.minor}, polars {pl.__version__}"
 """Digests rest on bytecode and on Polars' serial form, so they compare only within one toolchain."""
 
-_PLAIN = (str, bytes, int, float, complex, Decimal, date, time, timedelta, range, enum.Enum, type(None), pl.DataType)
-_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_PLAIN = (
+    *(str, bytes, bytearray, int, float, complex, Decimal, Fraction, range, enum.Enum, type(None), UUID),
+    *(date, time, timedelta, tzinfo, np.generic, pl.DataType),
+    *(ipaddress.IPv4Address, ipaddress.IPv4Network, ipaddress.IPv6Address, ipaddress.IPv6Network),
+)
+"""Types whose repr says all. Paths are left out, since they are often made from the job's own place."""
+
+_LIBRARIES = tuple(
+    f"{folder}{os.sep}"
+    for folder in (
+        sysconfig.get_path("stdlib"),
+        *site.getsitepackages(),
+        site.getusersitepackages(),
+        Path(__file__).parents[1],
+    )
+)
+_CALLS_PYTHON = re.compile(r"python_udf|\.map[_(]|fold\(|reduce\(")
 
 
 def hash_text(text: str) -> str:
@@ -71,6 +92,18 @@ class _Describer:
                 return sorted(repr(self.describe(item)) for item in thing)
             case Mapping():
                 return sorted(repr(self.describe(pair)) for pair in thing.items())
+            case np.ndarray():
+                return self.describe(thing.tolist())
+            case pl.Series():
+                return thing.name, self.describe(thing.to_list())
+            case pl.DataFrame():
+                return self.describe(thing.get_columns())
+            case SimpleNamespace():
+                return self.describe(vars(thing))
+            case property():
+                return self.describe(thing.fget)
+            case functools.cached_property():
+                return self.describe(thing.func)
             case re.Pattern():
                 return thing.pattern, thing.flags
             case functools.partial():
@@ -81,16 +114,17 @@ class _Describer:
                 return list(self._instructions(thing))
             case FunctionType() if self._is_users(thing.__code__.co_filename):
                 return self.describe([thing.__code__, thing.__defaults__, thing.__kwdefaults__, _used_by(thing)])
+            case enum.EnumType() if self._is_users_class(thing):
+                return self.describe([dict(vars(thing)["_member_map_"]), self._members(thing)])
             case type():
-                members = {name: getattr(member, "fget", member) for name, member in vars(thing).items()}
-                return self.describe({name: member for name, member in members.items() if self._is_method(member)})
+                return self.describe(self._members(thing)) if self._is_users_class(thing) else thing.__qualname__
             case ModuleType():
                 return thing.__name__
         if hasattr(thing, "__wrapped__"):
             return self.describe(thing.__wrapped__)
         if dataclasses.is_dataclass(thing):
             return self.describe([type(thing), [getattr(thing, field.name) for field in dataclasses.fields(thing)]])
-        if any(map(self._is_method, vars(type(thing)).values())):
+        if self._is_users_class(type(thing)):
             return self.describe([type(thing), getattr(thing, "__dict__", None)])
         return getattr(thing, "__qualname__", type(thing).__qualname__)
 
@@ -99,6 +133,19 @@ class _Describer:
 
     def _is_method(self, member: object) -> bool:
         return isinstance(member, FunctionType) and self._is_users(member.__code__.co_filename)
+
+    def _is_users_class(self, cls: type) -> bool:
+        file = getattr(sys.modules.get(cls.__module__), "__file__", None)
+        return bool(file and self._is_users(file)) or any(map(self._is_method, vars(cls).values()))
+
+    def _members(self, cls: type) -> dict[str, object]:
+        """Its methods and constants, with those that it inherits, and without what Python adds."""
+        return {
+            name: member
+            for base in filter(self._is_users_class, reversed(cls.__mro__))
+            for name, member in vars(base).items()
+            if self._is_method(member) or not re.fullmatch("_.*_", name)
+        }
 
     def _instructions(self, code: CodeType) -> Iterator[object]:
         """Line breaks leave NOPs, which move the targets of jumps; so jumps are described without a target."""
@@ -111,9 +158,19 @@ class _Describer:
                 )
 
     def _expression(self, expression: pl.Expr) -> object:
-        if "python_udf" in (text := str(expression)) or ".map_" in text or "fold(" in text or "reduce(" in text:
-            return text, file_digest(self.file)
-        return json.loads(expression.meta.serialize(format="json"), object_hook=_settle)
+        text = str(expression)
+        if not _CALLS_PYTHON.search(text):
+            with contextlib.suppress(pl.exceptions.PolarsError):
+                tree = json.loads(expression.meta.serialize(format="json"), object_hook=_settle)
+                return tree, sorted(re.findall(r"-?\binf\b|\bNaN\b", text))  # JSON makes null of these.
+        # Polars does not give a function back, so the job's whole file stands in for it.
+        inputs = expression.meta.pop()
+        for part in sorted(map(str, inputs), key=len, reverse=True):
+            text = text.replace(part, "")
+        parts = list(map(self._expression, inputs))
+        if re.search("is_in|contains_any", text):
+            _sort_literals(part[0] for part in parts if isinstance(part, tuple))
+        return [text, parts, file_digest(self.file)]
 
 
 def _settle(node: dict[str, Any]) -> object:
@@ -121,27 +178,38 @@ def _settle(node: dict[str, Any]) -> object:
     node.pop("lib", None)  # The path of a plugin.
     if isinstance(data := node.get("List"), list) and data[:4] == [255] * 4:
         return {"List": pl.read_ipc_stream(io.BytesIO(bytes(data))).to_series().to_list()}
-    if "function" in node and re.search("IsIn|ContainsAny", str(node["function"])):  # Often given a set.
-        values = node["input"][1].get("Literal", {}).get("Scalar", {}).get("List", [])
-        values.sort(key=repr)
+    function = str(node.get("function"))
+    if "{'IsIn':" in function or "{'ContainsAny':" in function:
+        _sort_literals(node["input"][1:])
     return node
+
+
+def _sort_literals(nodes: Iterable[Any]) -> None:
+    """The order of these lists has no meaning, and they are often made from a set."""
+    for node in nodes:
+        match node:
+            case {"Literal": {"Scalar": {"List": list(values)}}}:
+                values.sort(key=repr)
 
 
 def _used_by(function: FunctionType) -> dict[str, object]:
     """The globals and the enclosed variables that a function names, and what it takes from the modules among them."""
-    names = set(_names(function.__code__))
-    used = {name: function.__globals__[name] for name in names & function.__globals__.keys()}
-    used.update(inspect.getclosurevars(function).nonlocals)
+    steps = [step for code in _codes(function.__code__) for step in dis.get_instructions(code)]
+    loaded = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+    used = {name: function.__globals__[name] for name in loaded & function.__globals__.keys()}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # It has no value yet.
+            used[name] = cell.cell_contents
+    names = {step.argval for step in steps if step.opcode in dis.hasname}
     for label, module in list(used.items()):
-        if isinstance(module, ModuleType) and not str(getattr(module, "__file__", _LIBRARIES[0])).startswith(
-            _LIBRARIES
-        ):
+        file = getattr(module, "__file__", None) if isinstance(module, ModuleType) else None
+        if file and not file.startswith(_LIBRARIES):
             used.update({f"{label}.{name}": vars(module)[name] for name in names & vars(module).keys()})
     return {name: value for name, value in used.items() if not name.startswith("__")}
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+def _codes(code: CodeType) -> Iterator[CodeType]:
+    yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names(constant)
+            yield from _codes(constant)

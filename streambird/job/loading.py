@@ -1,6 +1,7 @@
 """Finds the job that a command names: `path/to/job.py` or `module`, with `:name` if it holds several."""
 
 import importlib
+import re
 import sys
 import traceback
 from pathlib import Path
@@ -32,19 +33,27 @@ def load(address: str) -> Job:
 
 
 def _import(place: str) -> ModuleType:
-    path = Path(place).resolve()
-    is_file = place.endswith(".py") or "/" in place
-    if is_file and not path.is_file():
+    path, is_file = Path(place).resolve(), place.endswith(".py")
+    if not is_file and path.is_file():
+        raise JobError(f"{place} is not a job: the job comes first, as path/to/job.py or a module")
+    if not (path.is_file() if is_file else re.fullmatch(r"\w[\w.-]*", place)):
         raise JobError(f"there is no job file {place}")
     if (folder := str(path.parent if is_file else Path.cwd())) not in sys.path:
         sys.path.append(folder)  # Last, so that a job named like a library does not hide it.
     try:
         return _import_file(path) if is_file else importlib.import_module(place)
-    except Exception as error:
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
-        line = f"{frames[-1].filename}:{frames[-1].lineno}" if frames else place
-        cause = error if isinstance(error, StreambirdError) else f"{type(error).__name__}: {error}"
-        raise JobError(f"{line}: {cause}") from error
+    except (Exception, SystemExit) as error:
+        raise JobError(_explain(error, place)) from error
+
+
+def _explain(error: BaseException, place: str) -> str:
+    if isinstance(error, SyntaxError) and error.filename:
+        return f"{error.filename}:{error.lineno}: {type(error).__name__}: {error.msg}"
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
+    if isinstance(error, ModuleNotFoundError) and not frames:
+        return f"there is no job file or module {place}"
+    line = f"{frames[-1].filename}:{frames[-1].lineno}" if frames else place
+    return f"{line}: {error}" if isinstance(error, StreambirdError) else f"{line}: {type(error).__name__}: {error}"
 
 
 def _import_file(path: Path) -> ModuleType:
