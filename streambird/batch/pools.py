@@ -1,8 +1,10 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future
+from concurrent.futures import BrokenExecutor, Executor, Future
 from typing import TypeVar
+
+from streambird.errors import StreambirdError
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -22,6 +24,11 @@ def map_ahead(pool: Executor, function: Callable[[T], R], tasks: Iterable[T], ah
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
+    except BrokenExecutor:
+        raise StreambirdError(
+            "a worker process died: it ran out of memory, or one of the job's functions crashed. "
+            "To see the cause, try --workers 1"
+        ) from None
     finally:
         for future in running:
             future.cancel()

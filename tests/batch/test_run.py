@@ -1,0 +1,77 @@
+"""`sb.run`, in memory."""
+
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
+
+import polars as pl
+import pytest
+
+import streambird as sb
+
+
+@dataclass
+class View:
+    ts: datetime
+    url: str
+
+
+VIEWS = [View(datetime(2026, 1, day, tzinfo=UTC), url) for day, url in [(1, "/a"), (2, "/a"), (2, "/b")]]
+
+
+def job_of(*sources):
+    job = sb.Job("views")
+    first, *others = (job.source(name, View, time="ts") for name in sources)
+    for other in others:
+        first = first.merge(other)
+    first.sum_by_key("pages", key="url", values={"n": sb.Count()})
+    first.sum_by_key("total", values={"urls": sb.CountMin("url")})
+    return job
+
+
+@pytest.mark.parametrize(
+    "form",
+    [list, iter, pl.DataFrame, lambda views: map(asdict, views), lambda views: {"web": views}],
+    ids=["dataclasses", "iterator", "DataFrame", "dicts", "by source"],
+)
+def test_each_form_of_events(form):
+    tables = sb.run(job_of("web"), form(VIEWS))
+    assert tables["pages"].rows() == [("/a", 2), ("/b", 1)]
+    assert tables["total"]["urls"][0]["/a"] == 2
+    assert tables.rejects == []
+
+
+@pytest.mark.parametrize("events", [[], pl.DataFrame(), pl.DataFrame(VIEWS).clear()])
+def test_no_events(events):
+    assert sb.run(job_of("web"), events)["pages"].schema.names() == ["url", "n"]
+
+
+def test_several_sources():
+    tables = sb.run(job_of("web", "app"), {"web": VIEWS, "app": pl.DataFrame(VIEWS[:1])}, table="pages")
+    assert {name: rows.rows() for name, rows in tables.items()} == {"pages": [("/a", 3), ("/b", 1)]}
+
+
+def test_an_item_is_put_to_the_tables_that_can_answer():
+    tables = sb.run(job_of("web"), VIEWS, item="/a")
+    assert (tables["total"].item(), tables["pages"].height) == (2, 2)
+
+
+def test_rejects_are_listed_by_place_or_fail_the_run(monkeypatch):
+    monkeypatch.setattr("streambird.batch.run._AT_ONCE", 2)
+    events = [*VIEWS, {"url": "/c"}]
+    assert [reject.place for reject in sb.run(job_of("web"), events, max_bad=1).rejects] == ["web[3]"]
+    with pytest.raises(sb.InputError, match=r"1 of 4 records.*web\[3\]"):
+        sb.run(job_of("web"), events)
+
+
+@pytest.mark.parametrize(
+    ("sources", "events", "message"),
+    [
+        (["web"], "views.jsonl", "for files, use"),
+        (["web"], pl.LazyFrame(VIEWS), "takes dicts"),
+        (["web", "app"], VIEWS, "several sources"),
+        (["web", "app"], {"wbe": VIEWS}, "did you mean 'web'"),
+    ],
+)
+def test_wrong_events(sources, events, message):
+    with pytest.raises(sb.UsageError, match=message):
+        sb.run(job_of(*sources), events)
