@@ -60,7 +60,9 @@ class FileLog:
             log.warning("no file matches %s yet", " ".join(self.inputs))
 
     async def origins(self, known: Mapping[str, Position]) -> dict[str, Position]:
-        return {partition: Position(1, 1) for partition in self.unsettled if partition not in known}
+        return {
+            partition: Position(1, 1) for partition in (*self.unsettled, *self._positions) if partition not in known
+        }
 
     async def seek(self, positions: Mapping[str, Position]) -> list[Break]:
         return await asyncio.to_thread(self._seek, positions)

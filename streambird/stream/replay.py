@@ -1,17 +1,17 @@
 """`replay`: files to a topic, one message for each record."""
 
 import asyncio
-from collections.abc import Sequence
-from itertools import cycle
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from aiokafka import AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
-from aiokafka.errors import TopicAlreadyExistsError, for_code
+from aiokafka.errors import MessageSizeTooLargeError, TopicAlreadyExistsError, for_code
 
 from streambird.errors import InputError
 from streambird.formats import read_blocks
+from streambird.store.shards import together
 from streambird.stream.topic import PATIENCE, Probe, Topic
 
 
@@ -26,40 +26,52 @@ async def replay(paths: Sequence[Path], topic: Topic, partitions: int | None = N
             if partitions:
                 await _create(topic, partitions)
             else:
-                await probe.open()
+                await probe.open(advice=" (--partitions N creates it)")
             await asyncio.wait_for(producer.start(), PATIENCE)
-            return await _send(producer, topic.name, paths)
+            try:
+                return await _send(producer, topic.name, paths)
+            except MessageSizeTooLargeError:
+                raise InputError(
+                    f"a batch of records is larger than max.message.bytes of topic {topic.name}; some may have been sent"
+                ) from None
     finally:
         await probe.close()
         await producer.stop()
 
 
 async def _create(topic: Topic, partitions: int) -> None:
-    admin = AIOKafkaAdminClient(**topic.client_settings())
+    admin, wanted = AIOKafkaAdminClient(**topic.client_settings()), NewTopic(topic.name, partitions, 1)
+    wanted.replication_factor = -1  # The broker's default, which NewTopic refuses as an argument.
     try:
         await asyncio.wait_for(admin.start(), PATIENCE)
-        response = await admin.create_topics([NewTopic(topic.name, partitions, -1, replica_assignments=None)])
+        response = await admin.create_topics([wanted])
     finally:
         await admin.close()
     for _, code, *message in response.topic_errors:
         if code and for_code(code) is not TopicAlreadyExistsError:
-            raise InputError(
-                f"cannot create topic {topic.name}: {for_code(code).__name__} {' '.join(filter(None, message))}"
-            )
+            reason = " ".join(filter(None, message)) or for_code(code).__name__
+            raise InputError(f"cannot create topic {topic.name}: {reason}")
 
 
 async def _send(producer: Any, topic: str, paths: Sequence[Path]) -> int:
-    partitions, sent = cycle(sorted(await producer.partitions_for(topic))), 0
+    """Deal the records to the partitions in turn."""
+    count, sent = len(await producer.partitions_for(topic)), 0
     for path in paths:
         for block in read_blocks(path):
-            batches = [producer.create_batch()]
-            for value in block.records()["value"]:
-                if batches[-1].append(key=None, value=value, timestamp=None) is None:
-                    batches.append(producer.create_batch())
-                    batches[-1].append(key=None, value=value, timestamp=None)
-                sent += 1
-            full = [batch for batch in batches if batch.record_count()]
-            await asyncio.gather(
-                *[await producer.send_batch(batch, topic, partition=next(partitions)) for batch in full]
-            )
+            values, replies = block.records()["value"], []
+            for partition in range(count):
+                for batch in _batches(producer, values.gather_every(count, (partition - sent) % count)):
+                    replies.append(await producer.send_batch(batch, topic, partition=partition))
+            await together(replies)
+            sent += len(values)
     return sent
+
+
+def _batches(producer: Any, values: Iterable[bytes]) -> Iterator[Any]:
+    batch = producer.create_batch()
+    for value in values:
+        while batch.append(key=None, value=value, timestamp=None) is None:  # An empty batch takes any size.
+            yield batch
+            batch = producer.create_batch()
+    if batch.record_count():
+        yield batch

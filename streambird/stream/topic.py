@@ -1,13 +1,14 @@
 """A Kafka topic: its address, and questions to the broker that do not disturb the consumer's place in its group."""
 
 import asyncio
+import difflib
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
-from aiokafka.errors import KafkaError
+from aiokafka.errors import KafkaConnectionError, KafkaError
 
 from streambird.errors import InputError, UsageError
 from streambird.job.table import unknown
@@ -22,7 +23,8 @@ class Topic(NamedTuple):
 
     @classmethod
     def parse(cls, url: str) -> "Topic":
-        if not (match := re.fullmatch(r"kafka://([\w.,:\[\]-]+)/([\w.-]{1,249})/?", url, re.ASCII)):
+        match = re.fullmatch(r"kafka://([^/]+)/([\w.-]{1,249})/?", url, re.ASCII)
+        if not match or not all(map(_is_address, match[1].split(","))):
             raise UsageError("a topic is written kafka://HOST:PORT/TOPIC, with commas between several brokers")
         return cls(*match.groups())
 
@@ -38,8 +40,17 @@ class Topic(NamedTuple):
     def errors(self) -> Iterator[None]:
         try:
             yield
+        except KafkaConnectionError:
+            raise InputError(
+                f"cannot reach Kafka at {self.brokers}: check the address, and that it is running"
+            ) from None
         except (KafkaError, OSError) as error:
             raise InputError(f"Kafka at {self.brokers}, topic {self.name}: {str(error) or 'no answer'}") from None
+
+
+def _is_address(text: str) -> bool:
+    match = re.fullmatch(r"(?:[\w.-]+|\[[\w:.]+\])(?::(\d+))?", text, re.ASCII)
+    return match is not None and int(match[1] or 0) < 2**16
 
 
 def name_of(partition: TopicPartition) -> str:
@@ -50,12 +61,13 @@ class Probe:
     def __init__(self, topic: Topic) -> None:
         self.topic, self.consumer = topic, topic.consumer(fetch_max_wait_ms=50)
 
-    async def open(self) -> None:
+    async def open(self, advice: str = "") -> None:
         async with asyncio.timeout(PATIENCE):
             await self.consumer.start()
             topics = await self.consumer.topics()  # Asking by name could make the broker create it.
         if self.topic.name not in topics:
-            raise InputError(f"Kafka at {self.topic.brokers}: {unknown('topic', self.topic.name, sorted(topics)[:20])}")
+            likely = difflib.get_close_matches(self.topic.name, topics, 1) or sorted(topics)[:20]
+            raise InputError(f"Kafka at {self.topic.brokers}: {unknown('topic', self.topic.name, likely)}{advice}")
 
     async def close(self) -> None:
         await self.consumer.stop()

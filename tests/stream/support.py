@@ -1,0 +1,114 @@
+"""A job with its store, and workers that run it: in a thread, or in a process when signals are the point."""
+
+import asyncio
+import json
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import streambird as sb
+from streambird.cli.options import opened
+from streambird.job.loading import load
+from streambird.stream import daemon
+from streambird.stream.files import FileLog
+from streambird.stream.kafka import KafkaLog
+from streambird.stream.topic import Topic
+from tests.cli.support import streambird, write_job
+from tests.services.process import kill, wait_until
+
+PATIENCE = 40
+
+
+class Deployment:
+    def __init__(self, folder, name, store):
+        self.folder, self.name, self.store = folder, name, store
+        self.define()
+
+    def define(self, *tables, **settings):
+        self.path = write_job(self.folder / f"{self.name}.py", self.name, *tables, **settings)
+        self.job = load(str(self.path))
+
+    def command(self, name, *arguments, status=0):
+        return streambird(name, self.path, *arguments, "--store", self.store, status=status)
+
+    def catch_up(self, *arguments, status=0):
+        return self.command("stream", *arguments, "--until-caught-up", "--interval", 50, status=status)
+
+    def query(self, *arguments):
+        return json.loads(self.command("query", "pages", *arguments, "--format", "json").out)
+
+    def status(self):
+        return json.loads(self.command("status", "--format", "json").out)
+
+    def rejects(self):
+        return self.command("rejects", "--format", "jsonl").rows
+
+    def count(self):
+        with sb.connect(self.job, self.store, timeout=PATIENCE) as client:
+            return client.scan("pages")["n"].sum()
+
+    def wait_for(self, count):
+        """Wait until the store has that many events, and check that it has no more."""
+        wait_until(lambda: self.count() >= count, f"{count} events", PATIENCE)
+        assert self.count() == count
+
+    @contextmanager
+    def worker(self, source, interval=0.05):
+        """Follow a topic or files. Leaving the block stops it as SIGTERM would, and raises what it raised."""
+        worker = Worker(self.job, self.store, str(source), interval)
+        with ThreadPoolExecutor(1) as thread:
+            worker.done = thread.submit(asyncio.run, worker.run())
+            try:
+                yield worker
+            finally:
+                worker.stop.set()
+                if not worker.failure_seen:
+                    worker.done.result(PATIENCE)
+
+    @contextmanager
+    def process(self, *arguments):
+        command = [sys.executable, "-m", "streambird", "stream", self.path, *arguments, "--store", self.store]
+        process = subprocess.Popen(list(map(str, command)), stderr=subprocess.PIPE, text=True)
+        try:
+            yield process
+        finally:
+            kill(process)
+            process.stderr.close()
+
+
+class Worker:
+    def __init__(self, job, store, source, interval):
+        self.job, self.store, self.source, self.interval = job, store, source, interval
+        self.stop, self.log, self.done, self.failure_seen = threading.Event(), None, None, False
+
+    async def run(self):
+        loop, stop = asyncio.get_running_loop(), asyncio.Event()
+        if self.source.startswith("kafka://"):
+            self.log = KafkaLog(Topic.parse(self.source), self.job.name)
+        else:
+            self.log = FileLog([self.source], self.job.sources["clicks"].decoder, follow=True)
+
+        def relay():
+            if self.stop.is_set():
+                stop.set()
+            else:
+                loop.call_later(0.02, relay)
+
+        relay()
+        async with opened(self.job, self.store) as shards:
+            return await daemon.stream(shards, {"clicks": self.log}, daemon.Settings(self.interval), stop)
+
+    def wait_for_partitions(self, topic, count):
+        def owned():
+            return self.log and sum(self.log.owns(f"{topic}/{number}") for number in range(8))
+
+        wait_until(lambda: self.done.done() or owned() == count, f"{count} partitions", PATIENCE)
+        assert not self.done.done()
+
+    def failure(self):
+        """Wait until it stops by itself, and return its error."""
+        error = self.done.exception(PATIENCE)
+        self.failure_seen = True
+        return error

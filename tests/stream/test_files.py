@@ -1,0 +1,151 @@
+"""Append-only files as a log."""
+
+import gzip
+import shutil
+
+import polars as pl
+import pytest
+
+from tests.cli.support import click, clicks, lines, write_lines
+from tests.stream.support import Deployment
+
+
+@pytest.fixture
+def app(tmp_path, job_name):
+    return Deployment(tmp_path, job_name, f"sqlite:///{tmp_path / 'store.db'}")
+
+
+@pytest.fixture
+def logs(tmp_path):
+    (tmp_path / "logs").mkdir()
+    return tmp_path / "logs"
+
+
+def append(path, data):
+    with path.open("ab") as file:
+        file.write(data)
+
+
+def compress(path):
+    packed = path.with_name(path.name + ".gz")
+    packed.write_bytes(gzip.compress(path.read_bytes()))
+    return packed
+
+
+def test_a_file_appears_and_grows_by_half_lines(app, logs):
+    with app.worker(logs):
+        append(logs / "a.log", lines(clicks(2)) + click()[:9])
+        app.wait_for(2)
+        append(logs / "a.log", click()[9:] + b"\n")
+        app.wait_for(3)
+    assert app.rejects() == []
+
+
+def test_a_restart_goes_on_where_it_stopped(app, logs):
+    append(logs / "a.log", lines(clicks(2)) + click()[:9])
+    assert "left for later" in app.catch_up(logs).err
+    append(logs / "a.log", click()[9:])
+    app.catch_up(logs)
+    assert app.count() == 3
+    append(logs / "a.log", b"\n{bad\n" + lines(clicks(2)))
+    for _ in range(2):
+        app.catch_up(logs)
+    assert app.count() == 5
+    assert [reject["place"] for reject in app.rejects()] == [f"{logs / 'a.log'}:4"]
+
+
+def test_rotation_and_compression_under_a_live_worker(app, logs):
+    with app.worker(logs):
+        for turn in range(4):
+            write_lines(logs / "a.log", clicks(3, first=turn * 10))
+            app.wait_for(turn * 5 + 3)
+            append(logs / "a.log", lines(clicks(1)))
+            rotated = (logs / "a.log").rename(logs / f"a.log.{turn}")
+            append(rotated, lines(clicks(1)))
+            compress(rotated)
+            rotated.unlink()
+        app.wait_for(20)
+    app.catch_up(logs)
+    assert (app.count(), app.rejects()) == (20, [])
+
+
+def test_rotation_by_copy_and_truncate(app, logs):
+    with app.worker(logs):
+        for turn in range(3):
+            write_lines(logs / "a.log", clicks(3, first=turn * 10))
+            app.wait_for(turn * 4 + 3)
+            append(logs / "a.log", lines(clicks(1)))
+            shutil.copy(logs / "a.log", logs / f"a.log.{turn}")
+        (logs / "a.log").write_bytes(b"")
+        app.wait_for(12)
+
+
+@pytest.mark.parametrize("copy", ["0.log", "z.log"])
+def test_a_copy_counts_once_even_when_it_falls_behind(app, logs, copy):
+    shutil.copy(write_lines(logs / "a.log", clicks(3)), logs / copy)
+    app.catch_up(logs)
+    append(logs / "a.log", lines(clicks(2)))
+    for _ in range(2):
+        app.catch_up(logs)
+    assert app.count() == 5
+
+
+@pytest.mark.parametrize("rest", [[], clicks(4, first=50)])
+def test_a_rewritten_file_is_refused(app, logs, rest):
+    app.catch_up(write_lines(logs / "a.log", clicks(3)))
+    write_lines(logs / "a.log", clicks(1) + rest)
+    assert "a.log begins like a file that was read up to line 3" in app.catch_up(logs, status=1).error
+    assert app.count() == 3
+    app.catch_up(logs, "--accept-loss")
+    assert app.count() == 4 + len(rest)
+
+
+def test_a_file_rewritten_under_a_live_worker_is_refused(app, logs):
+    with app.worker(write_lines(logs / "a.log", clicks(3))) as worker:
+        app.wait_for(3)
+        write_lines(logs / "a.log", clicks(1) + clicks(5, first=50))
+        assert "goes on differently" in str(worker.failure())
+    assert app.count() == 3
+
+
+def test_two_files_with_the_same_first_line_are_refused(app, logs):
+    write_lines(logs / "a.log", [click(), click(url="/a")])
+    write_lines(logs / "b.log", [click(), click(url="/b")])
+    assert "begin with the same record" in app.catch_up(logs, status=1).error
+
+
+def test_csv_files_share_a_header_and_grow(app, logs):
+    with app.worker(logs):
+        append(logs / "a.csv", b"ts,url\n")
+        append(logs / "b.csv", b'ts,url\n2026-01-01,/b\n2026-01-01,"/two\n')
+        app.wait_for(1)
+        append(logs / "a.csv", b"2026-01-01,/a\n")
+        append(logs / "b.csv", b'lines"\n')
+        app.wait_for(3)
+    assert [row["url"] for row in app.query()["rows"]] == ["/a", "/b", "/two\nlines"]
+
+
+def test_a_parquet_file_is_read_once_it_is_whole(app, logs, tmp_path):
+    pl.DataFrame({"ts": ["2026-01-01"] * 4, "url": "/"}).write_parquet(tmp_path / "whole.parquet")
+    data = (tmp_path / "whole.parquet").read_bytes()
+    append(logs / "a.parquet", data[:50])
+    write_lines(logs / "b.log", clicks(1))
+    with app.worker(logs):
+        app.wait_for(1)
+        append(logs / "a.parquet", data[50:])
+        app.wait_for(5)
+    app.catch_up(logs)
+    assert app.count() == 5
+
+
+def test_a_reset_store_is_filled_again(app, logs):
+    with app.worker(write_lines(logs / "a.log", clicks(3))):
+        app.wait_for(3)
+        app.command("reset", "--yes")
+        app.wait_for(3)
+
+
+def test_empty_files_are_caught_up(app, logs):
+    (logs / "a.log").touch()
+    (logs / "b.log").write_text("\n\n")
+    assert "0 events committed" in app.catch_up(logs).err
