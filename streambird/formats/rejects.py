@@ -11,8 +11,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from streambird.algebra.value import TIME as TIME
+
 ROW = "__row"
-TIME = "__time"
 REJECTS = pl.Schema({ROW: pl.Int64, "kind": pl.String, "reason": pl.String})
 
 Kind = Literal["decode", "type", "missing", "time", "size"]

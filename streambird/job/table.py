@@ -113,7 +113,7 @@ class Table:
     def _derive(self, derive: Mapping[str, pl.Expr]) -> dict[str, pl.Expr]:
         nothing = pl.Series(dtype=pl.Binary)
         schema = pl.Schema({**self.key, **{name: value.read(nothing).dtype for name, value in self.values.items()}})
-        untyped = {name for name, value in self.values.items() if value.functions}  # Only reading shows their type.
+        untyped = {name for name, value in self.values.items() if not value.typed}  # Only reading shows their type.
         for name, column in derive.items():
             with checking(f"derive {name} of table {self.name}", schema):
                 used = expression(column).meta.root_names()
