@@ -48,10 +48,9 @@ def run(
     [{'n': 2, 'last': 'b'}]
     """
     questions, settings = ask(job, table, options), Settings(max_bad)
-    given = _by_name(job, events)
-    job = job.bind({name: lookups.read(name, job.lookups[name], given[name]) for name in given if name in job.lookups})
+    job, given = bind(job, events)
     with MapReduce(job, [question.cut for question in questions], settings) as work:
-        work.map(Task(File(name, Path()), some, 0) for name in given if name in job.sources for some in given[name])
+        work.map(Task(File(name, Path()), some, 0) for name in given for some in given[name])
         tables = Tables(_answers(work, questions, printable=False))
     tables.rejects = settings.tally.rejects
     if tables.rejects:
@@ -101,6 +100,13 @@ class _Objects:
         events = self.events
         found = events[list(rows)].to_dicts() if isinstance(events, pl.DataFrame) else [events[row] for row in rows]
         return [ascii(event).encode() for event in found]
+
+
+def bind(job: Job, events: Events | Mapping[str, Events]) -> tuple[Job, dict[str, Iterator[_Objects]]]:
+    """The job with its lookups read, and the events of each source."""
+    given = _by_name(job, events)
+    job = job.bind({name: lookups.read(name, job.lookups[name], given[name]) for name in given if name in job.lookups})
+    return job, {name: some for name, some in given.items() if name in job.sources}
 
 
 def _by_name(job: Job, events: Events | Mapping[str, Events]) -> dict[str, Iterator[_Objects]]:

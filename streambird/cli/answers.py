@@ -31,6 +31,7 @@ def run(
     top: o.Top = None,
     sort: o.Sort = None,
     item: o.Item = None,
+    values: o.Values = None,
     format: o.OutputFormat = None,
     out: o.Out = None,
     max_bad: o.MaxBad = "1%",
@@ -38,9 +39,8 @@ def run(
 ) -> None:
     """Compute a job's tables from files, with no store."""
     (job, inputs), chosen = o.with_lookups(load(address), inputs), choose_format(format, out)
-    questions = ask(
-        job, table, Options(start=start, end=end, last=last, by=by, group=group, top=top, sort=sort, item=item)
-    )
+    options = Options(start=start, end=end, last=last, by=by, group=group, top=top, sort=sort, item=item, values=values)
+    questions = ask(job, table, options)
     _check_item(questions)
     if len(questions) > 1 and (out or chosen != "table"):
         raise UsageError(f"job {job.name} has several tables: add --table with one of {', '.join(job.tables)}")
@@ -69,12 +69,13 @@ def query(
     top: o.Top = None,
     sort: o.Sort = None,
     item: o.Item = None,
+    values: o.Values = None,
     format: o.OutputFormat = None,
     out: o.Out = None,
 ) -> None:
     """Read a table from the store, with both layers merged."""
     job, chosen = load(address), choose_format(format, out)
-    options = Options(start=start, end=end, last=last, by=by, group=group, top=top, sort=sort, item=item)
+    options = Options(start=start, end=end, last=last, by=by, group=group, top=top, sort=sort, item=item, values=values)
     question = Question.of(job.table(table), **options | {"where": _where(keys or [])})
     _check_item([question])
     rows = asyncio.run(_query(job, store, question))

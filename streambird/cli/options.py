@@ -47,6 +47,7 @@ Group = Annotated[
 ]
 Top = Annotated[int | None, Option(metavar="N", help="Only the first N rows.")]
 Sort = Annotated[str | None, Option(metavar="VALUE", help="Largest first. Default with --top: the first number.")]
+Values = Annotated[list[str] | None, Option("--value", metavar="NAME", help="Only this value. It can be repeated.")]
 Item = Annotated[str | None, Option(metavar="X", help="Ask each CountMin and Bloom about this item.")]
 OutputFormat = Annotated[Format | None, Option("--format", help="Default: table.")]
 Out = Annotated[Path | None, Option(metavar="FILE", help="Write a .csv, .jsonl, .json or .parquet file.")]

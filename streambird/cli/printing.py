@@ -16,6 +16,7 @@ from typing import Any, TextIO
 import polars as pl
 from rich.cells import cell_len
 
+from streambird.algebra import results
 from streambird.errors import UsageError
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -55,6 +56,7 @@ def emit(rows: pl.DataFrame, format: str, out: Path | None = None, coverage: Seq
     if out is None:
         write(rows, format, sys.stdout, coverage)
     elif format == "parquet":
+        rows = rows.with_columns(_typed(column) for column in rows if column.dtype == pl.Object)
         rows.with_columns(pl.col(pl.Int128).cast(pl.Decimal(38, 0))).write_parquet(out)
     else:
         with out.open("w", encoding="utf-8", newline="") as file:
@@ -93,6 +95,12 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {_plain(key): _plain(item) for key, item in value.items()}
     return list(map(_plain, value)) if isinstance(value, list | tuple) else str(value)
+
+
+def _typed(objects: pl.Series) -> pl.Series:
+    """Parquet has no column of objects: those that fit no type are written as JSON."""
+    typed = results.storable(objects)
+    return pl.Series(objects.name, list(map(to_json, objects.to_list()))) if typed.dtype == pl.Object else typed
 
 
 def _flatten(rows: pl.DataFrame) -> pl.DataFrame:

@@ -8,15 +8,18 @@ import polars as pl
 import typer
 from typer import Argument, Option
 
+from streambird.batch.mapreduce import File
 from streambird.batch.run import ask, run_files
 from streambird.cli import options as o
 from streambird.cli import reports
 from streambird.cli.printing import choose_format, emit, say, to_json
-from streambird.errors import UsageError
+from streambird.errors import JobError, UsageError
 from streambird.job.job import Job
 from streambird.job.loading import load
 from streambird.job.records import Reject
 from streambird.serve.connect import connect
+from streambird.testing import Counterexample
+from streambird.testing.jobs import check_job
 
 
 def status(address: o.JobAddress, store: o.StoreUrl = None, format: Literal["table", "json"] = "table") -> None:
@@ -61,7 +64,7 @@ def check(
 ) -> None:
     """Check a job: in itself, against the store, and on samples.
 
-    Nothing is written.
+    Its own monoids are checked against the laws. Nothing is written.
     """
     job = load(address)
     tables = [
@@ -74,12 +77,21 @@ def check(
         for name, t in job.tables.items()
     ]
     reports.show(tables)
-    say(asyncio.run(_against_store(job, store)))
+    stored = asyncio.run(_against_store(job, store))
+    files: list[File] = []
     if inputs:
         job, inputs = o.with_lookups(job, inputs)
         files = o.files(job, inputs)
         with reports.reading(files, o.max_bad("1%"), None) as settings:
             run_files(job, files, ask(job, None, {}), settings)
+    try:
+        for verdict in check_job(job, files):
+            say(verdict)
+    except Counterexample as found:
+        for line in str(found).splitlines():
+            say(line)
+        raise JobError(f"job {job.name} would give different answers from one run to the next") from None
+    say(stored)
 
 
 async def _against_store(job: Job, url: str | None) -> str:

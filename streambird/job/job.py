@@ -86,7 +86,8 @@ class Job:
     def runs_python(self) -> bool:
         """Whether some Python function is called for each event, so that threads cannot share the work."""
         routes = [route for routes in self.routes.values() for route in routes]
-        return any(step.runs_python for route in routes for step in route.steps)
+        folds = any(value.runs_python for table in self.tables.values() for value in table.values.values())
+        return folds or any(step.runs_python for route in routes for step in route.steps)
 
     def _register(self, table: Table, routes: tuple[Route, ...]) -> None:
         if table.name in self.tables:

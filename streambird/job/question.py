@@ -4,9 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypedDict, Unpack
 
+import numpy as np
 import polars as pl
 
 from streambird.algebra import items
+from streambird.algebra.blobs import Array
 from streambird.errors import JobError, StreambirdError, UsageError
 from streambird.job import fold, periods
 from streambird.job.expressions import checking, first_line
@@ -98,18 +100,19 @@ class Question:
 
     def present(self, cells: pl.DataFrame, names: Sequence[str], printable: bool = False) -> pl.DataFrame:
         """The cells with the named values read, and the named derived columns added."""
+        ends = self._ends(cells)
         for name in self._needed(names):
             if (value := self.table.values.get(name)) is None:
                 with checking(f"derive {name} of table {self.table.name}", cells.schema):
                     cells = cells.with_columns(self.table.derive[name].alias(name))
             elif (printable or self.item is not None) and not value.functions:
-                cells = cells.with_columns(value.report(cells[name], self.item).alias(name))
+                cells = cells.with_columns(value.as_of(ends).report(cells[name], self.item).alias(name))
             else:
-                cells = cells.with_columns(self._read(name, cells[name]).alias(name))
+                cells = cells.with_columns(self._read(name, cells[name], ends).alias(name))
         return cells
 
-    def _read(self, name: str, states: pl.Series) -> pl.Series:
-        value = self.table.values[name]
+    def _read(self, name: str, states: pl.Series, ends: Array | None) -> pl.Series:
+        value = self.table.values[name].as_of(ends)
         try:
             return value.read(states)
         except Exception as error:
@@ -117,6 +120,14 @@ class Question:
                 raise
             cause = f"{type(error).__name__}: {first_line(error)}"
             raise JobError(f"value {name} of table {self.table.name}: its then() function raised {cause}") from error
+
+    def _ends(self, cells: pl.DataFrame) -> Array | None:
+        """When each cell's range ends, in microseconds."""
+        if self.by is None:
+            return None if self.end is None else np.full(cells.height, self.end * 1000)
+        starts, rows = np.unique(cells[START].to_numpy(), return_inverse=True)
+        ends = np.array([self.by.after(start) for start in starts.tolist()], np.int64)[rows]
+        return (ends if self.end is None else np.minimum(ends, self.end)) * 1000
 
     def _needed(self, names: Sequence[str]) -> list[str]:
         needed = set(names)

@@ -25,7 +25,11 @@ _LONGEST = 30  # Examples in one state of a user's monoid.
 
 
 def check_laws(
-    subject: Monoid[Any] | Value, examples: Iterable[Any] | pl.DataFrame | None = None, *, runs: int = 50, seed: int = 0
+    subject: Monoid[Any] | Value,
+    examples: Iterable[Any] | pl.DataFrame | None = None,
+    *,
+    runs: int = 100,
+    seed: int = 0,
 ) -> None:
     """Check identity, associativity, commutativity, the trip through bytes, and that `plus` changes no argument.
 
@@ -64,7 +68,7 @@ def check_laws(
             search(functools.partial(_grouping, value), _cases(3, value.size, runs, seed, value.size))
 
 
-def check_states(monoid: Monoid[Any], states: Sequence[Any], *, runs: int = 50, seed: int = 0) -> None:
+def check_states(monoid: Monoid[Any], states: Sequence[Any], *, runs: int = 100, seed: int = 0) -> None:
     """`check_laws` on states that are already prepared."""
     _check(MonoidSubject(monoid, states), _LAWS, runs, seed, _LONGEST)
 
@@ -144,7 +148,7 @@ def _cases(parts: int, examples: int, runs: int, seed: int, longest: int) -> Ite
     chance = random.Random(seed)
     yield [[] for _ in range(parts)]
     for _ in range(runs):
-        sizes = chance.choices([0, 1, 1, 3, longest // 10, longest // 2, longest], k=parts)
+        sizes = chance.choices([0, 1, 1, 2, *(chance.randint(0, longest // n) for n in (1, 3, 3)), longest], k=parts)
         yield [chance.choices(range(examples), k=size) for size in sizes]
 
 

@@ -8,12 +8,12 @@ from collections.abc import Iterator, Mapping
 import polars as pl
 
 from streambird.algebra.value import Value
-from streambird.batch.run import Events
+from streambird.batch.run import Events, bind
 from streambird.errors import UsageError
 from streambird.formats import REJECTS, ROW, TIME, Decoded
 from streambird.job import fold
 from streambird.job.job import Job
-from streambird.job.table import START, Table, unknown
+from streambird.job.table import START, Table
 from streambird.testing.search import Case, same, search
 
 _MOST_PARTS = 5
@@ -28,13 +28,9 @@ def check_splits(job: Job, events: Events | Mapping[str, Events], *, runs: int =
     >>> _ = job.source("text", sb.Line).sum_by_key("total", values={"lines": sb.Distinct("line")})
     >>> check_splits(job, [{"line": "a"}, {"line": "b"}, {"line": "a"}])
     """
-    if not isinstance(events, Mapping):
-        if len(job.sources) > 1:
-            raise UsageError(f"job {job.name} has several sources: give a dict of events for {', '.join(job.sources)}")
-        events = dict.fromkeys(job.sources, events)
-    if stray := events.keys() - job.sources.keys():
-        raise unknown("source", stray.pop(), job.sources)
-    decoded = {source: job.sources[source].decoder.objects(given).events for source, given in events.items()}
+    job, given = bind(job, events)
+    parts = {name: [some.decode(job.sources[name].decoder).events for some in given[name]] for name in given}
+    decoded = {name: pl.concat(frames) for name, frames in parts.items() if frames}
     check_decoded(job, decoded, runs=runs, seed=seed)
 
 
