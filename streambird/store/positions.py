@@ -116,6 +116,7 @@ class Positions:
                 if change.put and await self.shards.store.apply(shard, change) is None:
                     break
             else:
+                self._origins = wanted
                 return wanted | known
 
     async def skip(self, partition: str, stuck: Position, offset: int, time: int, *, replaced: bool) -> None:
