@@ -20,6 +20,7 @@ ABANDONED_AFTER = 2 * periods.DAY
 """A run that began this long ago is taken to be dead, and the next one clears its stage."""
 
 _CHUNK_BYTES = 512 * 1024
+_MAPS_AT_ONCE = 1000
 _STAGED, _SWAPPED, _CLOSED = b"staged", b"swapped", b"closed"
 
 
@@ -47,7 +48,7 @@ class Run:
             for run, began in snapshot[layout.RUNS].items():
                 if began == _CLOSED or int(began) < self.time - ABANDONED_AFTER:
                     await _clear(self.shards, shard, run.decode())
-            await self.shards.store.apply(shard, Change(put={self._open: self._began}))
+            await self.shards.store.apply(shard, Change({self._open: None}, put={self._open: self._began}))
 
         await together(map(open_in, count(), await self.shards.read_all({layout.RUNS: None})))
         return self
@@ -138,6 +139,8 @@ async def _clear(shards: Shards, shard: int, run: str) -> None:
     await store.apply(shard, Change(put={place: _CLOSED}))
     (staged,) = await store.scan(shard, [layout.stage(run)])
     names = [layout.stage(run, name.decode()) for name in staged if name.startswith(b"cells:")]
-    for at in range(0, len(names), 1000):
-        await store.apply(shard, Change(drop=names[at : at + 1000]))
-    await store.apply(shard, Change(drop=[layout.stage(run)], put={place: None}))
+    while len(names) > _MAPS_AT_ONCE:
+        await store.apply(shard, Change(drop=names[-_MAPS_AT_ONCE:]))
+        del names[-_MAPS_AT_ONCE:]
+    # The last maps go with their list, or a shard that is rolled back in between would keep them for ever.
+    await store.apply(shard, Change({place: _CLOSED}, drop=[*names, layout.stage(run)], put={place: None}))
