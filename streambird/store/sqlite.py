@@ -120,7 +120,8 @@ class _Shard:
         self.database.execute("DELETE FROM maps WHERE job = ?", [self.job])
 
     def _append(self, name: str, packed: bytes, room: int) -> dict[Place, bytes]:
-        frames = frames_in(packed)
+        if not (frames := frames_in(packed)):
+            return {}
         entries, overgrown = dict(zip(frames[::2], frames[1::2], strict=True)), dict[Place, bytes]()
         for field, before in self.get(name, list(entries)).items():
             value = entries[field] = before + entries[field]
