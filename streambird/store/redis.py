@@ -46,9 +46,13 @@ class RedisStore:
             if "+cluster" in parts.scheme:
                 self.client = RedisCluster.from_url(url.replace("+cluster", "", 1), max_connections=1024, **options)
             else:
-                self.client = Redis.from_pool(BlockingConnectionPool.from_url(url, timeout=timeout, **options))
+                pool = BlockingConnectionPool.from_url(url, timeout=timeout, **options)
+                pool.make_connection()  # It does not connect, but it refuses an unknown option in the URL.
+                self.client = Redis.from_pool(pool)
         except (ValueError, TypeError, exceptions.RedisClusterException):  # Their text may quote the password.
-            raise UsageError("cannot read the Redis URL; percent-encode any / ? # or @ in its password") from None
+            raise UsageError(
+                "cannot read the Redis URL; check its options, and percent-encode any / ? # or @ in its password"
+            ) from None
         self._apply, self._read = (
             self.client.register_script(files(__package__).joinpath(name).read_bytes())
             for name in ("apply.lua", "read.lua")
@@ -140,6 +144,8 @@ class RedisStore:
                 raise StoreError(f"Redis at {self.address} refused the user name or password") from None
             if isinstance(error, exceptions.MovedError) and not isinstance(self.client, RedisCluster):
                 raise StoreError(f"Redis at {self.address} is a cluster: use redis+cluster://") from None
+            if "Cluster mode is not enabled" in str(error):
+                raise StoreError(f"Redis at {self.address} is not a cluster: use redis://") from None
             if isinstance(error, _PASSING) or _PASSING_REPLY.search(str(error)):
                 raise StoreUnavailable(f"Redis at {self.address} is unavailable: {error}") from None
             raise StoreError(f"Redis at {self.address} refused: {error}") from None
