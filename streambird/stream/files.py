@@ -126,24 +126,36 @@ class FileLog:
         self._look()
         self._deliveries, breaks = iter(()), []
         for partition, position in positions.items():
-            paths = self._paths(partition)
-            if paths and not any(self._continues(path, position) for path in paths):
+            if not (paths := self._paths(partition)):
+                continue
+            if any(self._continues(path, position) for path in paths):
+                self._positions[partition] = position
+                self.unsettled.discard(partition)
+                for path in paths:
+                    self._files[path].drained = False
+            elif all(self._still_is(path, partition) for path in paths):
                 message = (
                     f"{paths[0]} begins like a file that was read up to line {position.offset - 1:,}, "
                     "but goes on differently or ends sooner; read as a new file, its first lines may count twice"
                 )
                 breaks.append(Break(partition, message, 1, periods.now(), replaced=True))
-            elif paths:
-                self._positions[partition] = position
-                self.unsettled.discard(partition)
-                for path in paths:
-                    self._files[path].drained = False
+            else:
+                self.unsettled.add(partition)
         return breaks
+
+    def _still_is(self, path: Path, partition: str) -> bool:
+        """False if the file was rotated since the last look."""
+        try:
+            return self._identify(path) == partition
+        except InputError:
+            return False
 
     def _continues(self, path: Path, position: Position) -> bool:
         try:
             next(self._blocks(path, position), None)
-        except Rewritten:
+        except InputError as error:
+            if path.exists() and not isinstance(error, Rewritten):
+                raise
             return False
         return True
 
@@ -162,7 +174,7 @@ class FileLog:
     def _read(self, path: Path, partition: str) -> Iterator[Delivery]:
         for block in self._blocks(path, self._positions[partition]):
             position = self._positions[partition]
-            if not position.mark and self._identify(path) != partition:  # It was rotated just now.
+            if not position.mark and not self._still_is(path, partition):
                 return
             if block.unterminated and block.decode(self.decoder).rejects.height:
                 log.warning("%s has no line end and does not decode, so it is left for later", block.place(block.start))
@@ -174,14 +186,17 @@ class FileLog:
     def _doubt(self, path: Path, partition: str) -> None:
         """A file does not go on from its partition's position. That is harmless if it is an older copy of another."""
         twins = [twin for twin in self._paths(partition) if twin != path and twin.exists()]
-        if not twins or self._identify(path) != partition:
+        if not twins or not self._still_is(path, partition):
             self.unsettled.add(partition)
             return
         end = Position(1, 1)
         for block in self._blocks(path, end):
             end = end if block.unterminated else replace(end, offset=block.end, mark=block.mark)
-        if not any(self._continues(twin, end) for twin in twins):
+        if any(self._continues(twin, end) for twin in twins):
+            return
+        if all(self._still_is(file, partition) for file in (path, *twins)):
             raise InputError(
                 f"{path} and {twins[0]} begin with the same record, so a stream cannot tell them apart: "
                 "join them into one file, or use backfill"
             )
+        self.unsettled.add(partition)

@@ -32,7 +32,7 @@ async def replay(paths: Sequence[Path], topic: Topic, partitions: int | None = N
                 return await _send(producer, topic.name, paths)
             except MessageSizeTooLargeError:
                 raise InputError(
-                    f"a batch of records is larger than max.message.bytes of topic {topic.name}; some may have been sent"
+                    f"records are larger than max.message.bytes of topic {topic.name}; others may have been sent"
                 ) from None
     finally:
         await probe.close()

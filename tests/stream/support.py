@@ -55,9 +55,9 @@ class Deployment:
         assert self.count() == count
 
     @contextmanager
-    def worker(self, source, interval=0.05):
+    def worker(self, source, interval=0.05, start="earliest"):
         """Follow a topic or files. Leaving the block stops it as SIGTERM would, and raises what it raised."""
-        worker = Worker(self.job, self.store, str(source), interval)
+        worker = Worker(self.job, self.store, str(source), interval, start)
         with ThreadPoolExecutor(1) as thread:
             worker.done = thread.submit(asyncio.run, worker.run())
             try:
@@ -79,14 +79,14 @@ class Deployment:
 
 
 class Worker:
-    def __init__(self, job, store, source, interval):
-        self.job, self.store, self.source, self.interval = job, store, source, interval
+    def __init__(self, job, store, source, interval, start):
+        self.job, self.store, self.source, self.interval, self.start = job, store, source, interval, start
         self.stop, self.log, self.done, self.failure_seen = threading.Event(), None, None, False
 
     async def run(self):
         loop, stop = asyncio.get_running_loop(), asyncio.Event()
         if self.source.startswith("kafka://"):
-            self.log = KafkaLog(Topic.parse(self.source), self.job.name)
+            self.log = KafkaLog(Topic.parse(self.source), self.job.name, self.start)
         else:
             self.log = FileLog([self.source], self.job.sources["clicks"].decoder, follow=True)
 

@@ -6,6 +6,9 @@ import shutil
 import polars as pl
 import pytest
 
+from streambird.formats import read_blocks
+from streambird.store.positions import Position
+from streambird.stream.files import FileLog
 from tests.cli.support import click, clicks, lines, write_lines
 from tests.stream.support import Deployment
 
@@ -143,6 +146,26 @@ def test_a_reset_store_is_filled_again(app, logs):
         app.wait_for(3)
         app.command("reset", "--yes")
         app.wait_for(3)
+
+
+@pytest.mark.parametrize("successor", [None, clicks(5, first=50)])
+async def test_a_rotation_in_the_midst_of_a_seek_is_no_break(app, logs, monkeypatch, successor):
+    log = FileLog([str(logs)], app.job.sources["clicks"].decoder, follow=True)
+    (block,) = read_blocks(write_lines(logs / "a.log", clicks(3)))
+    await log.open()
+    positions = dict.fromkeys(log.unsettled, Position(block.end, 1, mark=block.mark))
+
+    def rotate_and_read(*arguments, **options):
+        monkeypatch.undo()
+        (logs / "a.log").rename(logs / "a.log.1")
+        if successor:
+            write_lines(logs / "a.log", successor)
+        return read_blocks(*arguments, **options)
+
+    monkeypatch.setattr("streambird.stream.files.read_blocks", rotate_and_read)
+    assert await log.seek(positions) == []
+    assert await log.seek(positions) == []
+    assert log.unsettled.isdisjoint(positions)
 
 
 def test_empty_files_are_caught_up(app, logs):

@@ -6,8 +6,9 @@ from urllib.request import urlopen
 import pytest
 from prometheus_client import REGISTRY
 
-from tests.cli.support import COUNTS, clicks
+from tests.cli.support import COUNTS, click, clicks
 from tests.services.process import HOST, free_ports, wait_until
+from tests.stream.proxy import losing_reply
 from tests.stream.support import PATIENCE, Deployment
 
 
@@ -35,9 +36,12 @@ def test_metrics_are_served_and_sigterm_is_a_clean_exit(app, kafka, topic):
         app.wait_for(3)
         line = f'streambird_events_total{{job_name="{app.name}",source="clicks"}} 3.0'.encode()
         wait_until(lambda: line in urlopen(f"http://{address}/metrics").read(), "the metric", PATIENCE)
+        kafka.produce(topic, clicks(2))
         process.terminate()
         assert process.wait(PATIENCE) == 0
-        assert process.stderr.read().endswith("3 events committed, 0 rejected\n")
+        assert process.stderr.read().endswith(f"{app.count()} events committed, 0 rejected\n")
+    app.catch_up(kafka.url(topic))
+    assert app.count() == 5
 
 
 def test_workers_join_and_leave_a_group(app, kafka):
@@ -106,6 +110,15 @@ def test_the_worker_waits_for_redis(tmp_path, job_name, own_redis, kafka, topic,
         app.wait_for(9)
 
 
+def test_a_commit_whose_reply_is_lost_counts_once(tmp_path, job_name, own_redis, kafka, topic):
+    kafka.produce(topic, [click(url="/only-in-the-commit")] * 10)
+    with losing_reply(own_redis.port, b"/only-in-the-commit") as (port, lost):
+        app = Deployment(tmp_path, job_name, f"redis://{HOST}:{port}")
+        app.catch_up(kafka.url(topic))
+        assert lost.is_set()
+        assert app.count() == 10
+
+
 def test_a_wipe_under_an_idle_worker_heals(tmp_path, job_name, own_redis, kafka, topic):
     app = Deployment(tmp_path, job_name, own_redis.url)
     kafka.produce(topic, clicks(10))
@@ -116,6 +129,17 @@ def test_a_wipe_under_an_idle_worker_heals(tmp_path, job_name, own_redis, kafka,
         own_redis.client.flushall()
         kafka.produce(topic, clicks(5))
         app.wait_for(15)
+
+
+def test_a_wipe_does_not_move_the_start(tmp_path, job_name, own_redis, kafka, topic):
+    app = Deployment(tmp_path, job_name, own_redis.url)
+    kafka.produce(topic, clicks(10))
+    with app.worker(kafka.url(topic), start="latest"):
+        wait_until(lambda: app.status()["partitions"], "the start", PATIENCE)
+        kafka.produce(topic, clicks(2))
+        app.wait_for(2)
+        own_redis.client.flushall()
+        app.wait_for(2)
 
 
 def test_a_quiet_topic_shows_its_last_event(app, kafka):
