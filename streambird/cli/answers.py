@@ -59,7 +59,7 @@ def run(
 def query(
     address: o.JobAddress,
     table: Annotated[str, Argument(metavar="TABLE")],
-    keys: Annotated[list[str] | None, Argument(metavar="[COLUMN=VALUE]...", help="Only these keys.")] = None,
+    keys: Annotated[list[str] | None, Argument(metavar="COLUMN=VALUE", help="Only these keys.")] = None,
     store: o.StoreUrl = None,
     start: o.Start = None,
     end: o.End = None,

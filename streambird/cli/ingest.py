@@ -69,7 +69,7 @@ def stream(
     inputs: Annotated[
         list[str],
         Argument(
-            metavar="INPUT...",
+            metavar="INPUT",
             help="kafka://HOST:PORT/TOPIC, or append-only files. With several sources: source=INPUT.",
         ),
     ],
@@ -84,7 +84,8 @@ def stream(
         int, Option(min=1, max=60_000, metavar="MS", help="The longest that a micro-batch stays open.")
     ] = 250,
     group: Annotated[
-        str | None, Option(envvar="STREAMBIRD_GROUP", help="The Kafka consumer group. Default: the job's name.")
+        str | None,
+        Option(metavar="NAME", envvar="STREAMBIRD_GROUP", help="The Kafka consumer group. Default: the job's name."),
     ] = None,
     metrics: Annotated[
         str | None, Option(metavar="HOST:PORT", envvar="STREAMBIRD_METRICS", help="Serve Prometheus metrics.")
@@ -152,7 +153,8 @@ def _log(job: Job, source: str, inputs: list[str], start: str, group: str | None
 
 
 def replay(
-    inputs: Annotated[list[str], Argument(metavar="INPUT... kafka://HOST:PORT/TOPIC")],
+    inputs: Annotated[list[str], Argument(metavar="INPUT", help="Files, folders, globs or -.")],
+    url: Annotated[str, Argument(metavar="TOPIC", help="kafka://HOST:PORT/TOPIC")],
     partitions: Annotated[
         int | None, Option(min=1, metavar="N", help="Create the topic with N partitions if it is missing.")
     ] = None,
@@ -164,8 +166,6 @@ def replay(
     from streambird.stream import replay as replays
     from streambird.stream.topic import Topic
 
-    topic = Topic.parse(inputs[-1])
-    if len(inputs) < 2:
-        raise UsageError("name the files to send before the topic")
-    sent = asyncio.run(replays.replay(find_files(inputs[:-1]), topic, partitions))
+    topic = Topic.parse(url)
+    sent = asyncio.run(replays.replay(find_files(inputs), topic, partitions))
     say(f"{sent:,} messages sent to {topic.name}")

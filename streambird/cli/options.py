@@ -22,7 +22,7 @@ Format = Literal["table", "jsonl", "csv", "json"]
 
 JobAddress = Annotated[str, Argument(metavar="JOB", help="path/to/job.py or a module, with :name if it holds several.")]
 Inputs = Annotated[
-    list[str], Argument(metavar="INPUT...", help="Files, folders, globs or -. With several sources: source=INPUT.")
+    list[str], Argument(metavar="INPUT", help="Files, folders, globs or -. With several sources: source=INPUT.")
 ]
 StoreUrl = Annotated[
     str | None,
@@ -35,7 +35,12 @@ StoreUrl = Annotated[
 ]
 ShardCount = Annotated[
     int | None,
-    Option("--shards", envvar="STREAMBIRD_SHARDS", help="On a job's first start: its number of shards. Default: 8."),
+    Option(
+        "--shards",
+        metavar="N",
+        envvar="STREAMBIRD_SHARDS",
+        help="On a job's first start: its number of shards. Default: 8.",
+    ),
 ]
 Revert = Annotated[bool, Option("--revert", help="Go back to this version of the job, though a newer one has run.")]
 Start = Annotated[str | None, Option("--from", metavar="TIME", help="The start of the range, in ISO 8601.")]

@@ -59,7 +59,7 @@ def rejects(
 
 def check(
     address: o.JobAddress,
-    inputs: Annotated[list[str] | None, Argument(metavar="[INPUT]...", help="Sample files to try it on.")] = None,
+    inputs: Annotated[list[str] | None, Argument(metavar="INPUT", help="Sample files to try it on.")] = None,
     store: o.StoreUrl = None,
 ) -> None:
     """Check a job: in itself, against the store, and on samples.

@@ -41,8 +41,8 @@ from tests.services.process import HOST, free_ports
         ("stream job.py kafka://127.0.0.1:99999/topic", 2, "kafka://HOST:PORT/TOPIC"),
         ("stream job.py kafka://{closed}/topic --start newest", 2, "earliest, latest or a time"),
         ("stream job.py kafka://{closed}/topic events.jsonl", 2, "one topic, or files"),
-        ("replay events.jsonl", 2, "kafka://HOST:PORT/TOPIC"),
-        ("replay kafka://{closed}/topic", 2, "name the files"),
+        ("replay events.jsonl topic", 2, "kafka://HOST:PORT/TOPIC"),
+        ("replay absent.jsonl kafka://{closed}/topic", 1, "not found"),
     ],
 )
 def test_a_wrong_command(command, status, message):
