@@ -80,3 +80,8 @@ def nullify(column: pl.Series, where: Array | pl.Series) -> pl.Series:
 def is_empty(blobs: pl.Series) -> Array:
     """Polars reads the bytes in `blobs == b""` as a list of numbers."""
     return (blobs.bin.size() == 0).to_numpy()
+
+
+def totals(sizes: Array, counts: Array) -> Array:
+    """The sum of each run of `counts` sizes."""
+    return np.asarray(np.diff(np.concatenate([[0], np.cumsum(sizes)])[np.cumsum(counts)], prepend=0))

@@ -8,7 +8,7 @@ import polars as pl
 from streambird.algebra import items
 from streambird.algebra.blobs import Array
 from streambird.algebra.probe import Probed, positions
-from streambird.algebra.sketch import Entries
+from streambird.algebra.sketch import Decoded, Entries
 from streambird.algebra.value import Column
 from streambird.errors import JobError
 
@@ -52,9 +52,9 @@ class Bloom(Probed):
         bits = positions(hashes, self.probes, self.cells * 8).reshape(-1)
         return bits >> 3, 1 << (bits & 7)
 
-    def look_up(self, states: pl.Series, hashed: Array) -> Array:
-        entries, rows, arrays = self.decode(states)
-        found, (cells, masks) = np.zeros(len(states), np.bool_), self._bits(hashed)
+    def look_up(self, states: Decoded, size: int, hashed: Array) -> Array:
+        entries, rows, arrays = states
+        found, (cells, masks) = np.zeros(size, np.bool_), self._bits(hashed)
         found[entries.rows[entries.items == hashed]] = True
         found[rows] = (arrays[:, cells] & masks).all(axis=1)
         return found
@@ -74,7 +74,7 @@ class BloomState:
     data: bytes
 
     def __contains__(self, item: object) -> bool:
-        return bool(self.value.ask(pl.Series([self.data]), item).item())
+        return bool(self.value.ask(self.value.decode_one(self.data), 1, item).item())
 
     @property
     def fill(self) -> float:

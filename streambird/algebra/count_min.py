@@ -9,7 +9,7 @@ import polars as pl
 from streambird.algebra import items
 from streambird.algebra.blobs import Array
 from streambird.algebra.probe import Probed, positions
-from streambird.algebra.sketch import Entries
+from streambird.algebra.sketch import Decoded, Entries
 from streambird.algebra.value import Column
 from streambird.errors import JobError
 
@@ -72,9 +72,9 @@ class CountMin(Probed):
     def _cells(self, hashes: Array) -> Array:
         return positions(hashes, self.depth, self.width) + np.arange(self.depth) * self.width
 
-    def look_up(self, states: pl.Series, hashed: Array) -> Array:
-        entries, rows, arrays = self.decode(states)
-        counts, found = np.zeros(len(states), np.uint64), entries.take(entries.items == hashed)
+    def look_up(self, states: Decoded, size: int, hashed: Array) -> Array:
+        entries, rows, arrays = states
+        counts, found = np.zeros(size, np.uint64), entries.take(entries.items == hashed)
         counts[found.rows] = found.weights
         counts[rows] = arrays[:, self._cells(hashed)[0]].min(axis=1)
         return counts
@@ -94,7 +94,7 @@ class CountMinState:
     data: bytes
 
     def __getitem__(self, item: object) -> int:
-        return int(self.value.ask(pl.Series([self.data]), item).item())
+        return int(self.value.ask(self.value.decode_one(self.data), 1, item).item())
 
     __iter__ = None  # Or `in` would try state[0], state[1] and so on for ever.
 

@@ -62,10 +62,10 @@ class Decayed(Value):
         fractions, more = np.frexp(fractions * growth)
         tops, shifts = np.divmod(halvings + exponents + more - 1, _BITS)
         events["last"], events["top"] = times, np.where(fractions == 0, _NOWHERE, tops)
-        rest = np.ldexp(fractions, shifts + 1)
+        rest = fractions * (2 << shifts)
         for place in range(_PLACES):
-            rest, events["sums"][:, place] = np.modf(rest)
-            rest *= 2**_BITS
+            events["sums"][:, place] = digits = np.trunc(rest)
+            rest = (rest - digits) * 2**_BITS
         return _add(groups, events)
 
     def plus(self, groups: Groups, states: pl.Series) -> pl.Series:

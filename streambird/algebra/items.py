@@ -191,7 +191,7 @@ def _encode_lists(lists: pl.Series) -> pl.Series:
     items = encode(lists.explode(empty_as_null=False, keep_nulls=False))
     lengths = items.bin.size().cast(pl.Int32).fill_null(-1).to_numpy().astype("<i4")
     data, sizes = blobs.join(items)
-    totals = np.diff(np.concatenate([[0], np.cumsum(sizes)])[np.cumsum(counts)], prepend=0)
+    totals = blobs.totals(sizes, counts)
     return blobs.concat(
         [blobs.from_rows(counts.astype("<u4")), blobs.cut(lengths, counts * 4), blobs.cut(data, totals)]
     )

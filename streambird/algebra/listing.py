@@ -19,7 +19,7 @@ def encode(entries: pl.DataFrame, size: int) -> pl.Series:
         data, lengths = blobs.join(items.encode(column))
         if items.width(column.dtype) is None:
             parts.append(blobs.cut(lengths.astype("<u4"), counts * 4))
-        parts.append(blobs.cut(data, _totals(lengths, counts)))
+        parts.append(blobs.cut(data, blobs.totals(lengths, counts)))
     return blobs.concat(parts)
 
 
@@ -33,7 +33,7 @@ def decode(states: pl.Series, schema: pl.Schema) -> pl.DataFrame:
         else:
             data, rest = _take(rest, counts * 4)
             lengths = np.frombuffer(data, "<u4").astype(np.int64)
-        data, rest = _take(rest, _totals(lengths, counts))
+        data, rest = _take(rest, blobs.totals(lengths, counts))
         columns[name] = items.decode(blobs.cut(data, lengths), dtype)
     return pl.DataFrame(columns)
 
@@ -48,10 +48,6 @@ def ranks(entries: pl.DataFrame) -> Array:
 def lists(entries: pl.DataFrame, column: pl.Series, size: int) -> pl.Series:
     """A column of the entries, as one list for each state."""
     return items.to_lists(column, np.bincount(entries[GROUP].to_numpy(), minlength=size))
-
-
-def _totals(lengths: Array, counts: Array) -> Array:
-    return np.diff(np.concatenate([[0], np.cumsum(lengths)])[np.cumsum(counts)], prepend=0)
 
 
 def _take(states: pl.Series, sizes: Array) -> tuple[Array, pl.Series]:

@@ -8,7 +8,7 @@ import polars as pl
 
 from streambird.algebra import items
 from streambird.algebra.blobs import Array
-from streambird.algebra.sketch import Sketch
+from streambird.algebra.sketch import Decoded, Sketch
 
 
 class Probed(Sketch):
@@ -18,21 +18,21 @@ class Probed(Sketch):
     answer_type: ClassVar[pl.DataType]
 
     @abstractmethod
-    def look_up(self, states: pl.Series, hashed: Array) -> Array:
-        """What each state says of the one hash in `hashed`."""
+    def look_up(self, states: Decoded, size: int, hashed: Array) -> Array:
+        """What each of `size` states says of the one hash in `hashed`."""
 
-    def ask(self, states: pl.Series, item: object) -> pl.Series:
+    def ask(self, states: Decoded, size: int, item: object) -> pl.Series:
         column = items.parse([item], self.dtypes[0], "the item")
         if column.has_nulls():  # Nulls are never added.
-            return pl.Series(np.zeros(len(states))).cast(self.answer_type)
-        return pl.Series(self.look_up(states, items.hashes(column))).cast(self.answer_type)
+            return pl.Series(np.zeros(size)).cast(self.answer_type)
+        return pl.Series(self.look_up(states, size, items.hashes(column))).cast(self.answer_type)
 
     def present(self, states: pl.Series) -> pl.Series:
         return pl.Series([self.inspect(state) for state in states], dtype=pl.Object)
 
     def report(self, states: pl.Series, item: object | None) -> pl.Series:
         if item is not None:
-            return self.ask(states, item)
+            return self.ask(self.decode(states), len(states), item)
         return pl.Series([self.inspect(state).summary() for state in states], dtype=self.summary_type())
 
     @abstractmethod

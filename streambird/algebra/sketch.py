@@ -31,6 +31,9 @@ class Entries(NamedTuple):
         return Entries(self.rows[chosen], self.items[chosen], self.weights[chosen])
 
 
+Decoded = tuple[Entries, Array, Array]
+
+
 class Sketch(Value):
     combine: ClassVar[np.ufunc]
     """How two weights of one item, or two cells of the array, become one."""
@@ -63,7 +66,7 @@ class Sketch(Value):
         entries, rows, arrays = self.decode(states)
         return self._encode(groups.size, entries._replace(rows=groups.ids[entries.rows]), groups.ids[rows], arrays)
 
-    def decode(self, states: pl.Series) -> tuple[Entries, Array, Array]:
+    def decode(self, states: pl.Series) -> Decoded:
         """The entries of the states that are lists; then the rows of the other states, and their arrays."""
         widths, bodies = blobs.to_rows(states.bin.head(1), "u1"), states.bin.slice(1)
         parts = []
@@ -76,9 +79,17 @@ class Sketch(Value):
         arrays = np.frombuffer(blobs.join(bodies.gather(rows))[0], self.cell_type).reshape(len(rows), self.cells)
         return Entries(*map(np.concatenate, zip(*parts, strict=True))), rows, arrays
 
+    def decode_one(self, state: bytes) -> Decoded:
+        """`decode` for one state, without copying it."""
+        width, body = state[0] if state else 1, memoryview(state)[1:]
+        pairs = np.frombuffer(body if width else b"", self._pair(width or 1))
+        rows = np.zeros(0 if width else 1, np.int64)
+        arrays = np.frombuffer(b"" if width else body, self.cell_type).reshape(len(rows), self.cells)
+        return Entries(np.zeros(len(pairs), np.int64), pairs["item"], pairs["weight"]), rows, arrays
+
     def array(self, state: bytes) -> Array:
         """One state as the array, whichever way it is stored."""
-        entries, _, arrays = self.decode(pl.Series([state], dtype=pl.Binary))
+        entries, _, arrays = self.decode_one(state)
         array = arrays[0].copy() if len(arrays) else np.zeros(self.cells, self.cell_type)
         _, positions, weights = self.spread(entries)
         self.combine.at(array, positions.astype(np.int64), weights.astype(self.cell_type))
