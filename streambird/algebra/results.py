@@ -5,6 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import polars as pl
+from polars.exceptions import PanicException, PolarsError
+
+_UNFIT = (TypeError, ValueError, AttributeError, OverflowError, PolarsError, PanicException)
 
 
 def column(results: Sequence[Any]) -> pl.Series:
@@ -19,14 +22,14 @@ def column(results: Sequence[Any]) -> pl.Series:
             typed = build(results)
             if _same(typed.to_list(), results):  # Polars would make text of [1, "a"], and pad dicts with nulls.
                 return typed
-        except (TypeError, ValueError, AttributeError, OverflowError, pl.exceptions.PolarsError):
+        except _UNFIT:
             continue
     return pl.Series(results, dtype=pl.Object)
 
 
 def storable(objects: pl.Series) -> pl.Series:
     """A column of objects as a typed one, if lists can stand for tuples and sets, and structs for named tuples."""
-    return column(list(map(_plain, objects.to_list()))).alias(objects.name)
+    return column(list(map(plain, objects.to_list()))).alias(objects.name)
 
 
 def _is_record(result: object) -> bool:
@@ -51,11 +54,14 @@ def _same(a: Any, b: Any) -> bool:
     return bool(a == b or (a != a and b != b))
 
 
-def _plain(result: Any) -> Any:
+def plain(result: Any) -> Any:
+    """With dicts for dataclasses and named tuples, and lists for tuples and sets."""
+    if _is_record(result):
+        result = dataclasses.asdict(result)
     if hasattr(result, "_asdict"):
         result = result._asdict()
     if isinstance(result, dict):
-        return {key: _plain(item) for key, item in result.items()}
+        return {key: plain(item) for key, item in result.items()}
     if isinstance(result, set | frozenset):
         result = sorted(result, key=repr)
-    return list(map(_plain, result)) if isinstance(result, list | tuple) else result
+    return list(map(plain, result)) if isinstance(result, list | tuple) else result

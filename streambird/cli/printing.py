@@ -7,6 +7,7 @@ import math
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import is_dataclass
 from datetime import date, time
 from decimal import Decimal
 from itertools import chain
@@ -92,6 +93,8 @@ def _plain(value: Any) -> Any:
         return f"{value:f}"
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
+    if isinstance(value, set | frozenset) or is_dataclass(value):
+        value = results.plain(value)
     if isinstance(value, Mapping):
         return {_plain(key): _plain(item) for key, item in value.items()}
     return list(map(_plain, value)) if isinstance(value, list | tuple) else str(value)
