@@ -22,7 +22,7 @@ def cut(data: Array, sizes: Array) -> pl.Series:
 
 def join(blobs: pl.Series) -> tuple[Array, Array]:
     """All the bytes end to end, and the size of each piece: the reverse of `cut`. A null is empty."""
-    array = blobs.fill_null(b"").to_arrow(compat_level=pl.CompatLevel.oldest())
+    array = fill(blobs, b"").to_arrow(compat_level=pl.CompatLevel.oldest())
     _, offsets, data = array.buffers()
     edges = np.frombuffer(offsets, np.int64, len(array) + 1, array.offset * 8)
     return np.frombuffer(data or b"", np.uint8)[edges[0] : edges[-1]], np.diff(edges)
@@ -46,8 +46,8 @@ def to_rows(blobs: pl.Series, dtype: DTypeLike) -> Array:
 
 def frame(blobs: pl.Series) -> pl.Series:
     """Put each piece's length before it, in four bytes, so that pieces can be told apart when joined."""
-    lengths = blobs.bin.size().fill_null(_NULL).to_numpy().astype("<u4")
-    return from_rows(lengths) + blobs.fill_null(b"")
+    lengths = fill(blobs.bin.size(), _NULL).to_numpy().astype("<u4")
+    return from_rows(lengths) + fill(blobs, b"")
 
 
 def unframe(blobs: pl.Series) -> tuple[Array, pl.Series]:
@@ -70,6 +70,11 @@ def unframe(blobs: pl.Series) -> tuple[Array, pl.Series]:
 def concat(columns: Sequence[pl.Series]) -> pl.Series:
     """Each row's pieces, one after another."""
     return sum(columns[1:], columns[0])
+
+
+def fill(column: pl.Series, filler: object) -> pl.Series:
+    """`fill_null`, which plans and runs a query even if there is no null."""
+    return column.fill_null(filler) if column.has_nulls() else column
 
 
 def nullify(column: pl.Series, where: Array | pl.Series) -> pl.Series:

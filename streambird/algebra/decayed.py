@@ -90,14 +90,14 @@ def _add(groups: Groups, parts: Array) -> pl.Series:
     totals, filled = np.zeros(groups.size, _STATE), groups.counts > 0
     for name in ("last", "top"):
         highest = np.full(groups.size, np.iinfo(np.int64).min)
-        np.maximum.at(highest, groups.ids, parts[name])
+        np.maximum.at(highest, groups.ids, parts[name].copy())  # A field is not aligned, which is slow.
         totals[name] = highest
     marked = parts["flags"] != 0
     np.bitwise_or.at(totals["flags"], groups.ids[marked], parts["flags"][marked])
     below = np.minimum(totals["top"][groups.ids] - parts["top"], _PLACES)
     sums = np.zeros((groups.size, 2 * _PLACES), np.int64)
     for place in range(_PLACES):
-        np.add.at(sums.reshape(-1), groups.ids * 2 * _PLACES + below + place, parts["sums"][:, place])
+        np.add.at(sums.reshape(-1), groups.ids * 2 * _PLACES + below + place, parts["sums"][:, place].copy())
     totals["sums"] = sums[:, :_PLACES]
     return blobs.cut(totals[filled], filled * _STATE.itemsize)
 

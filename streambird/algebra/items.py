@@ -90,13 +90,13 @@ def encode(column: pl.Series) -> pl.Series:
     elif dtype == pl.List:
         encoded = _encode_lists(column)
     elif dtype in (pl.Int128, pl.Decimal):
-        encoded = blobs.from_rows(_halves(column.to_physical().fill_null(0)))
+        encoded = blobs.from_rows(_halves(blobs.fill(column.to_physical(), 0)))
     elif dtype == pl.Float64:
-        numbers = column.fill_null(0).to_numpy()
+        numbers = blobs.fill(column, 0).to_numpy()
         canonical = np.where(np.isnan(numbers), np.nan, numbers + 0.0)  # One NaN, one zero.
         encoded = blobs.from_rows(canonical.astype("<f8"))
     else:
-        numbers = column.to_physical().cast(pl.Int64).fill_null(0).to_numpy()
+        numbers = blobs.fill(column.to_physical().cast(pl.Int64), 0).to_numpy()
         encoded = blobs.from_rows(numbers.astype("u1" if dtype == pl.Boolean else "<i8", copy=False))
     return blobs.nullify(encoded, column.is_null())
 

@@ -69,4 +69,4 @@ class Listed(Value):
             overflowed = overflowed | (np.bincount(owners, minlength=size) > MOST_ITEMS)
             if (states.bin.size() > MOST_BYTES).any():
                 overflowed |= np.bincount(owners, items.encode(entries["x"]).bin.size().to_numpy(), size) > MOST_BYTES
-        return blobs.nullify(states, overflowed).fill_null(OVERFLOWED)
+        return blobs.fill(blobs.nullify(states, overflowed), OVERFLOWED)

@@ -79,7 +79,7 @@ class _Sample:
                 table = tables[name]
                 cells[name].append(fold.fold(table, inputs, fold.Cut(name, None, list(table.key), list(table.values))))
         return {
-            name: functools.reduce(lambda a, b: fold.add(tables[name], pl.concat([a, b])), found)
+            name: functools.reduce(lambda a, b: fold.add(tables[name], pl.concat([a, b])), found[1:] or found)
             for name, found in cells.items()
         }
 

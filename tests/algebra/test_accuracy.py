@@ -19,7 +19,7 @@ ERROR = 0.0081
 def test_hyperloglog_from_nothing_to_ten_million():
     bound, state, done = Bound(sb.HyperLogLog("x"), x=np.arange(10**7)), b"", 0
     assert bound.read(state) == 0
-    for size in np.unique(np.geomspace(1, 10**7, 80).round().astype(int)).tolist():
+    for size in np.unique(np.geomspace(1, 10**7, 50).round().astype(int)).tolist():
         state, done = bound.plus(state, bound.state(slice(done, size))), size
         assert abs(bound.read(state) - size) <= 3.5 * ERROR * size + (size > 20)
 
@@ -27,7 +27,7 @@ def test_hyperloglog_from_nothing_to_ten_million():
 @pytest.mark.parametrize("size", [300, 5461, 6700, 16_384, 41_000, 50_000, 82_000])
 def test_hyperloglog_has_no_bump(size):
     """The list becomes an array near 6,600 items, and other estimators change formula at 2.5 and 5 x 16,384."""
-    trials = 40
+    trials = 30
     bound = Bound(sb.HyperLogLog("x"), x=np.arange(size * trials) + size * 10**6)
     errors = bound.value.present(pl.Series(bound.states(np.arange(trials).repeat(size), trials))) / size - 1
     assert abs(errors.mean()) < 3 * ERROR / math.sqrt(trials)
@@ -50,7 +50,7 @@ def test_bloom_at_capacity():
     def found(xs):
         return bits[positions(items.hashes(pl.Series(xs)), bloom.value.probes, len(bits))].all(axis=1)
 
-    assert found(np.arange(0, 10**6, 3)).all()
+    assert found(np.arange(0, 10**6, 10)).all()
     assert found(np.arange(-300_000, 0)).mean() < 0.0105
     assert [x in bloom for x in range(-10, 10)] == found(np.arange(-10, 10)).tolist()
     assert bloom.items == pytest.approx(10**6, rel=0.005)

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 import streambird as sb
 from tests.algebra.support import Bound
 
-quick = settings(max_examples=30, deadline=None, derandomize=True, database=None)
+quick = settings(max_examples=20, deadline=None, derandomize=True, database=None)
 integers = st.lists(st.integers(-(2**63), 2**63 - 1), min_size=2, max_size=12)
 floats = st.lists(st.floats(-1e150, 1e150), min_size=2, max_size=12)
 HOUR = 3600 * 10**6

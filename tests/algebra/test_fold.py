@@ -11,6 +11,7 @@ import pytest
 
 import streambird as sb
 from streambird.algebra.codec import Codec
+from streambird.cli.printing import to_json
 from streambird.store.definition import Definition, Description
 
 
@@ -115,6 +116,10 @@ def test_then_gets_the_presented_object():
 
     assert sb.Fold("x", Spans()).of(x=[2]) == {"low": 0.5, "high": None}
     assert sb.Fold("x", Spans()).then(lambda span: span.low).of(x=[2]) == 0.5
+
+
+def test_sets_and_dataclasses_print_as_json():
+    assert to_json([{"b", "a"}, Span(1.0, None)]) == '[["a", "b"], {"low": 1.0, "high": null}]'
 
 
 def outdated_by(monoid):

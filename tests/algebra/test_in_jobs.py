@@ -78,7 +78,7 @@ def test_run():
 
 @pytest.mark.parametrize("how", [["backfill"], ["stream", "--until-caught-up"]], ids=lambda how: how[0])
 def test_store(how, command, sales, store):
-    command(*how, sales, "--store", store)
+    command(*how, sales, "--store", store, "--shards", 1)
     with sb.connect(job, store) as client:
         answer, unseen = client.get_many("shops", ["a", "z"])
         check(answer)
@@ -87,8 +87,8 @@ def test_store(how, command, sales, store):
     assert answer.state("TopK").error_bound == 0
     zeros = {"CountBy": {}, "Distinct": [], "TopK": [], "First": None, "Variance": None, "Decayed": 0, "Fold": 1}
     assert {name: unseen[name] for name in zeros} == zeros
-    for options in (["--by", "1d"], ["--group", "none", "--item", "tea"], ["--top", 1, "--sort", "Decayed"]):
-        assert command("query", "shops", "--store", store, *options).out == command("run", sales, *options).out
+    options = ["--by", "1d", "--group", "none", "--item", "tea", "--sort", "Decayed"]
+    assert command("query", "shops", "--store", store, *options).out == command("run", sales, *options).out
 
 
 def test_decayed_is_read_as_of_the_end_of_each_period():

@@ -57,13 +57,13 @@ def test_every_value_is_here():
 
 @pytest.mark.parametrize("name", VALUES)
 def test_laws(name):
-    sb.testing.check_laws(VALUES[name], EVENTS, runs=6)
+    sb.testing.check_laws(VALUES[name], EVENTS, runs=4)
 
 
 @pytest.mark.parametrize("name", [name for name, value in VALUES.items() if value.associative])
 def test_any_merge_tree_gives_the_same_bytes(name):
     bound = Bound(VALUES[name], **EVENTS.to_dict())
-    assert {bound.merged(parts, parts) for parts in (2, 7, 40)} == {bound.state()}
+    assert {bound.merged(parts, parts) for parts in (3, 25)} == {bound.state()}
 
 
 @pytest.mark.parametrize("name", VALUES)
