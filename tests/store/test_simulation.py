@@ -1,0 +1,55 @@
+"""Seeded schedules of faults keep every promise, and break one as soon as a guard is taken out.
+
+`STREAMBIRD_TEST_SEEDS=5000` tries more schedules.
+"""
+
+import os
+
+import pytest
+
+from tests.store.simulation.guards import Without
+from tests.store.simulation.invariants import Broken
+from tests.store.simulation.schedule import simulate
+
+SEEDS = int(os.environ.get("STREAMBIRD_TEST_SEEDS", "20"))
+
+# A step of the product, what it checks, and a seed that shows why. If a change to the product's calls shifts the
+# schedules, the search goes on from there and takes longer. test_races.py has the guards that few seeds reach.
+GUARDS = [
+    ("begin", "positions", 0),
+    ("commit", "definition", 6),
+    ("commit", "horizons", 2),
+    ("commit", "positions", 0),
+    ("commit", "rejects", 11),
+    ("commit", "seams", 8),
+    ("compact", "digest", 5),
+    ("expire", "horizons", 0),
+    ("register", "definition", 30),
+    ("stage", "chunk", 4),
+    ("stage", "runs", 2),
+    ("swap", "ledgers", 6),
+    ("swap", "seams", 17),
+]
+
+
+@pytest.fixture
+def sqlite_url(tmp_path):
+    return f"sqlite:///{tmp_path / 'store.db'}"
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_promises_hold_on_sqlite(sqlite_url, job_name, seed):
+    assert simulate(sqlite_url, job_name, seed).trace
+
+
+@pytest.mark.parametrize("seed", range(max(3, SEEDS // 20)))
+def test_a_seed_takes_the_same_course_on_redis(sqlite_url, redis_url, job_name, seed):
+    assert simulate(redis_url, job_name, seed).trace == simulate(sqlite_url, job_name, seed).trace
+
+
+@pytest.mark.parametrize(("step", "entry", "first_seed"), GUARDS)
+def test_a_promise_breaks_without_the_guard(sqlite_url, job_name, step, entry, first_seed):
+    with pytest.raises(Broken):
+        for seed in range(first_seed, first_seed + 2000):
+            simulate(sqlite_url, job_name, seed, Without(step, entry))
+    assert simulate(sqlite_url, job_name, seed).trace
