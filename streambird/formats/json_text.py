@@ -5,7 +5,6 @@ Values come out as text. DuckDB's own conversions would round 1.5 into an intege
 
 from __future__ import annotations
 
-import json
 import threading
 from collections.abc import Callable, Sequence
 from decimal import Decimal
@@ -46,13 +45,13 @@ def items(text: pl.Series, of: ListOf, path: str, faults: Faults) -> tuple[Posit
         pairs = _query(_enclosed(text, "{", "}"), """to_json(map_entries(from_json(text, '"MAP(VARCHAR, JSON)"')))""")
         text = pairs.fill_null(text)
     arrays = _enclosed(text, "[", "]")
-    lists = _query(arrays, _from_json(["VARCHAR"]))
+    lists = _query(arrays, """from_json(text, '["VARCHAR"]')""")
     expected = "object" if of.keyed else "list"
     faults.add_where(lists.is_null(), "type", text, lambda value: f"field {path!r}: {shown(value)} is no {expected}")
     lengths = lists.list.len().fill_null(0).to_numpy().astype(np.intp)
     values = lists.explode(empty_as_null=False, keep_nulls=False)
     if _is(of.item, str) and _looks_nested(values).any():
-        raw = _query(arrays, _from_json(["JSON"])).explode(empty_as_null=False, keep_nulls=False)
+        raw = _query(arrays, """from_json(text, '["JSON"]')""").explode(empty_as_null=False, keep_nulls=False)
         _refuse_nested(raw, of.item, faults.among(np.repeat(np.arange(len(text)), lengths)))
     return lengths, values
 
@@ -61,18 +60,17 @@ def _members(
     text: pl.Series, original: pl.Series, record: Record, faults: Faults, kind: Kind, reason: Callable[[str], str]
 ) -> list[Raw]:
     text = _enclosed(text, "{", "}")
-    # DuckDB writes a float as JSON much faster than as VARCHAR.
-    objects = _query(text, _from_json({m.source: "JSON" if _is(m, float) else "VARCHAR" for m in record.members}))
+    objects = _query(text, _extract("json_extract_string", record.members))
     if objects.has_nulls():
         faults.add_where(objects.is_null() & original.is_not_null(), kind, original, reason)
     columns: list[Raw] = []
-    for member, column in zip(record.members, objects.struct.unnest(), strict=True):
+    for number, member in enumerate(record.members):
+        columns.append(column := objects.list.get(number))
         if _is(member, str):
             doubtful = np.flatnonzero(_looks_nested(column))
             if len(doubtful):
-                raw = _query(text.gather(doubtful), _from_json({member.source: "JSON"})).struct.unnest().to_series()
+                raw = _query(text.gather(doubtful), _extract("json_extract", [member])).list.first()
                 _refuse_nested(raw, member, faults.among(doubtful))
-        columns.append(column.str.strip_chars('"') if _is(member, float) else column)
     return columns
 
 
@@ -129,8 +127,10 @@ def _quote_long_numbers(text: pl.Series) -> pl.Series:
     return text.clone().scatter(doubtful, quoted.str.strip_suffix(' "0"'))
 
 
-def _from_json(structure: dict[str, str] | Sequence[str]) -> str:
-    return "from_json(text, '{}')".format(json.dumps(structure).replace("'", "''"))
+def _extract(function: str, members: Sequence[Member]) -> str:
+    """SQL for the list of these members' values. In a JSON Pointer, any name can be written."""
+    names = (member.source.replace("~", "~0").replace("/", "~1").replace("'", "''") for member in members)
+    return "{}(text, [{}])".format(function, ", ".join(f"'/{name}'" for name in names))
 
 
 def _query(text: pl.Series, expression: str) -> pl.Series:
