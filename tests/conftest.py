@@ -12,18 +12,27 @@ import pytest
 from hypothesis import settings
 
 from tests.services import Kafka, RedisServer, kafka_server, redis_cluster, redis_server
+from tests.services.process import HOST, free_ports
 
 SERVICE_FIXTURES = {"redis_url", "redis_cluster_url", "own_redis", "kafka"}
+AWS = {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_ACCESS_KEY_ID": "test-key",
+    "AWS_SECRET_ACCESS_KEY": "test-secret",
+    "AWS_REGION": "us-east-1",
+    "AWS_ENDPOINT_URL": f"http://{HOST}:{free_ports(1)[0]}",  # Nothing listens there.
+}
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")
 
 
 def pytest_configure() -> None:
-    """Keep the tests, and the commands that they start, away from the developer's own store and broker."""
+    """Keep the tests, and the commands that they start, away from the developer's own store, broker and cloud."""
     for name in list(os.environ):
-        if name.startswith("STREAMBIRD_") and not name.startswith("STREAMBIRD_TEST_"):
+        if name.startswith(("STREAMBIRD_", "AWS_")) and not name.startswith("STREAMBIRD_TEST_"):
             del os.environ[name]
+    os.environ.update(AWS)
 
 
 def pytest_itemcollected(item: pytest.Item) -> None:

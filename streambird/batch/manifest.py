@@ -3,9 +3,10 @@
 import secrets
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from streambird.batch.mapreduce import File
-from streambird.errors import InputError
+from streambird.formats import stamp_of
 from streambird.job.identity import hash_text
 from streambird.store import layout
 from streambird.store.contract import Change, Map
@@ -18,7 +19,8 @@ class Manifest:
 
     def __init__(self, shards: Shards, files: Sequence[File], version: int, listed: Map, seams: Sequence[Map]) -> None:
         self.shards, self.seams, self.version = shards, seams, version
-        self.stamps = {file: _stamp(file, version) for file in files}
+        with ThreadPoolExecutor(16) as pool:  # In S3, each stamp is a request.
+            self.stamps = dict(zip(files, pool.map(lambda file: _stamp(file, version), files), strict=True))
         self.files: dict[int, list[File]] = defaultdict(list)
         """By batch."""
         self.known: set[File] = set()
@@ -77,10 +79,5 @@ def _field(file: File) -> bytes:
 
 def _stamp(file: File, version: int) -> str:
     """Changes when the file or the code does. A pipe never has the same one twice."""
-    if str(file.path) == "-" or not file.path.is_file():
-        return secrets.token_hex(8)
-    try:
-        status = file.path.stat()
-    except OSError as error:
-        raise InputError(f"{file.path} cannot be read: {error.strerror}") from None
-    return hash_text(f"{_field(file)!r} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {version}")
+    stamp = stamp_of(file.path)
+    return hash_text(f"{_field(file)!r} {stamp} {version}") if stamp else secrets.token_hex(8)

@@ -7,7 +7,6 @@ from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import chain, islice
-from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
@@ -15,7 +14,7 @@ import polars as pl
 from streambird.batch import pools
 from streambird.batch.shuffle import Shuffle
 from streambird.errors import InputError
-from streambird.formats import read_blocks
+from streambird.formats import Location, read_blocks
 from streambird.job import fold, loading
 from streambird.job.fold import Cut
 from streambird.job.job import Job
@@ -27,7 +26,7 @@ from streambird.store.seam import Ledger
 
 class File(NamedTuple):
     source: str
-    path: Path
+    path: Location
 
 
 class Task(NamedTuple):

@@ -130,7 +130,7 @@ def stream(
 
 
 def _log(job: Job, source: str, inputs: list[str], start: str, group: str | None, until_caught_up: bool) -> "Log":
-    if not any("://" in given for given in inputs):
+    if not any("://" in given and not given.startswith("s3://") for given in inputs):
         from streambird.stream.files import FileLog
 
         if start != "earliest":
@@ -153,7 +153,7 @@ def _log(job: Job, source: str, inputs: list[str], start: str, group: str | None
 
 
 def replay(
-    inputs: Annotated[list[str], Argument(metavar="INPUT", help="Files, folders, globs or -.")],
+    inputs: Annotated[list[str], Argument(metavar="INPUT", help="Files, folders, globs, s3:// URLs or -.")],
     url: Annotated[str, Argument(metavar="TOPIC", help="kafka://HOST:PORT/TOPIC")],
     partitions: Annotated[
         int | None, Option(min=1, metavar="N", help="Create the topic with N partitions if it is missing.")

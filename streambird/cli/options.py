@@ -22,7 +22,8 @@ Format = Literal["table", "jsonl", "csv", "json"]
 
 JobAddress = Annotated[str, Argument(metavar="JOB", help="path/to/job.py or a module, with :name if it holds several.")]
 Inputs = Annotated[
-    list[str], Argument(metavar="INPUT", help="Files, folders, globs or -. With several sources: source=INPUT.")
+    list[str],
+    Argument(metavar="INPUT", help="Files, folders, globs, s3:// URLs or -. With several sources: source=INPUT."),
 ]
 StoreUrl = Annotated[
     str | None,

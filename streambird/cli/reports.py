@@ -12,6 +12,7 @@ from rich.text import Text
 
 from streambird.batch.mapreduce import File, Settings
 from streambird.cli.printing import cell, say
+from streambird.formats import size_of
 
 _REJECTS_SHOWN = 20
 
@@ -40,7 +41,7 @@ def reading(files: Sequence[File], max_bad: float | int, workers: int | None) ->
         transient=True,
         disable=not console.is_terminal,
     )
-    task = bar.add_task("reading", total=sum(file.path.stat().st_size for file in files if file.path.is_file()) or None)
+    task = bar.add_task("reading", total=sum(size_of(file.path) for file in files) or None)
     settings = Settings(max_bad, workers, lambda size: bar.advance(task, size))
     try:
         with bar:

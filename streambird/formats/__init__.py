@@ -5,6 +5,7 @@ from streambird.formats.blocks import Block, Rewritten
 from streambird.formats.decoder import Decoder
 from streambird.formats.fields import Field
 from streambird.formats.files import find_files, identify, read_blocks
+from streambird.formats.locations import Location, size_of, stamp_of
 from streambird.formats.messages import Json, Line, Lines, Regex
 from streambird.formats.rejects import REJECTS, ROW, TIME, Decoded
 
@@ -20,10 +21,13 @@ __all__ = [
     "Json",
     "Line",
     "Lines",
+    "Location",
     "Regex",
     "Request",
     "Rewritten",
     "find_files",
     "identify",
     "read_blocks",
+    "size_of",
+    "stamp_of",
 ]

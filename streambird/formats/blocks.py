@@ -9,6 +9,7 @@ import polars as pl
 
 from streambird.errors import InputError
 from streambird.formats.decoder import Decoder
+from streambird.formats.locations import Location
 from streambird.formats.rejects import ROW, Decoded
 
 STDIN = Path("-")
@@ -18,7 +19,7 @@ class Rewritten(InputError):
     """A file that no longer holds what was read from it, so reading cannot go on from there."""
 
     @classmethod
-    def of(cls, path: Path) -> "Rewritten":
+    def of(cls, path: Location) -> "Rewritten":
         return cls(f"{path} was changed or cut short after it was read; a file that is followed may only grow")
 
 
@@ -30,7 +31,7 @@ class Block(abc.ABC):
     `unterminated` if it is a last record with no line end.
     """
 
-    path: Path
+    path: Location
     start: int
     end: int
     size: int

@@ -4,13 +4,13 @@ import contextlib
 import io
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 from typing import cast
 
 import pyarrow as pa
 
 from streambird.errors import InputError
 from streambird.formats.blocks import STDIN
+from streambird.formats.locations import Location
 
 CODECS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd"}
 
@@ -24,7 +24,7 @@ class ByteStream:
     and is then `incomplete`.
     """
 
-    def __init__(self, path: Path, *, growing: bool, start: int = 0) -> None:
+    def __init__(self, path: Location, *, growing: bool, start: int = 0) -> None:
         self.path = path
         self.on_disk = 0
         self.incomplete = False

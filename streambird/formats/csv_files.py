@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from streambird.formats.blocks import Block, declared_names
 from streambird.formats.byte_stream import ByteStream
 from streambird.formats.csv_header import Header, find_header
 from streambird.formats.decoder import Decoder
+from streambird.formats.locations import Location
 from streambird.formats.rejects import ROW, Decoded, Faults, shown
 from streambird.formats.text import MAX_RECORD, cut, line_starts, matches, screen, to_text, without
 from streambird.formats.text_files import Cutter, Spans, TextBlock
@@ -64,7 +64,7 @@ class CsvBlock(TextBlock):
 
 
 def csv_blocks(
-    path: Path, usual: str, after: tuple[int, str] | None, growing: bool, decoder: Decoder | None, size: int
+    path: Location, usual: str, after: tuple[int, str] | None, growing: bool, decoder: Decoder | None, size: int
 ) -> Iterator[Block]:
     cutter = Cutter(path, after, growing)
     header = find_header(ByteStream(path, growing=growing) if after else cutter.stream, usual, decoder, growing)

@@ -1,5 +1,6 @@
 """Finds files, and hands each to the reader for its extension."""
 
+import fnmatch
 import glob
 import os
 from collections.abc import Iterator, Sequence
@@ -12,21 +13,24 @@ from streambird.formats import csv_files, parquet_files
 from streambird.formats.blocks import STDIN, Block
 from streambird.formats.byte_stream import CODECS
 from streambird.formats.decoder import Decoder
+from streambird.formats.locations import S3, Location, S3Object, list_objects
 from streambird.formats.rejects import ROW
 from streambird.formats.text_files import Cutter
 
 _CHECKSUMS = (".crc", ".md5", ".sha1", ".sha256", ".sha512")
 
 
-def find_files(inputs: Sequence[str], *, missing_ok: bool = False) -> list[Path]:
-    """The files that these paths, folders and globs name: each once, by input and then by name.
+def find_files(inputs: Sequence[str], *, missing_ok: bool = False) -> list[Location]:
+    """The files that these paths, folders and globs name, on disk or in S3: each once, by input and then by name.
 
     >>> [str(path) for path in find_files(["-", "no/such/*.csv"], missing_ok=True)]
     ['-']
     """
-    files: dict[object, Path] = {}
+    files: dict[object, Location] = {}
     for name in inputs:
-        found = [STDIN] if name == "-" else sorted(_expand(name))
+        found: Sequence[Location] = (
+            [STDIN] if name == "-" else sorted(_expand_s3(name)) if name.startswith(S3) else sorted(_expand(name))
+        )
         if not found and not missing_ok:
             problem = "holds no files" if Path(name).is_dir() else "matches no file" if _is_glob(name) else "not found"
             raise InputError(f"{name}: {problem}")
@@ -36,7 +40,7 @@ def find_files(inputs: Sequence[str], *, missing_ok: bool = False) -> list[Path]
 
 
 def read_blocks(
-    path: Path,
+    path: Location,
     *,
     after: tuple[int, str] | None = None,
     growing: bool = False,
@@ -58,7 +62,7 @@ def read_blocks(
         yield from Cutter(path, after, growing).blocks(size)
 
 
-def identify(path: Path, *, growing: bool, columns_of: Decoder | None = None) -> str | None:
+def identify(path: Location, *, growing: bool, columns_of: Decoder | None = None) -> str | None:
     """A hash of the file's first record, which a rename, an append or compression leaves alone. None if it has none.
 
     A CSV file's first record includes the header. Without `columns_of`, its first two lines are taken for those.
@@ -86,7 +90,7 @@ def _hash(records: list[bytes]) -> str:
     return xxhash.xxh3_64_hexdigest(b"\n".join(records))
 
 
-def _extension(path: Path) -> str:
+def _extension(path: Location) -> str:
     """The extension under that of the compression, and under the number of a rotated file."""
     suffixes = [suffix.lower() for suffix in path.suffixes]
     return next((suffix for suffix in reversed(suffixes) if suffix not in CODECS and not suffix[1:].isdigit()), "")
@@ -106,6 +110,25 @@ def _expand(name: str) -> Iterator[Path]:
             # A part that the pattern spells out is wanted, whatever it looks like.
             if all(_is_data(part) for part in match.parts[fixed:] if part not in path.parts):
                 yield from _walk(match) if match.is_dir() else [match] if match.is_file() else []
+
+
+def _expand_s3(url: str) -> Iterator[S3Object]:
+    parts = url.removeprefix(S3).rstrip("/").split("/")
+    fixed = next((number for number, part in enumerate(parts) if _is_glob(part)), len(parts))
+    for found in list_objects("/".join(parts[:fixed])):
+        rest = found.key.split("/")[fixed:]
+        if _matches(rest, parts[fixed:]) and all(_is_data(part) for part in rest if part not in parts):
+            yield found
+
+
+def _matches(parts: Sequence[str], patterns: Sequence[str]) -> bool:
+    """Whether a glob names this path, or a folder above it."""
+    if not patterns:
+        return True
+    if patterns[0] == "**":
+        return any(_matches(parts[skipped:], patterns[1:]) for skipped in range(len(parts)))
+    named = bool(parts) and (parts[0] == patterns[0] or fnmatch.fnmatchcase(parts[0], patterns[0]))
+    return named and _matches(parts[1:], patterns[1:])
 
 
 def _walk(folder: Path) -> Iterator[Path]:

@@ -5,7 +5,7 @@ import itertools
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -15,6 +15,7 @@ import xxhash
 from streambird.errors import InputError
 from streambird.formats.blocks import Block, Rewritten, declared_names
 from streambird.formats.decoder import Decoder
+from streambird.formats.locations import Location, S3Object
 from streambird.formats.rejects import ROW, Decoded, Faults
 from streambird.formats.to_json import to_json
 
@@ -48,8 +49,12 @@ class ParquetBlock(Block):
 
     def _read(self, columns: list[str]) -> pl.DataFrame:
         with _reading(self.path):
-            scan = pl.scan_parquet(self.path.absolute(), glob=False, hive_partitioning=False)
-            frame = scan.select(pl.selectors.by_name(columns)).slice(self.start - 1, self.end - self.start).collect()
+            if isinstance(self.path, S3Object):
+                frame = _fetch(self.path, columns, range(self.start - 1, self.end - 1))
+            else:
+                scan = pl.scan_parquet(self.path.absolute(), glob=False, hive_partitioning=False)
+                scan = scan.select(pl.selectors.by_name(columns))
+                frame = scan.slice(self.start - 1, self.end - self.start).collect()
         if frame.height != self.end - self.start:
             raise Rewritten.of(self.path)
         return frame
@@ -59,7 +64,7 @@ class ParquetBlock(Block):
 
 
 def parquet_blocks(
-    path: Path, after: tuple[int, str] | None, growing: bool, decoder: Decoder | None, rows: int
+    path: Location, after: tuple[int, str] | None, growing: bool, decoder: Decoder | None, rows: int
 ) -> Iterator[Block]:
     import pyarrow.parquet as pq
 
@@ -74,13 +79,12 @@ def parquet_blocks(
     if decoder is not None:
         decoder.require(columns, str(path))
     names, total = declared_names(decoder, columns), metadata.num_rows
-    group_ends = np.cumsum([metadata.row_group(number).num_rows for number in range(metadata.num_row_groups)])
-    for start, end in itertools.pairwise(_bounds(after[0] - 1 if after else 0, total, group_ends, rows)):
+    for start, end in itertools.pairwise(_bounds(after[0] - 1 if after else 0, total, _group_ends(metadata), rows)):
         share = size * end // total - size * start // total
         yield ParquetBlock(path=path, start=start + 1, end=end + 1, size=share, mark=mark, columns=columns, names=names)
 
 
-def footer_hash(path: Path, growing: bool) -> str | None:
+def footer_hash(path: Location, growing: bool) -> str | None:
     """None for a file that is `growing` and has no footer yet."""
     with _reading(path), path.open("rb") as file:
         size = file.seek(0, os.SEEK_END)
@@ -94,6 +98,22 @@ def footer_hash(path: Path, growing: bool) -> str | None:
     raise InputError(f"{path} is not a whole Parquet file: it has no footer")
 
 
+def _fetch(location: S3Object, columns: list[str], rows: range) -> pl.DataFrame:
+    """Through Arrow, since Polars would look for credentials by rules of its own."""
+    import pyarrow.parquet as pq
+
+    with location.open("rb", buffering=2**16) as file:
+        parquet = pq.ParquetFile(file, pre_buffer=False, coerce_int96_timestamp_unit="us")
+        ends = _group_ends(parquet.metadata)
+        first, last = np.searchsorted(ends, [rows[0], rows[-1]], "right")
+        table = parquet.read_row_groups(range(first, min(last + 1, len(ends))), columns, use_threads=False)
+    return pl.DataFrame(table.select(columns).slice(rows.start - (ends[first - 1] if first else 0), len(rows)))
+
+
+def _group_ends(metadata: Any) -> np.ndarray:
+    return np.cumsum([metadata.row_group(number).num_rows for number in range(metadata.num_row_groups)])
+
+
 def _bounds(start: int, total: int, group_ends: np.ndarray, rows: int) -> Iterator[int]:
     """Blocks end with a row group where they can, so that no two decompress the same pages."""
     yield start
@@ -104,7 +124,7 @@ def _bounds(start: int, total: int, group_ends: np.ndarray, rows: int) -> Iterat
 
 
 @contextlib.contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def _reading(path: Location) -> Iterator[None]:
     try:
         yield
     except (OSError, pa.ArrowException, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:

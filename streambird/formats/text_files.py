@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from streambird.errors import InputError
 from streambird.formats.blocks import STDIN, Block, Rewritten
 from streambird.formats.byte_stream import ByteStream
 from streambird.formats.decoder import Decoder
+from streambird.formats.locations import Location
 from streambird.formats.rejects import ROW, Decoded
 from streambird.formats.text import MAX_RECORD, count_lines, cut, line_starts, screen
 
@@ -61,7 +61,7 @@ class TextBlock(Block):
 class Cutter:
     """Reads one text file from its start, or from a mark."""
 
-    def __init__(self, path: Path, after: tuple[int, str] | None, growing: bool) -> None:
+    def __init__(self, path: Location, after: tuple[int, str] | None, growing: bool) -> None:
         self._growing = growing
         self._line = after[0] if after else 1
         self._position = int(after[1].partition(":")[0]) if after else 0

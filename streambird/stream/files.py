@@ -5,9 +5,11 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import cast
 
 from streambird.errors import InputError, UsageError
 from streambird.formats import Block, Decoded, Decoder, Rewritten, find_files, identify, read_blocks
+from streambird.formats.locations import S3
 from streambird.job import periods
 from streambird.store.microbatch import Span
 from streambird.store.positions import Position
@@ -46,6 +48,8 @@ class FileLog:
     def __init__(self, inputs: Sequence[str], decoder: Decoder, *, follow: bool) -> None:
         if "-" in inputs:
             raise UsageError("standard input cannot be read again after a crash: stream from a file, or use backfill")
+        if any(given.startswith(S3) for given in inputs):
+            raise UsageError("objects in S3 do not grow, so they cannot be streamed: use backfill")
         self.inputs, self.decoder, self.follow = inputs, decoder, follow
         self.unsettled: set[str] = set()
         self._files: dict[Path, _File] = {}
@@ -96,7 +100,7 @@ class FileLog:
     def _look(self) -> None:
         """Notice the files that are new or have changed."""
         before, files = self._files, {}
-        for path in find_files(self.inputs, missing_ok=True):
+        for path in cast(list[Path], find_files(self.inputs, missing_ok=True)):
             try:
                 status = path.stat()
                 stamp = status.st_ino, status.st_size, status.st_mtime_ns

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 from aiokafka import AIOKafkaProducer
@@ -10,12 +9,12 @@ from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.errors import MessageSizeTooLargeError, TopicAlreadyExistsError, for_code
 
 from streambird.errors import InputError
-from streambird.formats import read_blocks
+from streambird.formats import Location, read_blocks
 from streambird.store.shards import together
 from streambird.stream.topic import PATIENCE, Probe, Topic
 
 
-async def replay(paths: Sequence[Path], topic: Topic, partitions: int | None = None) -> int:
+async def replay(paths: Sequence[Location], topic: Topic, partitions: int | None = None) -> int:
     """Returns the number of messages. With `partitions`, a topic that does not exist is created."""
     probe = Probe(topic)
     producer = AIOKafkaProducer(
@@ -53,7 +52,7 @@ async def _create(topic: Topic, partitions: int) -> None:
             raise InputError(f"cannot create topic {topic.name}: {reason}")
 
 
-async def _send(producer: Any, topic: str, paths: Sequence[Path]) -> int:
+async def _send(producer: Any, topic: str, paths: Sequence[Location]) -> int:
     """Deal the records to the partitions in turn."""
     count, sent = len(await producer.partitions_for(topic)), 0
     for path in paths:

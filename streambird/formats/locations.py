@@ -1,0 +1,134 @@
+"""Where a file is: on disk, or in S3. Readers use only `open("rb")`, `suffix`, `suffixes` and `str()` of either."""
+
+import contextlib
+import functools
+import io
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any, BinaryIO, Literal
+
+import pyarrow as pa
+
+from streambird.errors import InputError, UsageError
+
+S3 = "s3://"
+
+_BUFFER = 8 * 2**20  # Each read is a request.
+_PATIENCE = 10.0
+
+
+@dataclass(frozen=True, order=True)
+class S3Object:
+    """`key` starts with the bucket."""
+
+    key: str
+    size: int
+
+    def __str__(self) -> str:
+        return S3 + self.key
+
+    @property
+    def suffix(self) -> str:
+        return PurePosixPath(self.key).suffix
+
+    @property
+    def suffixes(self) -> list[str]:
+        return PurePosixPath(self.key).suffixes
+
+    def resolve(self) -> "S3Object":
+        return self
+
+    @contextlib.contextmanager
+    def open(self, mode: Literal["rb"], buffering: int = _BUFFER) -> Iterator[BinaryIO]:
+        with _errors(str(self)):
+            file = _s3().open_input_file(self.key)
+        etag = file.metadata().get("ETag")
+        with io.BufferedReader(_Ranges(file, str(self)), buffering) as buffered:
+            yield buffered
+        if self.etag() != etag:  # The ranges may have come from different versions.
+            raise InputError(f"{self} was replaced while it was read; try again")
+
+    def etag(self) -> bytes | None:
+        with _errors(str(self)), _s3().open_input_file(self.key) as file:
+            etag: bytes | None = file.metadata().get("ETag")
+        return etag
+
+
+Location = Path | S3Object
+
+
+def size_of(location: Location) -> int:
+    """Zero for a pipe."""
+    if isinstance(location, S3Object):
+        return location.size
+    return location.stat().st_size if location.is_file() else 0
+
+
+def stamp_of(location: Location) -> str | None:
+    """Changes when the content does. None for a pipe."""
+    if isinstance(location, S3Object):  # Its time counts only whole seconds.
+        return f"{location.size} {etag!r}" if (etag := location.etag()) else None
+    if str(location) == "-" or not location.is_file():
+        return None
+    try:
+        status = location.stat()
+    except OSError as error:
+        raise InputError(f"{location} cannot be read: {error.strerror}") from None
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def list_objects(key: str) -> list[S3Object]:
+    """The object with this key, or else all under it as a folder."""
+    from pyarrow import fs
+
+    if not re.fullmatch(r"[\w.-]+(/.*)?", key):  # It is not quoted, since it may hold a secret.
+        raise UsageError("S3 is written s3://BUCKET/KEY; credentials come from the AWS_* variables or ~/.aws")
+    with _errors(S3 + key):
+        found = [_s3().get_file_info(key)]
+        if found[0].type == fs.FileType.Directory:
+            found = _s3().get_file_info(fs.FileSelector(key, recursive=True))
+    return [S3Object(info.path, info.size) for info in found if info.is_file]
+
+
+class _Ranges(io.RawIOBase):
+    """Reports a failed request as such, before a decompressor can take it for a damaged file."""
+
+    def __init__(self, file: Any, url: str) -> None:
+        self._file, self._url = file, url
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        return int(self._file.seek(offset, whence))
+
+    def readinto(self, buffer: Any) -> int:
+        with _errors(self._url):
+            return int(self._file.readinto(buffer))
+
+
+def _s3() -> Any:
+    return _connect(os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL"))
+
+
+@functools.cache
+def _connect(endpoint: str | None) -> Any:
+    from pyarrow import fs
+
+    authority = os.environ.get("AWS_CA_BUNDLE")
+    return fs.S3FileSystem(endpoint_override=endpoint, tls_ca_file_path=authority, request_timeout=_PATIENCE)
+
+
+@contextlib.contextmanager
+def _errors(url: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pa.ArrowException) as error:
+        reason = " ".join(str(error).rpartition("AWS Error ")[2].split())
+        raise InputError(f"{url} cannot be read: {reason}") from None
