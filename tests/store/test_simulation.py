@@ -19,6 +19,7 @@ GUARDS = [
     ("begin", "positions", 0),
     ("commit", "definition", 6),
     ("commit", "horizons", 2),
+    ("commit", "ledgers", 306),
     ("commit", "positions", 0),
     ("commit", "rejects", 11),
     ("commit", "seams", 8),
@@ -27,6 +28,7 @@ GUARDS = [
     ("register", "definition", 30),
     ("stage", "chunk", 4),
     ("stage", "runs", 2),
+    ("swap", "definition", 500),
     ("swap", "ledgers", 6),
     ("swap", "seams", 17),
 ]

@@ -34,3 +34,9 @@ def _check_seam(old, new):
     require(new.events >= old.events, "a batch's event count never falls")
     if old.backfilled and old.backfilled == new.backfilled and not old.awaited("events"):
         require(not new.unmatched, "once the layers match, late events are added at once")
+
+
+def check_swap(change, staged, after):
+    """`staged` has the keys that were sent for each staged map."""
+    for name, new_name in change.rename.items():
+        require(after[new_name].keys() == staged[name], "a swap publishes all that was staged")

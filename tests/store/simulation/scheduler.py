@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from streambird.errors import StoreUnavailable
 from streambird.store.contract import Change
+from streambird.store.layout import frames_in
 from tests.store.simulation import invariants
 
 
@@ -56,7 +57,7 @@ class Scheduler:
         self.pending, self.step, self.trace, self.faults = [], 0, [], Counter()
         self.history = defaultdict(lambda: [{}])
         """By shard: all of its maps, after each write."""
-        self.names, self.stopped = defaultdict(set), False
+        self.names, self.sent, self.stopped = defaultdict(set), defaultdict(lambda: defaultdict(set)), False
 
     async def advance(self, odds):
         """Carry out one call. `odds` has the chance of each fault. Returns False if no call is waiting."""
@@ -114,6 +115,8 @@ class Scheduler:
             return self.without.read(call.argument, await self.store.read(call.shard, call.argument))
         before = self.history[call.shard][-1]
         change = self.without.change(call.argument, before)
+        for name, packed in change.append:
+            self.sent[call.shard][name].update(frames_in(packed)[::2])
         result = await self.store.apply(call.shard, change)
         if result is not None:
             names = self.names[call.shard]
@@ -124,6 +127,7 @@ class Scheduler:
             after = {name: entries for name, entries in maps.items() if entries}
             self.history[call.shard].append(after)
             invariants.check_write(before, after, call.process.description)
+            invariants.check_swap(change, self.sent[call.shard], after)
         return result
 
 
