@@ -47,7 +47,7 @@ class RedisStore:
                 self.client = RedisCluster.from_url(url.replace("+cluster", "", 1), max_connections=1024, **options)
             else:
                 pool = BlockingConnectionPool.from_url(url, timeout=timeout, **options)
-                pool.make_connection()  # It does not connect, but it refuses an unknown option in the URL.
+                pool.connection_class(**pool.connection_kwargs)  # Refuses an unknown option, without connecting.
                 self.client = Redis.from_pool(pool)
         except (ValueError, TypeError, exceptions.RedisClusterException):  # Their text may quote the password.
             raise UsageError(
