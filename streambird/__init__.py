@@ -34,10 +34,12 @@ from streambird.errors import StoreUnavailable as StoreUnavailable
 from streambird.errors import StreambirdError as StreambirdError
 from streambird.errors import UsageError as UsageError
 from streambird.formats import AccessLog as AccessLog
+from streambird.formats import Avro as Avro
 from streambird.formats import Field as Field
 from streambird.formats import Json as Json
 from streambird.formats import Line as Line
 from streambird.formats import Lines as Lines
+from streambird.formats import Protobuf as Protobuf
 from streambird.formats import Regex as Regex
 from streambird.formats import Request as Request
 from streambird.job.job import Job as Job

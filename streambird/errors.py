@@ -23,3 +23,7 @@ class StoreError(StreambirdError):
 
 class StoreUnavailable(StoreError):
     """A store that is away, slow or full. A write may or may not have happened, and trying again is safe."""
+
+
+class RegistryUnavailable(StreambirdError):
+    """A schema registry that is away or failing. It is no fault of any record, and trying again is safe."""

@@ -2,7 +2,7 @@
 
 import functools
 import multiprocessing
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ import polars as pl
 from streambird.batch import pools
 from streambird.batch.shuffle import Shuffle
 from streambird.errors import InputError
-from streambird.formats import Location, read_blocks
+from streambird.formats import Location, Registry, read_blocks, read_in_python
 from streambird.job import fold, loading
 from streambird.job.fold import Cut
 from streambird.job.job import Job
@@ -86,21 +86,23 @@ class MapReduce(ExitStack):
         self.ledgers: dict[File, dict[int, Ledger]] = {}
         """Of each file, by batch, if `for_store`."""
 
-    def read(self, files: Iterable[File]) -> None:
+    def read(self, files: Sequence[File]) -> None:
         def tasks() -> Iterator[Task]:
             for file in files:
                 self.ledgers[file] = {}
                 for block in read_blocks(file.path, columns_of=self.job.sources[file.source].decoder):
                     yield Task(file, block, block.size)
 
-        self.map(tasks(), self.job.address if self.job.runs_python else None)
+        runs_python = self.job.runs_python or any(read_in_python(file.path) for file in files)
+        self.map(tasks(), self.job.address if runs_python else None)
 
     def map(self, tasks: Iterator[Task], address: str | None = None) -> None:
         """Columnar code runs in threads. Python functions hold the GIL, so with an `address` they get processes."""
         workers, first = self.settings.workers or pools.cores(), list(islice(tasks, 2))
         pool: Executor
         if address and workers > 1 and len(first) > 1:
-            pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _load, (address, self.job.bound))
+            bindings = address, self.job.bound, self.job.registry
+            pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _load, bindings)
             mapper = functools.partial(_map_elsewhere, self.cuts, self.for_store)
         else:
             pool, mapper = ThreadPoolExecutor(workers), functools.partial(_map, self.job, self.cuts, self.for_store)
@@ -143,9 +145,9 @@ _job: Job
 """In a worker process, the job that it runs."""
 
 
-def _load(address: str, lookups: Mapping[str, pl.DataFrame]) -> None:
+def _load(address: str, lookups: Mapping[str, pl.DataFrame], registry: Registry | None) -> None:
     global _job
-    _job = loading.load(address).bind(lookups)
+    _job = loading.load(address).bind(lookups).using(registry)
 
 
 def _map_elsewhere(cuts: Sequence[Cut], for_store: bool, task: Task) -> Mapped:

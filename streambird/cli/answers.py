@@ -36,9 +36,12 @@ def run(
     out: o.Out = None,
     max_bad: o.MaxBad = "1%",
     workers: o.Workers = None,
+    registry: o.RegistryUrl = None,
+    registry_ca: o.RegistryCa = None,
 ) -> None:
     """Compute a job's tables from files, with no store."""
-    (job, inputs), chosen = o.with_lookups(load(address), inputs), choose_format(format, out)
+    job = load(address).using(o.registry(registry, registry_ca))
+    (job, inputs), chosen = o.with_lookups(job, inputs), choose_format(format, out)
     options = Options(start=start, end=end, last=last, by=by, group=group, top=top, sort=sort, item=item, values=values)
     questions = ask(job, table, options)
     _check_item(questions)

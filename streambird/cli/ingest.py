@@ -35,9 +35,11 @@ def backfill(
     workers: o.Workers = None,
     shards: o.ShardCount = None,
     revert: o.Revert = False,
+    registry: o.RegistryUrl = None,
+    registry_ca: o.RegistryCa = None,
 ) -> None:
     """Compute from files, and publish to the store batch by batch."""
-    job, inputs = o.with_lookups(load(address), inputs)
+    job, inputs = o.with_lookups(load(address).using(o.registry(registry, registry_ca)), inputs)
     files, (low, high), limit = o.files(job, inputs), edges(start, end, job.batch, "batches"), o.max_bad(max_bad)
 
     async def work() -> list[backfills.Result]:
@@ -96,6 +98,8 @@ def stream(
     accept_rejects: Annotated[bool, Option("--accept-rejects", help="Go on past 1,000 rejects in a row.")] = False,
     shards: o.ShardCount = None,
     revert: o.Revert = False,
+    registry: o.RegistryUrl = None,
+    registry_ca: o.RegistryCa = None,
 ) -> None:
     """Fold a topic or growing files into the store, exactly once.
 
@@ -104,7 +108,8 @@ def stream(
     from streambird.metrics import expose
     from streambird.stream import daemon
 
-    job, inputs = o.with_lookups(load(address), inputs)
+    job = load(address).using(o.registry(registry, registry_ca, patience=0))  # The daemon retries by itself.
+    job, inputs = o.with_lookups(job, inputs)
     settings = daemon.Settings(interval / 1000, until_caught_up, accept_loss, accept_rejects, shards, revert)
 
     async def work() -> daemon.Totals:

@@ -12,7 +12,7 @@ from typer import Argument, Option
 from streambird.batch import lookups
 from streambird.batch.mapreduce import File
 from streambird.errors import UsageError
-from streambird.formats import find_files
+from streambird.formats import Registry, find_files
 from streambird.job.job import Job
 from streambird.job.table import unknown
 from streambird.store import open_store
@@ -32,6 +32,24 @@ StoreUrl = Annotated[
         metavar="URL",
         envvar="STREAMBIRD_STORE",
         help="redis://HOST:PORT or sqlite:///PATH. Default: a file in .streambird/.",
+    ),
+]
+RegistryUrl = Annotated[
+    str | None,
+    Option(
+        "--schema-registry",
+        metavar="URL",
+        envvar="STREAMBIRD_SCHEMA_REGISTRY",
+        help="For sb.Avro: http[s]://[USER:PASSWORD@]HOST[:PORT].",
+    ),
+]
+RegistryCa = Annotated[
+    Path | None,
+    Option(
+        "--schema-registry-ca",
+        metavar="FILE",
+        envvar="STREAMBIRD_SCHEMA_REGISTRY_CA",
+        help="The PEM certificates to trust for the registry. Default: the system's.",
     ),
 ]
 ShardCount = Annotated[
@@ -67,6 +85,10 @@ def max_bad(text: str) -> float | int:
     if re.fullmatch(r"\d*\.?\d+%", text):
         return float(text[:-1]) / 100
     raise UsageError(f"--max-bad takes a count such as 10, or a share such as 0.5%, not {text!r}")
+
+
+def registry(url: str | None, ca: Path | None, *, patience: float = 60) -> Registry | None:
+    return Registry(url, ca, patience) if url else None
 
 
 def with_lookups(job: Job, inputs: Sequence[str]) -> tuple[Job, list[str]]:

@@ -61,12 +61,14 @@ def check(
     address: o.JobAddress,
     inputs: Annotated[list[str] | None, Argument(metavar="INPUT", help="Sample files to try it on.")] = None,
     store: o.StoreUrl = None,
+    registry: o.RegistryUrl = None,
+    registry_ca: o.RegistryCa = None,
 ) -> None:
     """Check a job: in itself, against the store, and on samples.
 
     Its own monoids are checked against the laws. Nothing is written.
     """
-    job = load(address)
+    job = load(address).using(o.registry(registry, registry_ca))
     tables = [
         {
             "table": name,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import time as clock
 import zoneinfo
 from collections.abc import Callable, Iterable
@@ -18,6 +19,7 @@ from streambird.formats.access_log import AccessLog, Request
 from streambird.formats.convert import columns_of, convert
 from streambird.formats.fields import Raw, Scalar, record_of
 from streambird.formats.messages import Format, Function, Json, Line, Lines
+from streambird.formats.registry import Registry
 from streambird.formats.rejects import ROW, TIME, Decoded, Faults, shown
 from streambird.formats.text import screen
 
@@ -56,24 +58,31 @@ class Decoder:
                 f"the field names {ROW} and {TIME} are reserved; rename the field and use sb.Field(name=...)"
             )
         self.time = time
-        self._format = _format_for(event, format)
+        self.format = _format_for(event, format)
         self._time_type = None if time is None else self._check_time(time)
-        names = self._format.names()
+        names = self.format.names()
         if names is not None and (lacking := self._lacking(names)):
-            raise JobError(f"{type(self._format).__name__} gives no {lacking}, only {', '.join(names)}")
+            raise JobError(f"{type(self.format).__name__} gives no {lacking}, only {', '.join(names)}")
 
     def describe(self) -> object:
         """Plain data that changes when decoding would."""
         time = [self.time, self._time_type.describe()] if self._time_type else []
-        return {"fields": self.record.describe(), "format": self._format.describe(), "time": time}
+        return {"fields": self.record.describe(), "format": self.format.describe(), "time": time}
+
+    def using(self, registry: Registry) -> Decoder:
+        return self._with(self.format.using(registry))
+
+    def for_text(self) -> Decoder:
+        """The decoder for a text file. Avro and Protobuf do not come in lines, so their sources take JSON there."""
+        return self._with(Json()) if self.format.binary else self
 
     def messages(
         self, values: pl.Series, rows: pl.Series, *, received: pl.Series | None = None, file: str | None = None
     ) -> Decoded:
         """Decode Binary messages, skipping null and blank ones. `received` is each one's epoch milliseconds."""
-        values, rows, kept, faults = screen(values.cast(pl.Binary), rows)
+        values, rows, kept, faults = screen(values.cast(pl.Binary), rows, binary=self.format.binary)
         arrival = None if received is None else received.fill_null(-1).to_numpy()[kept].astype(np.int64, copy=False)
-        return self._finish(self._format.fields(values, self.record, faults, file), rows, faults, arrival)
+        return self._finish(self.format.fields(values, self.record, faults, file), rows, faults, arrival)
 
     def objects(self, events: Iterable[Any] | pl.DataFrame) -> Decoded:
         """Decode dicts, dataclasses or the rows of a DataFrame. `ROW` counts from 0."""
@@ -95,6 +104,11 @@ class Decoder:
         arrival = None if received is None else np.broadcast_to(np.int64(received), len(rows))
         return self._finish(columns_of(frame, self.record), rows, faults, arrival)
 
+    def dicts(self, records: list[Any], rows: pl.Series, faults: Faults, received: int | None = None) -> Decoded:
+        """Decode records that a file's own reader has made into dicts."""
+        arrival = None if received is None else np.broadcast_to(np.int64(received), len(rows))
+        return self._finish(python_values.members(records, self.record, "", faults), rows, faults, arrival)
+
     def require(self, columns: list[str], where: str) -> None:
         """Raise one error for a table that lacks a required column, in place of a reject for each row."""
         if lacking := self._lacking(columns):
@@ -103,6 +117,11 @@ class Decoder:
                 f"{where} has no column {lacking}; its columns are {present}. "
                 "To read a field from a column of another name, use sb.Field(name=...)"
             )
+
+    def _with(self, format: Format) -> Decoder:
+        decoder = copy.copy(self)
+        decoder.format = format
+        return decoder
 
     def _lacking(self, columns: Iterable[str]) -> str:
         found = self.record.match(columns)

@@ -9,11 +9,12 @@ from pathlib import Path
 import xxhash
 
 from streambird.errors import InputError
-from streambird.formats import csv_files, parquet_files
-from streambird.formats.blocks import STDIN, Block
+from streambird.formats import avro_files, csv_files, json_arrays, parquet_files
+from streambird.formats.blocks import STDIN, Block, Rewritten
 from streambird.formats.byte_stream import CODECS
 from streambird.formats.decoder import Decoder
 from streambird.formats.locations import S3, Location, S3Object, list_objects
+from streambird.formats.messages import Json
 from streambird.formats.rejects import ROW
 from streambird.formats.text_files import Cutter
 
@@ -56,10 +57,18 @@ def read_blocks(
     extension = _extension(path)
     if extension in parquet_files.EXTENSIONS:
         yield from parquet_files.parquet_blocks(path, after, growing, columns_of, rows)
+    elif extension == avro_files.EXTENSION:
+        # As Python objects, records take many times their bytes.
+        yield from avro_files.avro_blocks(path, after, growing, columns_of, max(size // 8, 1))
     elif extension in csv_files.DELIMITERS:
         yield from csv_files.csv_blocks(path, csv_files.DELIMITERS[extension], after, growing, columns_of, size)
     else:
-        yield from Cutter(path, after, growing).blocks(size)
+        yield from _text_blocks(path, after, growing, columns_of, size)
+
+
+def read_in_python(path: Location) -> bool:
+    """Whether Python is called for each of the file's records, whatever the source's format."""
+    return _extension(path) == avro_files.EXTENSION
 
 
 def identify(path: Location, *, growing: bool, columns_of: Decoder | None = None) -> str | None:
@@ -72,6 +81,8 @@ def identify(path: Location, *, growing: bool, columns_of: Decoder | None = None
     extension = _extension(path)
     if extension in parquet_files.EXTENSIONS:
         return parquet_files.footer_hash(path, growing)
+    if extension == avro_files.EXTENSION:
+        return avro_files.identity(path, growing)
     is_csv = extension in csv_files.DELIMITERS
     if is_csv and columns_of is not None:
         for block in read_blocks(path, growing=growing, columns_of=columns_of, size=2**12):
@@ -79,11 +90,26 @@ def identify(path: Location, *, growing: bool, columns_of: Decoder | None = None
                 return _hash([repr(block.header.names).encode(), *block.payloads([rows[0]])])
         return None
     lines: list[bytes] = []
-    for block in Cutter(path, None, growing).blocks(2**12):
+    size = 2**12
+    blocks = Cutter(path, None, growing).blocks(size) if is_csv else _text_blocks(path, None, growing, columns_of, size)
+    for block in blocks:
         lines += block.records()["value"].to_list()
         if len(lines) > is_csv:
             return _hash(lines[: 1 + is_csv])
     return None
+
+
+def _text_blocks(
+    path: Location, after: tuple[int, str] | None, growing: bool, decoder: Decoder | None, size: int
+) -> Iterator[Block]:
+    in_lines = after is not None and not after[1].startswith(json_arrays.MARK)
+    cutter = Cutter(path, after if in_lines else None, growing)
+    is_json = decoder is None or isinstance(decoder.for_text().format, Json)
+    if not in_lines and is_json and _extension(path) in (".json", "") and json_arrays.opens_array(cutter.stream):
+        return json_arrays.array_blocks(cutter.stream, after, growing, size)
+    if after and not in_lines:
+        raise Rewritten.of(path)
+    return cutter.blocks(size)
 
 
 def _hash(records: list[bytes]) -> str:

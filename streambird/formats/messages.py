@@ -4,13 +4,15 @@ import abc
 import dataclasses
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from typing import ClassVar
 
 import polars as pl
 
-from streambird.errors import JobError
+from streambird.errors import JobError, StreambirdError
 from streambird.formats import json_text, python_values
 from streambird.formats.convert import columns_of
 from streambird.formats.fields import Raw, Record
+from streambird.formats.registry import Registry
 from streambird.formats.rejects import Faults, shown
 from streambird.formats.text import to_text
 
@@ -19,6 +21,11 @@ from streambird.formats.text import to_text
 class Format(abc.ABC):
     """A format only finds the fields. Their types are checked afterwards, by the same code for all formats."""
 
+    binary: ClassVar[bool] = False
+    """Whether any bytes may be in a message. Then a blank one is a record too, and a line cannot hold one."""
+
+    runs_python: ClassVar[bool] = False
+
     @abc.abstractmethod
     def fields(self, values: pl.Series, event: Record, faults: Faults, file: str | None) -> list[Raw]:
         """One column for each member of `event`, as long as the Binary `values`, whose nulls already have a fault."""
@@ -26,6 +33,10 @@ class Format(abc.ABC):
     def names(self) -> Collection[str] | None:
         """The only fields that it can give, if those are known."""
         return None
+
+    def using(self, registry: Registry) -> "Format":
+        """The same format, with a schema registry if it has a use for one."""
+        return self
 
     def describe(self) -> object:
         return [type(self).__name__, *(getattr(self, field.name) for field in dataclasses.fields(self))]
@@ -110,6 +121,8 @@ class Function(Format):
 
     function: Callable[[bytes], object]
 
+    runs_python = True
+
     def fields(self, values: pl.Series, event: Record, faults: Faults, file: str | None) -> list[Raw]:
         events: list[object] = []
         for position, value in enumerate(values.to_list()):
@@ -122,6 +135,22 @@ class Function(Format):
                 faults.skip(position)
             events.append({} if found is None else found)
         return python_values.members(events, event, "", faults)
+
+
+def one_by_one(
+    values: pl.Series, read: Callable[[bytes], object], event: Record, faults: Faults, complaint: str
+) -> list[Raw]:
+    """The fields of messages that a library reads one at a time. Bad bytes can make it raise nearly anything."""
+    events: list[object] = []
+    for position, value in enumerate(values.to_list()):
+        try:
+            events.append({} if value is None else read(value))
+        except StreambirdError:
+            raise  # No fault of the record's.
+        except Exception as error:
+            faults.add(position, "decode", f"{shown(value)} {complaint}: {shown(str(error) or error)}")
+            events.append({})
+    return python_values.members(events, event, "", faults)
 
 
 def groups(text: pl.Series, pattern: str, faults: Faults, complaint: str) -> pl.DataFrame:

@@ -9,6 +9,7 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 from types import NoneType
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 import polars as pl
@@ -106,6 +107,8 @@ def _plain(value: Any) -> tuple[Any, Any] | None:
         return "local" if value.utcoffset() is None else datetime, value
     if isinstance(value, enum.Enum):
         return _plain(value.value)
+    if isinstance(value, UUID):
+        return str, str(value)
     if isinstance(value, np.generic):
         return _plain(value.item())
     if isinstance(value, Decimal) or (isinstance(value, int) and not -(2**63) <= value < 2**63):

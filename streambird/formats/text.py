@@ -55,15 +55,15 @@ def matches(values: pl.Series, pattern: str) -> Mask:
     return np.asarray(pc.match_substring_regex(values.to_arrow(), pattern).fill_null(False))
 
 
-def screen(values: pl.Series, rows: pl.Series) -> tuple[pl.Series, pl.Series, Mask, Faults]:
-    """Drop null and blank records, and null those that are too large. Also gives which were kept."""
+def screen(values: pl.Series, rows: pl.Series, *, binary: bool = False) -> tuple[pl.Series, pl.Series, Mask, Faults]:
+    """Drop null records, and blank ones unless `binary`. Null those that are too large. Also gives which were kept."""
     value = pl.col("value")
     sizes, first = values.to_frame("value").select(
         size=value.bin.size().fill_null(0), first=value.bin.get(0, null_on_oob=True).fill_null(0)
     )
-    kept = sizes.to_numpy() > 0
+    kept = values.is_not_null().to_numpy() if binary else sizes.to_numpy() > 0
     doubtful = np.flatnonzero(kept & (first.to_numpy() <= ord(" ")) & (sizes.to_numpy() <= MAX_RECORD))
-    if len(doubtful):
+    if len(doubtful) and not binary:
         kept[doubtful] = ~matches(values.gather(doubtful), r"^\s*$")
     if not kept.all():
         values, rows, sizes = (column.filter(pl.Series(kept)) for column in (values, rows, sizes))

@@ -24,6 +24,7 @@ _SIGNATURES = {
     (b"\xff\xfe", b"\xfe\xff"): "is UTF-16 or UTF-32; save it as UTF-8",
     (b"\x1f\x8b", b"\x28\xb5\x2f\xfd"): "is compressed; decompress it, or end its name with .gz or .zst",
     (b"PK\x03\x04",): "is a zip archive or a spreadsheet; unpack it, or save it as CSV",
+    (b"Obj\x01",): "is an Avro container; end its name with .avro",
     (b"PAR1\x15",): "is Parquet; end its name with .parquet",
 }
 
@@ -42,7 +43,7 @@ class TextBlock(Block):
     def decode(self, decoder: Decoder, received: int | None = None) -> Decoded:
         rows, values = self._raw()
         arrival = None if received is None else pl.Series(np.full(len(rows), received))
-        return decoder.messages(values, rows, received=arrival, file=str(self.path))
+        return decoder.for_text().messages(values, rows, received=arrival, file=str(self.path))
 
     def records(self) -> pl.DataFrame:
         raw = self._raw()

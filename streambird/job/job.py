@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from streambird.errors import JobError, UsageError
-from streambird.formats import Decoder
+from streambird.formats import Decoder, Registry
 from streambird.job.lookup import Lookup
 from streambird.job.periods import Period, zone_named
 from streambird.job.steps import Shape, Step
@@ -40,6 +40,7 @@ class Job:
         self.lookups: dict[str, Decoder] = {}
         self.bound: Mapping[str, pl.DataFrame] = {}
         """The lookups' rows, in a job that `bind` made."""
+        self.registry: Registry | None = None
         self.file = Path(sys._getframe(1).f_globals.get("__file__", ""))
         self.address: str | None = None
         """How another process can load this job, if it was loaded by name."""
@@ -73,6 +74,14 @@ class Job:
         }
         return job
 
+    def using(self, registry: Registry | None) -> "Job":
+        """A copy whose sources take their schemas from this registry."""
+        job = copy.copy(self)
+        if registry is not None:
+            job.registry = registry
+            job.sources = {name: Source(name, source.decoder.using(registry)) for name, source in self.sources.items()}
+        return job
+
     def lookups_of(self, table: str) -> list[Lookup]:
         return [step for route in self.routes[table] for step in route.steps if isinstance(step, Lookup)]
 
@@ -87,7 +96,8 @@ class Job:
         """Whether some Python function is called for each event, so that threads cannot share the work."""
         routes = [route for routes in self.routes.values() for route in routes]
         folds = any(value.runs_python for table in self.tables.values() for value in table.values.values())
-        return folds or any(step.runs_python for route in routes for step in route.steps)
+        decodes = any(source.decoder.format.runs_python for source in self.sources.values())
+        return decodes or folds or any(step.runs_python for route in routes for step in route.steps)
 
     def _register(self, table: Table, routes: tuple[Route, ...]) -> None:
         if table.name in self.tables:

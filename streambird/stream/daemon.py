@@ -7,11 +7,12 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 from streambird import metrics
 from streambird.batch import pools
-from streambird.errors import InputError, StoreUnavailable
+from streambird.errors import InputError, RegistryUnavailable, StoreUnavailable, StreambirdError
 from streambird.job import periods
 from streambird.store.commit import Outcome, commit
 from streambird.store.expiry import Expiry
@@ -22,6 +23,7 @@ from streambird.stream.log import Log
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
+Fold = Callable[[], MicroBatch]
 
 _REVIEW_SECONDS = 2.0
 _MOST_THREADS = 4
@@ -67,6 +69,14 @@ async def stream(
     return totals
 
 
+def _ahead(fold: Fold) -> MicroBatch | Fold:
+    """A fold that fails, as when the schema registry is away, is handed back to be tried again in its turn."""
+    try:
+        return fold()
+    except StreambirdError:
+        return fold
+
+
 class _Feed:
     """One source. At most `ahead` micro-batches wait for the store, which bounds memory."""
 
@@ -89,7 +99,7 @@ class _Feed:
             totals,
         )
         self.positions, self.expiry, self.labels = Positions(shards, source), Expiry(shards), (shards.job.name, source)
-        self.queue: asyncio.Queue[asyncio.Future[MicroBatch] | None] = asyncio.Queue()
+        self.queue: asyncio.Queue[asyncio.Future[MicroBatch | Fold] | None] = asyncio.Queue()
         self.room = asyncio.Semaphore(ahead + 1)
         self.rewind: set[str] = set()
         self.reached: dict[str, tuple[int, int]] = {}
@@ -107,8 +117,8 @@ class _Feed:
             if self.log.unsettled or self.rewind:
                 await self._patiently(self._settle, self.log.idle)
             if delivery := await self.log.read(self.settings.interval):
-                job, count = self.shards.job, self.shards.count
-                self.queue.put_nowait(loop.run_in_executor(pool, MicroBatch, job, count, self.source, *delivery))
+                fold = partial(MicroBatch, self.shards.job, self.shards.count, self.source, *delivery)
+                self.queue.put_nowait(loop.run_in_executor(pool, _ahead, fold))
             else:
                 self.room.release()
         self.queue.put_nowait(None)
@@ -126,7 +136,10 @@ class _Feed:
                 continue
             if folding is None:
                 return await self.log.acknowledge(await self.positions.read())
-            await self._commit(await folding)
+            micro = await folding
+            if not isinstance(micro, MicroBatch):
+                micro = await self._patiently(partial(asyncio.to_thread, micro))
+            await self._commit(micro)
             self.room.release()
 
     async def _settle(self) -> None:
@@ -191,12 +204,12 @@ class _Feed:
     async def _patiently(
         self, step: Callable[[], Awaitable[T]], meanwhile: Callable[[], Awaitable[None]] | None = None
     ) -> T:
-        """Try until the store is back. Once told to stop, give up: the next start reads the same records."""
+        """Try until the store or the registry is back. Once told to stop, give up: the next start reads it again."""
         pause = 0.05
         while True:
             try:
                 return await step()
-            except StoreUnavailable as error:
+            except (StoreUnavailable, RegistryUnavailable) as error:
                 if self.stop.is_set():
                     raise
                 metrics.RETRIES.labels(self.shards.job.name).inc()

@@ -1,0 +1,167 @@
+"""Avro container files. A block is some of the file's own blocks, decompressed, with the schema from its header."""
+
+import contextlib
+import io
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import date, time
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+import xxhash
+
+from streambird.errors import InputError, StreambirdError
+from streambird.formats import avro_schemas
+from streambird.formats.avro import Avro
+from streambird.formats.blocks import Block, Rewritten, declared_names
+from streambird.formats.decoder import Decoder
+from streambird.formats.locations import Location
+from streambird.formats.rejects import ROW, Decoded, Faults, shown
+from streambird.formats.text import MAX_RECORD
+
+EXTENSION = ".avro"
+
+_SYNC = 16
+
+
+@dataclass(frozen=True, kw_only=True)
+class AvroBlock(Block):
+    """`data` is records of `schema`, to be read as `wanted`. `names` has the event's own spelling of their fields."""
+
+    data: bytes = field(repr=False)
+    schema: str
+    wanted: str | None
+    names: dict[str, str]
+
+    def decode(self, decoder: Decoder, received: int | None = None) -> Decoded:
+        faults = Faults()
+        records = [record or {} for record, _ in self._read(faults)]
+        return decoder.dicts(records, self._rows(), faults, received)
+
+    def records(self) -> pl.DataFrame:
+        # A broken record is sent as it is, so that it is a reject there too.
+        values = [
+            self.data[span] if record is None else json.dumps(record, default=_as_text, ensure_ascii=False).encode()
+            for record, span in self._read(Faults())
+        ]
+        return pl.DataFrame([self._rows(), pl.Series("value", values, pl.Binary)])
+
+    def _rows(self) -> pl.Series:
+        return pl.Series(ROW, np.arange(self.start, self.end))
+
+    def _read(self, faults: Faults) -> Iterator[tuple[dict[str, Any] | None, slice]]:
+        """Each record, or None if it has a fault, and where it is in `data`."""
+        stream, read = io.BytesIO(self.data), avro_schemas.reader((self.schema,), self.wanted)
+        renamed = {name: ours for name, ours in self.names.items() if name != ours}
+        for position in range(self.end - self.start):
+            start = stream.tell()
+            try:
+                record = read(stream)
+                record.update({ours: record.pop(name) for name, ours in renamed.items()})
+            except Exception as error:
+                faults.add(position, "decode", f"the Avro record cannot be read: {shown(str(error) or error)}")
+                record = None
+                stream.seek(start)
+                with _reading(self.path):
+                    avro_schemas.skipper(self.schema)(stream)
+            if stream.tell() - start > MAX_RECORD:
+                faults.add(position, "size", "the record is over 16 MiB")
+            yield record, slice(start, stream.tell())
+        if stream.tell() < len(self.data):
+            raise InputError(f"{self.path} is not a whole Avro file: a block holds more than its records")
+
+
+def avro_blocks(
+    path: Location, after: tuple[int, str] | None, growing: bool, decoder: Decoder | None, size: int
+) -> Iterator[Block]:
+    """A mark is a position in the file, and a hash of the bytes before it, which end with the file's sync marker."""
+    import fastavro
+
+    with _reading(path), path.open("rb") as file:
+        length = file.seek(0, io.SEEK_END)
+        file.seek(0)
+        try:
+            container = fastavro.block_reader(file)
+        except Exception:
+            if growing and file.tell() >= length:
+                return
+            raise
+        make = _maker(path, container.metadata["avro.schema"], decoder)
+        row, position = (after[0], int(after[1].partition(":")[0])) if after else (1, file.tell())
+        if after and _mark(file, position) != after[1]:
+            raise Rewritten.of(path)
+        parts = _parts(container, file, length if growing else None)
+        while True:
+            data, count, end = _take(parts, size)
+            if not count:
+                return
+            yield make(start=row, end=row + count, size=end - position, mark=_mark(file, end), data=data)
+            row, position = row + count, end
+
+
+def identity(path: Location, growing: bool) -> str | None:
+    """A hash of the first record, or None if there is none yet."""
+    for block in avro_blocks(path, None, growing, None, 1):
+        return xxhash.xxh3_64_hexdigest(block.payloads([1])[0])
+    return None
+
+
+def _maker(path: Location, schema: str, decoder: Decoder | None) -> partial[AvroBlock]:
+    wanted = decoder.format.schema if decoder and isinstance(decoder.format, Avro) else None
+    match json.loads(wanted or schema):
+        case {"fields": list(fields)}:
+            columns = [column["name"] for column in fields]
+        case _:
+            raise InputError(f"{path} holds Avro values that are not records")
+    if decoder is not None:
+        decoder.require(columns, str(path))
+    return partial(AvroBlock, path=path, schema=schema, wanted=wanted, names=declared_names(decoder, columns))
+
+
+def _parts(container: Any, file: Any, growing_at: int | None) -> Iterator[tuple[bytes, int, int]]:
+    """The data, the number of records and the end of each of the file's blocks, but for one still being written."""
+    end = file.tell()
+    try:
+        for part in container:
+            end = part.offset + part.size
+            yield part.bytes_.getvalue(), part.num_records, end
+        if file.tell() > end:
+            raise EOFError("it is cut short")
+    except Exception:
+        if growing_at is None or file.tell() < growing_at:
+            raise
+
+
+def _take(parts: Iterator[tuple[bytes, int, int]], size: int) -> tuple[bytes, int, int]:
+    data, count, end = bytearray(), 0, 0
+    while len(data) < size and (part := next(parts, None)):
+        data += part[0]
+        count, end = count + part[1], part[2]
+    return bytes(data), count, end
+
+
+def _mark(file: Any, position: int) -> str:
+    """This leaves the file at `position`."""
+    file.seek(position - _SYNC)
+    return f"{position}:{xxhash.xxh3_64_hexdigest(file.read(_SYNC))}"
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return value.isoformat() if isinstance(value, date | time) else str(value)
+
+
+@contextlib.contextmanager
+def _reading(path: Location) -> Iterator[None]:
+    """Each codec has its own errors, and bad bytes can make fastavro raise nearly anything."""
+    try:
+        yield
+    except StreambirdError:
+        raise
+    except Exception as error:
+        cause = getattr(error, "strerror", None) or shown(str(error) or error)
+        raise InputError(f"{path} cannot be read as a whole Avro file: {cause}") from error
