@@ -53,10 +53,10 @@ class RedisStore:
             raise UsageError(
                 "cannot read the Redis URL; check its options, and percent-encode any / ? # or @ in its password"
             ) from None
-        self._apply, self._read = (
-            self.client.register_script(files(__package__).joinpath(name).read_bytes())
-            for name in ("apply.lua", "read.lua")
-        )
+        apply, read = (files(__package__).joinpath(name).read_bytes() for name in ("apply.lua", "read.lua"))
+        self._read, self._apply = self.client.register_script(read), self.client.register_script(apply)
+        # A full Redis refuses a script up front. One that adds no cells must run, or expiry could never make room.
+        self._apply_when_full = self.client.register_script(apply.replace(b"#!lua", b"#!lua flags=allow-oom", 1))
 
     async def read(self, shard: int, wanted: Mapping[str, Sequence[bytes] | None]) -> dict[str, Map]:
         arguments: list[bytes | int] = []
@@ -101,9 +101,9 @@ class RedisStore:
             arguments += ["put", number(name), field, _optional(value), ""]
         for name, packed in change.append:
             arguments += ["append", number(name), packed, "", ""]
-        names = list(numbers)
+        names, script = list(numbers), self._apply if change.append else self._apply_when_full
         with self._errors():
-            reply = await self._apply([self._key(shard, name) for name in names], [*arguments, SLACK, MOST_OVERGROWN])
+            reply = await script([self._key(shard, name) for name in names], [*arguments, SLACK, MOST_OVERGROWN])
         return {(names[n - 1], field): value for n, field, value in reply} if isinstance(reply, list) else None
 
     async def check_durable(self) -> None:

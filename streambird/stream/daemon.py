@@ -166,7 +166,7 @@ class _Feed:
     async def _commit(self, micro: MicroBatch) -> None:
         with metrics.COMMIT_SECONDS.labels(*self.labels).time():
             outcome = await self._patiently(
-                lambda: commit(self.shards, micro, accept_rejects=self.settings.accept_rejects)
+                lambda: commit(self.shards, micro, accept_rejects=self.settings.accept_rejects), self._make_room
             )
         self.rewind |= outcome.behind
         for span in micro.spans:
@@ -175,6 +175,10 @@ class _Feed:
                 if span.lag is not None:
                     metrics.LAG.labels(*self.labels, span.partition).set(span.lag)
         self._count(outcome)
+
+    async def _make_room(self) -> None:
+        with contextlib.suppress(StoreUnavailable):
+            await self.expiry.advance(periods.now())
 
     def _count(self, outcome: Outcome) -> None:
         self.totals.events += outcome.events

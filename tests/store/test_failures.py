@@ -9,7 +9,8 @@ import pytest
 import streambird as sb
 from streambird.store import open_store
 from streambird.store.contract import Change
-from tests.store.clicks import Site, clicks, make_job
+from streambird.store.expiry import Expiry
+from tests.store.clicks import Site, clicks, instant, make_job
 
 PASSWORD = "hunter" + "2"  # So that it is in no line of source that a traceback quotes.
 
@@ -70,6 +71,17 @@ async def test_a_full_redis_refuses_whole_commits_and_still_answers(site, own_re
     own_redis.client.config_set("maxmemory", 0)
     await site.stream()
     assert await site.day() == (2, "stream", 0, None)
+
+
+async def test_expiry_makes_room_in_a_full_redis(own_redis, tmp_path, set_clock):
+    set_clock(30)
+    async with sb.connect(make_job("clicks", keep="2d"), own_redis.url, timeout=60) as client:
+        site = Site(client, tmp_path, [])
+        await site.stream(clicks(1))
+        assert own_redis.client.keys("*:cells:*")
+        own_redis.client.config_set("maxmemory", 1)
+        await Expiry(site.shards).advance(instant(100))
+    assert not own_redis.client.keys("*:cells:*")
 
 
 async def test_a_foreign_key_in_the_way_stops_a_change_before_its_first_write(site, own_redis):
