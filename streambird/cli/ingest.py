@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -89,6 +90,7 @@ def stream(
         str | None,
         Option(metavar="NAME", envvar="STREAMBIRD_GROUP", help="The Kafka consumer group. Default: the job's name."),
     ] = None,
+    kafka_config: o.KafkaConfig = None,
     metrics: Annotated[
         str | None, Option(metavar="HOST:PORT", envvar="STREAMBIRD_METRICS", help="Serve Prometheus metrics.")
     ] = None,
@@ -114,7 +116,7 @@ def stream(
 
     async def work() -> daemon.Totals:
         logs = {
-            source: _log(job, source, given, start, group, until_caught_up)
+            source: _log(job, source, given, start, group, until_caught_up, kafka_config)
             for source, given in o.by_source(job, inputs).items()
         }
         if metrics:
@@ -134,7 +136,9 @@ def stream(
     say(f"{totals.events:,} events committed, {totals.rejects:,} rejected")
 
 
-def _log(job: Job, source: str, inputs: list[str], start: str, group: str | None, until_caught_up: bool) -> "Log":
+def _log(
+    job: Job, source: str, inputs: list[str], start: str, group: str | None, until_caught_up: bool, config: Path | None
+) -> "Log":
     if not any("://" in given and not given.startswith("s3://") for given in inputs):
         from streambird.stream.files import FileLog
 
@@ -154,7 +158,7 @@ def _log(job: Job, source: str, inputs: list[str], start: str, group: str | None
     except UsageError:
         raise UsageError(f"--start takes earliest, latest or a time such as 2026-01-31T14:00, not {start!r}") from None
     suffix = f".{source}" if len(job.sources) > 1 else ""  # Two sources on one topic must not share its partitions.
-    return KafkaLog(Topic.parse(inputs[0]), (group or job.name) + suffix, origin)
+    return KafkaLog(Topic.parse(inputs[0], config), (group or job.name) + suffix, origin)
 
 
 def replay(
@@ -163,6 +167,7 @@ def replay(
     partitions: Annotated[
         int | None, Option(min=1, metavar="N", help="Create the topic with N partitions if it is missing.")
     ] = None,
+    kafka_config: o.KafkaConfig = None,
 ) -> None:
     """Send files to a topic.
 
@@ -171,6 +176,6 @@ def replay(
     from streambird.stream import replay as replays
     from streambird.stream.topic import Topic
 
-    topic = Topic.parse(url)
+    topic = Topic.parse(url, kafka_config)
     sent = asyncio.run(replays.replay(find_files(inputs), topic, partitions))
     say(f"{sent:,} messages sent to {topic.name}")

@@ -52,6 +52,10 @@ RegistryCa = Annotated[
         help="The PEM certificates to trust for the registry. Default: the system's.",
     ),
 ]
+KafkaConfig = Annotated[
+    Path | None,
+    Option(metavar="FILE", envvar="STREAMBIRD_KAFKA_CONFIG", help="A Kafka client's .properties file: TLS and SASL."),
+]
 ShardCount = Annotated[
     int | None,
     Option(

@@ -39,7 +39,8 @@ class _Reading:
 class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
     def __init__(self, topic: Topic, group: str, start: str | int = "earliest") -> None:
         self.topic, self.start, self.probe = topic, start, Probe(topic)
-        self.consumer = topic.consumer(group_id=group, heartbeat_interval_ms=1000, fetch_max_bytes=8 * 2**20)
+        tuning = {"heartbeat_interval_ms": 1000, "fetch_max_bytes": 8 * 2**20, **topic.config.consumer}
+        self.consumer = topic.consumer(group_id=group, **tuning)
         self.unsettled: set[str] = set()
         self._reading: dict[TopicPartition, _Reading] = {}
         self._ends: dict[str, int] = {}

@@ -17,9 +17,8 @@ from streambird.stream.topic import PATIENCE, Probe, Topic
 async def replay(paths: Sequence[Location], topic: Topic, partitions: int | None = None) -> int:
     """Returns the number of messages. With `partitions`, a topic that does not exist is created."""
     probe = Probe(topic)
-    producer = AIOKafkaProducer(
-        **topic.client_settings(), enable_idempotence=True, compression_type="lz4", max_batch_size=256 * 1024
-    )
+    tuning = {"compression_type": "lz4", "max_batch_size": 256 * 1024, **topic.config.producer}
+    producer = AIOKafkaProducer(**topic.client_settings(), enable_idempotence=True, **tuning)
     try:
         with topic.errors():
             if partitions:
@@ -39,6 +38,7 @@ async def replay(paths: Sequence[Location], topic: Topic, partitions: int | None
 
 
 async def _create(topic: Topic, partitions: int) -> None:
+    await topic.reach()
     admin, wanted = AIOKafkaAdminClient(**topic.client_settings()), NewTopic(topic.name, partitions, 1)
     wanted.replication_factor = -1  # The broker's default, which NewTopic refuses as an argument.
     try:

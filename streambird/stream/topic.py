@@ -5,31 +5,41 @@ import difflib
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import KafkaConnectionError, KafkaError
 
 from streambird.errors import InputError, UsageError
 from streambird.job.table import unknown
+from streambird.stream.handshake import shake_hands
+from streambird.stream.properties import KafkaConfig
 
 PATIENCE = 10.0
 """Seconds to wait for the broker's answer to a question."""
 
 
-class Topic(NamedTuple):
+@dataclass(frozen=True)
+class Topic:
     brokers: str
     name: str
+    config: KafkaConfig = field(default_factory=KafkaConfig)
 
     @classmethod
-    def parse(cls, url: str) -> "Topic":
+    def parse(cls, url: str, config: Path | None = None) -> "Topic":
         match = re.fullmatch(r"kafka://([^/]+)/([\w.-]{1,249})/?", url, re.ASCII)
         if not match or not all(map(_is_address, match[1].split(","))):
             raise UsageError("a topic is written kafka://HOST:PORT/TOPIC, with commas between several brokers")
-        return cls(*match.groups())
+        return cls(match[1], match[2], KafkaConfig.read(config) if config else KafkaConfig())
 
     def client_settings(self) -> dict[str, Any]:
-        return {"bootstrap_servers": self.brokers, "client_id": "streambird"}
+        return {"bootstrap_servers": self.brokers, "client_id": "streambird", **self.config.client}
+
+    async def reach(self) -> None:
+        """Fail with the cause if no client could connect."""
+        await shake_hands(self.brokers, self.client_settings())
 
     def consumer(self, **settings: Any) -> Any:
         """One that reads committed transactions only, and neither moves nor commits by itself."""
@@ -62,11 +72,14 @@ class Probe:
         self.topic, self.consumer = topic, topic.consumer(fetch_max_wait_ms=50)
 
     async def open(self, advice: str = "") -> None:
+        await self.topic.reach()
         async with asyncio.timeout(PATIENCE):
             await self.consumer.start()
             topics = await self.consumer.topics()  # Asking by name could make the broker create it.
         if self.topic.name not in topics:
             likely = difflib.get_close_matches(self.topic.name, topics, 1) or sorted(topics)[:20]
+            if self.topic.config.client.get("security_protocol", "PLAINTEXT") != "PLAINTEXT":
+                advice += " (the broker hides topics that this user may not describe)"
             raise InputError(f"Kafka at {self.topic.brokers}: {unknown('topic', self.topic.name, likely)}{advice}")
 
     async def close(self) -> None:
