@@ -43,7 +43,9 @@ def prepare(job: Job, source: str, decoded: Decoded) -> Prepared:
     inputs = {}
     for name, table in job.tables.items():
         if arriving := [after(route.steps) for route in job.routes[name] if route.source.name == source]:
-            inputs[name] = failures.guard(f"table {name}", table.inputs, pl.concat(arriving))
+            inputs[name] = failures.guard(f"table {name}", table.inputs, pl.concat(arriving), table.columns())
+            for row, reason in table.long_keys(inputs[name]):
+                failures.add(row, reason, "size")
     failed = failures.rejects()
     if failed.is_empty():
         return Prepared(inputs, decoded.rejects)

@@ -66,7 +66,7 @@ class Filter(Step):
         self.shape, self.condition, self.recipe = shape, condition, ["filter", condition]
 
     def apply(self, rows: pl.DataFrame, failures: Failures) -> pl.DataFrame:
-        return failures.guard("filter", lambda part: part.filter(self.condition), rows)
+        return failures.guard("filter", lambda part: part.filter(self.condition), rows, [self.condition])
 
 
 class FilterByFunction(Step):
@@ -88,7 +88,7 @@ class WithColumns(Step):
         self.columns, self.recipe = columns, ["with_columns", *columns]
 
     def apply(self, rows: pl.DataFrame, failures: Failures) -> pl.DataFrame:
-        return failures.guard("with_columns", self._apply, rows)
+        return failures.guard("with_columns", self._apply, rows, self.columns)
 
     def _apply(self, rows: pl.DataFrame) -> pl.DataFrame:
         return rows.drop(ROW, TIME).with_columns(self.columns).hstack(rows.select(ROW, TIME))  # Hidden from pl.all().

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 
 import polars as pl
@@ -19,6 +19,9 @@ START = "start"
 
 MOST_BUCKETS = 100_000
 """Of one size, in one batch."""
+
+LONGEST_KEY = 16 * 2**10
+"""In bytes, for each column of a key. A key is stored again in every bucket."""
 
 
 def check_name(kind: str, name: str) -> str:
@@ -69,13 +72,25 @@ class Table:
         """Buckets of this size that start before the horizon have expired."""
         return grain.floor(self.keep[grain].before(now)) if grain in self.keep else None
 
-    def inputs(self, rows: pl.DataFrame) -> pl.DataFrame:
+    def columns(self) -> list[pl.Expr]:
         """All that the fold needs of the rows: the key, and what each value takes."""
         columns = [pl.col(name).cast(dtype) for name, dtype in self.key.items()]
         for name, value in self.values.items():
             columns += [column.alias(f"__{name}:{n}") for n, column in enumerate(value.inputs)]
             columns += [] if value.where is None else [value.where.alias(f"__{name}:where")]
-        return rows.select(ROW, TIME, *columns)
+        return columns
+
+    def inputs(self, rows: pl.DataFrame) -> pl.DataFrame:
+        return rows.select(ROW, TIME, *self.columns())
+
+    def long_keys(self, inputs: pl.DataFrame) -> Iterator[tuple[int, str]]:
+        """The ROW of each key that is over the limit, with the reason."""
+        for name, dtype in self.key.items():
+            if dtype in (pl.String, pl.Binary):
+                sizes = (inputs[name].str.len_bytes() if dtype == pl.String else inputs[name].bin.size()).to_numpy()
+                if (long := sizes > LONGEST_KEY).any():
+                    for row, size in zip(inputs[ROW].filter(long), sizes[long], strict=True):
+                        yield row, f"the key {name} of table {self.name} has {size:,.0f} bytes, which is over 16 KiB"
 
     def inputs_of(self, name: str, inputs: pl.DataFrame) -> tuple[list[pl.Series], pl.Series | None]:
         """One value's columns and its `where`, out of `inputs`."""
