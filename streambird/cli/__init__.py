@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from streambird.cli import answers, demo, ingest, upkeep
+from streambird.cli import answers, demo, ingest, init, upkeep
 from streambird.cli.printing import Formatter, say
 from streambird.errors import StreambirdError, UsageError
 
@@ -24,6 +24,7 @@ for command in (
     upkeep.check,
     upkeep.reset,
     ingest.replay,
+    init.init,
     demo.demo,
 ):
     app.command()(command)

@@ -30,6 +30,8 @@ def messages(text: pl.Series, event: Record, faults: Faults) -> list[Raw]:
     def reason(message: str) -> str:
         if message.strip().startswith("{") and not message.strip().endswith(("{", ",")):
             return f"{shown(message)} is not valid JSON"
+        if message.strip() == "[" or message.lstrip().startswith("[{"):
+            return f"{shown(message)} is not a JSON object; if the file is one array, end its name with .json"
         return f"{shown(message)} is not a JSON object; write one whole object in each line or message"
 
     return _members(exact, text, event, faults, "decode", reason)

@@ -13,6 +13,7 @@ from streambird.formats import time_patterns
 from streambird.formats.rejects import shown
 
 DAY = 86_400_000_000
+DAY_OR_MONTH_FIRST = r"^\d{1,2}[-/.]\d{1,2}[-/.](?:\d{2}|\d{4})(?:$|[^\d.])"
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 # The first second of these years.
@@ -77,7 +78,7 @@ def why_not(value: object, format: str | None, unit: str | None) -> str:
     text = str(value).strip()
     if format is not None:
         return f"{shown(value)} is not a time in the format {format!r}"
-    if re.match(r"\d{1,2}[-/.]\d{1,2}[-/.]\d{2}", text):
+    if re.match(DAY_OR_MONTH_FIRST, text):
         return f'{shown(value)} may have the day or the month first; say which, as in sb.Field(format="%d/%m/%Y")'
     if not re.fullmatch(r"[+-]?\d+(\.\d*)?([eE][+-]?\d+)?", text):
         return f"{shown(value)} is not a time that is known; for another layout, use sb.Field(format=...)"
