@@ -1,11 +1,13 @@
 """The store on Redis 7 or later, single or Cluster. A map is a hash, and a shard is a hash tag."""
 
 import re
+import ssl
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, parse_qsl, urlsplit
 
 from redis import exceptions
 from redis.asyncio import BlockingConnectionPool, Redis, RedisCluster
@@ -42,6 +44,7 @@ class RedisStore:
             if "@" in parts.path + parts.query + parts.fragment:
                 raise ValueError
             self.address = f"{parts.hostname or 'localhost'}:{parts.port or 6379}"
+            _check_tls_options(parts)
             self.client: Any
             if "+cluster" in parts.scheme:
                 self.client = RedisCluster.from_url(url.replace("+cluster", "", 1), max_connections=1024, **options)
@@ -49,7 +52,10 @@ class RedisStore:
                 pool = BlockingConnectionPool.from_url(url, timeout=timeout, **options)
                 pool.connection_class(**pool.connection_kwargs)  # Refuses an unknown option, without connecting.
                 self.client = Redis.from_pool(pool)
-        except (ValueError, TypeError, exceptions.RedisClusterException):  # Their text may quote the password.
+        except UsageError:
+            raise
+        except (ValueError, TypeError, exceptions.RedisError, exceptions.RedisClusterException):
+            # Their text may quote the password.
             raise UsageError(
                 "cannot read the Redis URL; check its options, and percent-encode any / ? # or @ in its password"
             ) from None
@@ -139,16 +145,44 @@ class RedisStore:
         try:
             yield
         except (exceptions.RedisError, *_PASSING) as error:
-            refused = (exceptions.AuthenticationError, exceptions.AuthorizationError)
-            if isinstance(error, refused) or isinstance(error.__cause__, refused):
-                raise StoreError(f"Redis at {self.address} refused the user name or password") from None
+            if refusal := next(filter(None, map(_refusal, _causes(error))), None):
+                raise StoreError(f"Redis at {self.address} {refusal}") from None
             if isinstance(error, exceptions.MovedError) and not isinstance(self.client, RedisCluster):
                 raise StoreError(f"Redis at {self.address} is a cluster: use redis+cluster://") from None
             if "Cluster mode is not enabled" in str(error):
                 raise StoreError(f"Redis at {self.address} is not a cluster: use redis://") from None
-            if isinstance(error, _PASSING) or _PASSING_REPLY.search(str(error)):
-                raise StoreUnavailable(f"Redis at {self.address} is unavailable: {error}") from None
-            raise StoreError(f"Redis at {self.address} refused: {error}") from None
+            text = str(error).partition(", with args beginning with")[0]  # Those of HELLO include the password.
+            if isinstance(error, _PASSING) or _PASSING_REPLY.search(text):
+                raise StoreUnavailable(f"Redis at {self.address} is unavailable: {text}") from None
+            raise StoreError(f"Redis at {self.address} refused: {text}") from None
+
+
+def _check_tls_options(url: SplitResult) -> None:
+    for name, value in parse_qsl(url.query):
+        if name.startswith("ssl_") and not url.scheme.startswith("rediss"):
+            raise UsageError("the Redis URL has TLS options, so it must start with rediss:// or rediss+cluster://")
+        if name in ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile") and not Path(value).is_file():
+            raise UsageError(f"{name} in the Redis URL: {value} is not found")
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _refusal(error: BaseException) -> str | None:
+    """What is wrong, if trying again cannot mend it."""
+    match error:
+        case exceptions.AuthenticationError() | exceptions.AuthorizationError():
+            return "refused the user name or password"
+        case exceptions.NoPermissionError():
+            return f"needs more in this user's ACL: {error}"
+        case ssl.SSLCertVerificationError(verify_message=why):
+            return f"has a certificate that is not trusted ({why.rstrip('.')}): check the host name and ssl_ca_certs"
+        case ssl.SSLError() if not isinstance(error, ssl.SSLEOFError | ssl.SSLZeroReturnError | ssl.SSLSyscallError):
+            return f"cannot be reached by TLS ({error.reason or 'bad key'}): check the port, and the ssl_* options"
+    return None
 
 
 def _optional(value: bytes | None) -> bytes:
