@@ -13,11 +13,12 @@ from hypothesis import settings
 
 from tests.services import Kafka, RedisServer, kafka_server, redis_cluster, redis_server
 from tests.services.process import HOST, free_ports
+from tests.services.s3_server import ACCESS_KEY
 
-SERVICE_FIXTURES = {"redis_url", "redis_cluster_url", "own_redis", "kafka"}
+SERVICE_FIXTURES = {"redis_url", "redis_cluster_url", "own_redis", "kafka", "secure_kafka", "secure_redis"}
 AWS = {
     "AWS_EC2_METADATA_DISABLED": "true",
-    "AWS_ACCESS_KEY_ID": "test-key",
+    "AWS_ACCESS_KEY_ID": ACCESS_KEY,
     "AWS_SECRET_ACCESS_KEY": "test-secret",
     "AWS_REGION": "us-east-1",
     "AWS_ENDPOINT_URL": f"http://{HOST}:{free_ports(1)[0]}",  # Nothing listens there.

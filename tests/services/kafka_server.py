@@ -4,11 +4,13 @@ import hashlib
 import os
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
+from tests.services.certificates import Certificates
 from tests.services.kafka_client import Kafka
 from tests.services.process import HOST, free_ports, kill, launch, program
 
@@ -18,7 +20,7 @@ PROPERTIES = """\
 process.roles=broker,controller
 node.id=1
 controller.quorum.voters=1@{host}:{controller_port}
-listeners=PLAINTEXT://{host}:{port},CONTROLLER://{host}:{controller_port}
+listeners=PLAINTEXT://{host}:{port},CONTROLLER://{host}:{controller_port}{listeners}
 controller.listener.names=CONTROLLER
 log.dirs=data
 log.retention.ms=-1
@@ -32,18 +34,65 @@ transaction.state.log.num.partitions=1
 group.initial.rebalance.delay.ms=0
 group.min.session.timeout.ms=500
 """
+USER, PASSWORD = "app", "kafka-s3cret"
+SECURITY = """\
+listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,{protocols}
+ssl.keystore.type=PEM
+ssl.keystore.location={certificates.server}
+ssl.truststore.type=PEM
+ssl.truststore.location={certificates.authority}
+listener.name.ssl.ssl.client.auth=required
+listener.name.sasl_ssl.sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512
+listener.name.sasl_ssl.plain.sasl.jaas.config={plain} required user_{user}="{password}";
+listener.name.sasl_ssl.scram-sha-256.sasl.jaas.config={scram} required;
+listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config={scram} required;
+listener.name.sasl_plaintext.sasl.enabled.mechanisms=SCRAM-SHA-512
+listener.name.sasl_plaintext.scram-sha-512.sasl.jaas.config={scram} required;
+"""
+
+
+class SecureKafka(NamedTuple):
+    """`ports` are by security protocol. SSL wants a client's certificate, and SASL_PLAINTEXT offers SCRAM-SHA-512."""
+
+    plain: Kafka
+    ports: dict[str, int]
+
+    def url(self, protocol: str, topic: str, host: str = HOST) -> str:
+        return f"kafka://{host}:{self.ports[protocol]}/{topic}"
 
 
 @contextmanager
-def kafka_server() -> Iterator[Kafka]:
+def secure_kafka_server(certificates: Certificates) -> Iterator[SecureKafka]:
+    """Run an empty broker with a port for each security protocol."""
+    ports = dict(zip(("SSL", "SASL_SSL", "SASL_PLAINTEXT"), free_ports(3), strict=True))
+    security = SECURITY.format(
+        certificates=certificates,
+        protocols=",".join(f"{protocol}:{protocol}" for protocol in ports),
+        user=USER,
+        password=PASSWORD,
+        plain="org.apache.kafka.common.security.plain.PlainLoginModule",
+        scram="org.apache.kafka.common.security.scram.ScramLoginModule",
+    )
+    listeners = "".join(f",{protocol}://{HOST}:{port}" for protocol, port in ports.items())
+    users = [f"--add-scram=SCRAM-SHA-{bits}=[name={USER},password={PASSWORD}]" for bits in (256, 512)]
+    with kafka_server(listeners, security, users) as broker:
+        yield SecureKafka(broker, ports | {"PLAINTEXT": int(broker.address.rpartition(":")[2])})
+
+
+@contextmanager
+def kafka_server(listeners: str = "", more_properties: str = "", format_options: Sequence[str] = ()) -> Iterator[Kafka]:
     """Run an empty broker."""
     java = [program("java"), "-Xmx1g", "-XX:+UseSerialGC", "-cp", f"{jars()}/*"]
     with TemporaryDirectory(prefix="streambird-kafka-") as name:
         folder = Path(name)
         port, controller_port = free_ports(2)
         properties = folder / "server.properties"
-        properties.write_text(PROPERTIES.format(host=HOST, port=port, controller_port=controller_port))
-        _run([*java, "kafka.tools.StorageTool", "format", "-t", CLUSTER_ID, "-c", properties.name], folder)
+        usual = PROPERTIES.format(host=HOST, port=port, controller_port=controller_port, listeners=listeners)
+        properties.write_text(usual + more_properties)
+        _run(
+            [*java, "kafka.tools.StorageTool", "format", "-t", CLUSTER_ID, "-c", properties.name, *format_options],
+            folder,
+        )
         process = launch([*java, "kafka.Kafka", properties.name], folder, ready="Kafka Server started")
         try:
             yield Kafka(f"{HOST}:{port}")
