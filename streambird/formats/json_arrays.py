@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
+import polars as pl
 import xxhash
 
 from streambird.errors import InputError
@@ -25,6 +26,10 @@ _DEEPER = np.isin(np.arange(256), list(b"[{")).astype(np.int8) - np.isin(np.aran
 @dataclass(frozen=True, kw_only=True)
 class ArrayBlock(TextBlock):
     """Each line of `data` is an item, and `start` and `end` count items."""
+
+    def records(self) -> pl.DataFrame:
+        items = super().records()
+        return items.with_columns(value=pl.Series([item.strip() for item in items["value"]], dtype=pl.Binary))
 
     def place(self, row: int) -> str:
         return f"{self.path}, item {row}"

@@ -9,8 +9,6 @@ import sys
 from dataclasses import dataclass, make_dataclass
 from datetime import UTC, date, datetime
 from decimal import Decimal
-from pathlib import Path
-from typing import Annotated
 
 import polars as pl
 import pyarrow as pa
@@ -18,9 +16,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from streambird.errors import InputError
-from streambird.formats import ROW, TIME, Decoder, Field, Line, Request, Rewritten, find_files, identify, read_blocks
+from streambird.formats import ROW, TIME, Decoder, Line, Rewritten, find_files, identify, read_blocks
+from tests.formats.support import read
 
-SAMPLES = Path(__file__).parents[3] / "shared" / "data"
 BOM = b"\xef\xbb\xbf"
 
 
@@ -56,11 +54,6 @@ def write(tmp_path):
 
 def zstd(data):
     return pa.compress(data, "zstd", asbytes=True)
-
-
-def read(path, decoder, **options):
-    decoded = [block.decode(decoder) for block in read_blocks(path, columns_of=decoder, **options)]
-    return pl.concat(part.events for part in decoded), pl.concat(part.rejects for part in decoded)
 
 
 def values(blocks):
@@ -290,24 +283,3 @@ def test_parquet_blocks(tmp_path, write, group):
     pq.write_table(pa.table({"n": [1]}), path)
     with pytest.raises(Rewritten):
         list(read_blocks(path, after=after(blocks)))
-
-
-@pytest.mark.skipif(not SAMPLES.is_dir(), reason="the public sample files are not there")
-def test_public_samples():
-    def sample(name, time, **fields):
-        events, rejects = read(SAMPLES / name, Decoder(make_dataclass("Event", fields.items()), time=time))
-        assert rejects.is_empty()
-        return events
-
-    events, rejects = read(SAMPLES / "apache_access.log", Decoder(Request, time="time"))
-    assert rejects[ROW].to_list() == [8899]
-    assert (events["ip"].n_unique(), events["path"].n_unique(), events["bytes"].sum()) == (1753, 1498, 2_747_282_505)
-    events = sample("earthquakes.csv", "datetime", datetime=datetime, source=str, gap=int | None)
-    assert (events.height, events["source"].n_unique(), events["datetime"][0].microsecond) == (38_094, 58, 910_000)
-    day, damage = Annotated[date, Field(name="Flight Date")], Annotated[str, Field(name="Effect Amount of damage")]
-    events = sample("bird_strikes.csv", "day", day=day, damage=damage)
-    assert (events.height, (events["damage"] == "None").sum()) == (10_000, 8939)
-    who = make_dataclass("Who", [("login", str)])
-    events = sample("github_events.jsonl", "created_at", created_at=datetime, actor=who, org=who | None)
-    assert (events.height, events["actor"].n_unique(), events["org"].count()) == (1000, 678, 260)
-    assert read(SAMPLES / "alice.txt", LINES)[0].height == 3736 - 945
