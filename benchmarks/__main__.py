@@ -21,6 +21,7 @@ WORKLOADS = {
     "function": partial(stream.against_loop, job="function", fractions=(0.2, 0.1), first=1.5, goal=3),
     "batch-count": partial(batch.against_sql, job="count"),
     "batch-dashboard": partial(batch.against_sql, job="dashboard"),
+    "bad-records": batch.bad_records,
     "backfill": batch.backfill,
     "memory": memory,
     "read": read,

@@ -17,6 +17,14 @@ def time_run(lab: Lab, job: str, events: Events, extension: str) -> float:
     return seconds
 
 
+def time_run_with_bad_records(lab: Lab, job: str, events: Events, extension: str) -> float:
+    file = lab.file_with_bad_records(events)
+    with streambird("run", job, file, "--by", "1h", "--max-bad", "2%", "--out", lab.output) as command:
+        seconds = command.wait()
+    lab.check_output(job, events)
+    return seconds
+
+
 def time_backfill(lab: Lab, job: str, events: Events, extension: str) -> float:
     lab.redis.client.flushall()
     with streambird("backfill", job, lab.file(events, extension), "--store", lab.redis.url) as command:
@@ -37,6 +45,11 @@ def against_sql(lab: Lab, job: str) -> Iterator[Row]:
     for extension in ("jsonl", "parquet"):
         rates = _rates(lab, job, extension, time_run, time_sql)
         yield Row(f"batch {job}, {extension}", *rates, "events/s", goal=1, first=0.3, note="DuckDB")
+
+
+def bad_records(lab: Lab) -> Iterator[Row]:
+    rates = _rates(lab, "count", "jsonl", time_run_with_bad_records, time_run)
+    yield Row("1 bad record in 100", *rates, "events/s", goal=0.5, note="our own run, with none")
 
 
 def backfill(lab: Lab) -> Iterator[Row]:

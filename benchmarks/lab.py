@@ -54,6 +54,13 @@ class Lab:
             write(pl.concat(events.chunks()), path)
         return path
 
+    def file_with_bad_records(self, events: Events) -> Path:
+        path = self._folder / f"{events.count}-bad.jsonl"
+        if not path.exists():
+            with path.open("wb") as file:
+                file.writelines(message + b"\n" for message in events.with_bad_records())
+        return path
+
     def topic(self, events: Events, iso_times: bool = False, batch_bytes: int = 1_000_000) -> str:
         """A topic that holds the events, without keys."""
         key = (events, iso_times, batch_bytes)
