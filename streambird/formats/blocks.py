@@ -48,14 +48,11 @@ class Block(abc.ABC):
 
     def payloads(self, rows: Sequence[int]) -> list[bytes]:
         """The records that start on these lines, as the file has them."""
-        found = dict(self._raw().filter(pl.col(ROW).is_in(list(rows))).iter_rows()) if len(rows) else {}
+        found = dict(self.records().filter(pl.col(ROW).is_in(list(rows))).iter_rows()) if len(rows) else {}
         return [found[row] for row in rows]
 
     def place(self, row: int) -> str:
         return f"{self.path}:{row}"
-
-    def _raw(self) -> pl.DataFrame:
-        return self.records()
 
 
 def declared_names(decoder: Decoder | None, columns: Sequence[str]) -> dict[str, str]:

@@ -98,9 +98,11 @@ def _enclosed(text: pl.Series, opening: str, closing: str) -> pl.Series:
     value = pl.col("text").str
     enclosed = value.starts_with(opening) & value.ends_with(closing)
     frame = text.to_frame("text")
-    if frame.select(enclosed.all()).item():
+    doubtful = frame.select(~enclosed).to_series().arg_true()
+    if doubtful.is_empty():
         return text
-    return frame.select(value.strip_chars(" \t\r\n\ufeff")).select(pl.when(enclosed).then("text")).to_series()
+    stripped = frame[doubtful].select(value.strip_chars(" \t\r\n\ufeff"))
+    return text.clone().scatter(doubtful, stripped.select(pl.when(enclosed).then("text")).to_series())
 
 
 def _refuse_deep(text: pl.Series, faults: Faults) -> pl.Series:

@@ -80,9 +80,18 @@ def to_text(values: pl.Series, faults: Faults, prefix: str = "") -> pl.Series:
     try:
         return values.cast(pl.String)
     except pl.exceptions.ComputeError:
-        wrong = ~matches(values, _UTF8) & values.is_not_null().to_numpy()
+        wrong = _not_utf8(values)
         faults.add_where(wrong, "decode", values, lambda data: f"{prefix}{shown(data)} is not UTF-8; save it as UTF-8")
         return without(values, wrong).cast(pl.String)
+
+
+def _not_utf8(values: pl.Series) -> Mask:
+    """The pattern is slow, so it sees only the values that are not ASCII."""
+    import pyarrow.compute as pc
+
+    wrong = ~np.asarray(pc.string_is_ascii(values.to_arrow().view(pa.large_string())).fill_null(True))
+    wrong[wrong] = ~matches(values.filter(wrong), _UTF8)
+    return wrong
 
 
 def without(values: pl.Series, unwanted: pl.Series | Mask) -> pl.Series:

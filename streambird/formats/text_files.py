@@ -1,6 +1,6 @@
 """Cuts text into blocks of whole records, and goes on after any of them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +14,7 @@ from streambird.formats.byte_stream import ByteStream
 from streambird.formats.decoder import Decoder
 from streambird.formats.locations import Location
 from streambird.formats.rejects import ROW, Decoded
-from streambird.formats.text import MAX_RECORD, count_lines, cut, line_starts, screen
+from streambird.formats.text import BOM, MAX_RECORD, count_lines, cut, line_starts, screen
 
 # A mark vouches for this many bytes before its position.
 _TAIL = 1024
@@ -49,14 +49,27 @@ class TextBlock(Block):
         raw = self._raw()
         return raw.filter(screen(raw["value"], raw[ROW])[2])
 
+    def payloads(self, rows: Sequence[int]) -> list[bytes]:
+        if not len(rows):
+            return []
+        starts, numbers = self._starts()
+        at = np.searchsorted(numbers, rows)
+        lines = (self.data[start : end - 1] for start, end in zip(starts[at], starts[at + 1], strict=True))
+        return [line.removeprefix(BOM).removesuffix(b"\r") for line in lines]
+
     def _raw(self) -> pl.DataFrame:
+        starts, rows = self._starts()
+        return pl.DataFrame({ROW: rows[:-1], "value": cut(self.data, starts)})
+
+    def _starts(self) -> tuple[np.ndarray, np.ndarray]:
+        """The position and the line at which each record starts, and then those of the block's end."""
         starts = line_starts(self.data)
         rows = np.arange(self.start, self.end + 1)
         if self.spans:
             begins, ends = np.array(self.spans).T
             outside = np.searchsorted(begins, starts, "left") == np.searchsorted(ends, starts, "right")
             starts, rows = starts[outside], rows[outside]
-        return pl.DataFrame({ROW: rows[:-1], "value": cut(self.data, starts)})
+        return starts, rows
 
 
 class Cutter:
