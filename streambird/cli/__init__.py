@@ -1,5 +1,6 @@
 """The command line: argument parsing and printing. Data goes to standard output, and all else to standard error."""
 
+import io
 import logging
 import os
 import sys
@@ -49,6 +50,8 @@ def _about(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # Data is UTF-8 in any locale, as it is in files.
     handler = logging.StreamHandler()
     handler.setFormatter(Formatter("%(asctime)s %(levelname)s %(message)s"))
     logging.basicConfig(handlers=[handler])

@@ -2,6 +2,9 @@
 
 import csv
 import json
+import os
+import subprocess
+import sys
 
 import polars as pl
 import pytest
@@ -75,6 +78,14 @@ def test_any_header_stays_text(tmp_path):
     assert [row["count"] for row in answer(path)] == [1, 1]
     assert [member.source for member in load("job.py").sources["events"].decoder.record.members] == names
     assert not (tmp_path / "made").exists()
+
+
+def test_any_text_is_printed_in_an_ascii_locale(tmp_path):
+    (tmp_path / "a.csv").write_text("größe\nZürich\n=1+1\n", encoding="utf-8")
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    for arguments in (["init", "a.csv"], ["run", "job.py", "a.csv", "--format", "csv"]):
+        printed = subprocess.check_output([sys.executable, "-m", "streambird", *arguments], env=ascii_only)
+    assert printed.decode().splitlines() == ["größe,count", "'=1+1,1", "Zürich,1"]
 
 
 def test_day_and_month_are_not_guessed(tmp_path):
