@@ -119,7 +119,9 @@ class Positions:
                 self._origins = wanted
                 return wanted | known
 
-    async def skip(self, partition: str, stuck: Position, offset: int, time: int, *, replaced: bool) -> None:
+    async def skip(
+        self, partition: str, stuck: Position, offset: int, time: int, *, replaced: bool, mark: str | None = None
+    ) -> None:
         """Accept a loss: move the shards that cannot go on to `offset`, and record the gap."""
         where = place(self.source, partition)
 
@@ -130,9 +132,9 @@ class Positions:
                 if not old or old.epoch != stuck.epoch or not (replaced or old.offset < offset):
                     return
                 new = (
-                    Position(offset, offset, time, old.epoch + 1)
+                    Position(offset, offset, time, old.epoch + 1, mark)
                     if replaced
-                    else replace(old, offset=offset, mark=None)
+                    else replace(old, offset=offset, mark=mark)
                 )
                 reason = "the log was replaced" if replaced else "the stream skipped lost offsets"
                 gap = layout.GAPS, where[1] + b"/%d/%d" % old.rank

@@ -110,7 +110,8 @@ class _Feed:
         loop = asyncio.get_running_loop()
         while not (self.stop.is_set() or self.caught_up):
             try:
-                await asyncio.wait_for(self.room.acquire(), 1)
+                async with asyncio.timeout(1):  # Not wait_for, which on Python 3.11 can swallow a cancellation.
+                    await self.room.acquire()
             except TimeoutError:
                 await self.log.idle()
                 continue
@@ -130,7 +131,8 @@ class _Feed:
                 await self._patiently(self._review)
                 reviewed = time.monotonic()
             try:
-                folding = await asyncio.wait_for(self.queue.get(), 0.1)
+                async with asyncio.timeout(0.1):
+                    folding = await self.queue.get()
             except TimeoutError:
                 reviewed = 0.0 if self.settings.until_caught_up else reviewed
                 continue
@@ -154,8 +156,9 @@ class _Feed:
                         "a backfill mends it"
                     )
                 log.warning("%s; going on from %d", found.message, found.offset)
+                stuck = stored[found.partition]
                 await self.positions.skip(
-                    found.partition, stored[found.partition], found.offset, found.time, replaced=found.replaced
+                    found.partition, stuck, found.offset, found.time, replaced=found.replaced, mark=found.mark
                 )
                 self.rewind.add(found.partition)
         except StoreUnavailable:
@@ -221,4 +224,5 @@ class _Feed:
             if meanwhile:
                 await meanwhile()
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self.stop.wait(), pause := min(2 * pause, 3.0))
+                async with asyncio.timeout(pause := min(2 * pause, 3.0)):
+                    await self.stop.wait()

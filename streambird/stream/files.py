@@ -140,12 +140,20 @@ class FileLog:
             elif all(self._still_is(path, partition) for path in paths):
                 message = (
                     f"{paths[0]} begins like a file that was read up to line {position.offset - 1:,}, "
-                    "but goes on differently or ends sooner; read as a new file, its first lines may count twice"
+                    "but goes on differently or ends sooner, so the stream can only go on from its end"
                 )
-                breaks.append(Break(partition, message, 1, periods.now(), replaced=True))
+                end = max(map(self._end, paths), key=lambda found: found.offset)
+                breaks.append(Break(partition, message, end.offset, periods.now(), replaced=True, mark=end.mark))
             else:
                 self.unsettled.add(partition)
         return breaks
+
+    def _end(self, path: Path) -> Position:
+        """After the file's last whole line."""
+        end = Position(1, 1)
+        for block in self._blocks(path, end):
+            end = end if block.unterminated else replace(end, offset=block.end, mark=block.mark)
+        return end
 
     def _still_is(self, path: Path, partition: str) -> bool:
         """False if the file was rotated since the last look."""
@@ -193,9 +201,7 @@ class FileLog:
         if not twins or not self._still_is(path, partition):
             self.unsettled.add(partition)
             return
-        end = Position(1, 1)
-        for block in self._blocks(path, end):
-            end = end if block.unterminated else replace(end, offset=block.end, mark=block.mark)
+        end = self._end(path)
         if any(self._continues(twin, end) for twin in twins):
             return
         if all(self._still_is(file, partition) for file in (path, *twins)):

@@ -131,7 +131,8 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
         }
         if offsets and offsets != self._acknowledged:
             with contextlib.suppress(KafkaError, OSError):
-                await asyncio.wait_for(self.consumer.commit(offsets), 1)
+                async with asyncio.timeout(1):
+                    await self.consumer.commit(offsets)
                 self._acknowledged = offsets
 
     def _full(self) -> bool:

@@ -25,6 +25,8 @@ class Break(NamedTuple):
     time: int
     """By when the lost records had been written."""
     replaced: bool
+    mark: str | None = None
+    """Of the record before `offset`, if the log needs one to go on from there."""
 
 
 class Log(Protocol):

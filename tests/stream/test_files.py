@@ -99,8 +99,23 @@ def test_a_rewritten_file_is_refused(app, logs, rest):
     write_lines(logs / "a.log", clicks(1) + rest)
     assert "a.log begins like a file that was read up to line 3" in app.catch_up(logs, status=1).error
     assert app.count() == 3
-    app.catch_up(logs, "--accept-loss")
-    assert app.count() == 4 + len(rest)
+
+
+@pytest.mark.parametrize("rest", [[], clicks(4, first=50)])
+def test_accepting_a_rewritten_file_counts_no_line_twice(app, logs, rest):
+    app.catch_up(write_lines(logs / "a.log", clicks(3)))
+    app.catch_up(write_lines(logs / "a.log", clicks(1) + rest), "--accept-loss")
+    assert app.count() == 3
+    append(logs / "a.log", lines(clicks(2, first=90)))
+    app.catch_up(logs)
+    assert app.count() == 5
+    assert [span["partial"] for span in app.query()["coverage"]] == ["the log was replaced"]
+
+
+def test_a_file_that_is_rewritten_again_is_refused_again(app, logs):
+    app.catch_up(write_lines(logs / "a.log", clicks(3)))
+    app.catch_up(write_lines(logs / "a.log", clicks(2)), "--accept-loss")
+    assert "read up to line 2" in app.catch_up(write_lines(logs / "a.log", clicks(1)), status=1).error
 
 
 def test_a_file_rewritten_under_a_live_worker_is_refused(app, logs):
