@@ -2,6 +2,7 @@
 
 import functools
 import multiprocessing
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack
@@ -85,6 +86,8 @@ class MapReduce(ExitStack):
         self.shuffles = {cut.table: self.enter_context(Shuffle(job.tables[cut.table], span)) for cut in cuts}
         self.ledgers: dict[File, dict[int, Ledger]] = {}
         """Of each file, by batch, if `for_store`."""
+        self._left = threading.Event()
+        self.callback(self._left.set)
 
     def read(self, files: Sequence[File]) -> None:
         def tasks() -> Iterator[Task]:
@@ -108,6 +111,8 @@ class MapReduce(ExitStack):
             pool, mapper = ThreadPoolExecutor(workers), functools.partial(_map, self.job, self.cuts, self.for_store)
         with pool:
             for mapped in pools.map_ahead(pool, mapper, chain(first, tasks), workers + 1):
+                if self._left.is_set():  # This is a thread whose caller was cancelled, as by Ctrl-C.
+                    return
                 for name, cells in mapped.cells.items():
                     self.shuffles[name].add(cells)
                 for batch, ledger in mapped.ledgers.items():

@@ -155,8 +155,9 @@ class Reading:
         self._gaps.update(Gap(*layout.load(gap)) for gap in snapshot[layout.GAPS].values())
         for name, horizon in snapshot.horizons.items():
             self._stored_horizons[name] = max(horizon, self._stored_horizons.get(name, horizon))
+        sources = {route.source.name for route in self.shards.job.routes[self.table.name]}
         for batch in batches:
-            self._seams[batch].append(Seam.load(snapshot, batch))
+            self._seams[batch].append(Seam.load(snapshot, batch).concerning(sources))
 
     async def _coverage(self) -> list[Span]:
         definitions, lost = [definition for definition in self._definitions if definition], False

@@ -1,7 +1,7 @@
 """The rules by which a backfill takes a batch over from the stream. They do no I/O."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -115,6 +115,11 @@ class Seam:
     @property
     def files(self) -> Ledgers:
         return self.backfilled.files if self.backfilled else {}
+
+    def concerning(self, sources: Container[str]) -> "Seam":
+        """Without the unmatched events of other sources, which cannot make a table of these ones short."""
+        presumed = {source: ledger for source, ledger in self.streamed.presumed.items() if source in sources}
+        return replace(self, streamed=replace(self.streamed, presumed=presumed))
 
     def awaited(self, source: str) -> tuple[Ledger, Ledger] | None:
         """The files' ledger and the stream's, while the stream has yet to see what the files hold."""

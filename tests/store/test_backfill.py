@@ -1,5 +1,8 @@
 """A backfill does only the work that a change calls for, and a failed one changes nothing."""
 
+import asyncio
+import threading
+
 import polars as pl
 import pytest
 
@@ -87,3 +90,25 @@ async def test_all_sources_are_swapped_together(open_site, job_name, tmp_path):
     assert await run(site, [taps, site.file("a", clicks(1))]) == (4, ["held back"])
     assert await run(site, [taps, site.file("a", clicks(1, 2))]) == (5, ["published"])
     assert await site.day() == (5, "batch", 0, None)
+
+
+async def test_a_source_that_no_longer_feeds_a_table_leaves_no_doubt_on_it(open_site, job_name):
+    job = sb.Job(job_name)
+    both = job.source("clicks", Click, time="ts").merge(job.source("taps", Click, time="ts"))
+    both.sum_by_key("pages", key="page", every="1h", values={"n": sb.Count()})
+    await (await open_site(job)).stream(clicks(1, 2))
+    site = await open_site(source="taps")
+    await run(site, [File("taps", write_lines(site.folder / "taps.jsonl", clicks(3)))])
+    assert await site.day() == (1, "batch", 0, None)
+
+
+async def test_a_cancelled_backfill_reads_no_further(site):
+    files, reading, cancelled = [site.file(n, clicks(n)) for n in range(20)], threading.Event(), threading.Event()
+    settings = Settings(workers=1, progress=lambda size: (reading.set(), cancelled.wait(10)))
+    task = asyncio.create_task(backfill(site.shards, files, settings))
+    await asyncio.to_thread(reading.wait, 10)
+    task.cancel()
+    await asyncio.wait([task])
+    cancelled.set()
+    await asyncio.get_running_loop().shutdown_default_executor()
+    assert settings.tally.records == 1
