@@ -3,6 +3,7 @@
 import asyncio
 from typing import Annotated
 
+import polars as pl
 from typer import Argument, Option
 
 from streambird.algebra.probe import Probed
@@ -15,6 +16,7 @@ from streambird.job import periods
 from streambird.job.job import Job
 from streambird.job.loading import load
 from streambird.job.question import Options, Question
+from streambird.job.table import Table
 from streambird.serve.answer import Rows
 from streambird.serve.client import Client
 
@@ -79,7 +81,7 @@ def query(
     """Read a table from the store, with both layers merged."""
     job, chosen = load(address), choose_format(format, out)
     options = Options(start=start, end=end, last=last, by=by, group=group, top=top, sort=sort, item=item, values=values)
-    question = Question.of(job.table(table), **options | {"where": _where(keys or [])})
+    question = Question.of(job.table(table), **options | {"where": _where(job.table(table), keys or [])})
     _check_item([question])
     rows = asyncio.run(_query(job, store, question))
     _say_range(question, last)
@@ -101,11 +103,11 @@ def _check_item(questions: list[Question]) -> None:
         raise UsageError("there is no CountMin or Bloom here to ask about --item; a key is chosen with COLUMN=VALUE")
 
 
-def _where(keys: list[str]) -> dict[str, str]:
+def _where(table: Table, keys: list[str]) -> dict[str, str | None]:
     pairs = [key.partition("=") for key in keys]
     if wrong := [column for column, equals, _ in pairs if not equals]:
         raise UsageError(f"a key is written COLUMN=VALUE, unlike {wrong[0]!r}")
-    where = {column: value for column, _, value in pairs}
+    where = {name: None if text == "null" and table.key.get(name) != pl.String else text for name, _, text in pairs}
     if len(where) < len(pairs):
         raise UsageError("give each key column once")
     return where

@@ -41,9 +41,11 @@ class Client:
     def __init__(self, job: Job, store: Store, timeout: float | None = None) -> None:
         self.job, self.shards, self.timeout = job, Shards(job, store), timeout
 
-    async def get(self, table: str, key: object = None, **options: Unpack[RangeOptions]) -> Answer:
+    async def get(self, table: str, key: object = ..., **options: Unpack[RangeOptions]) -> Answer:
         """One key's values. A compound key is a dict. Choose the range with `start` and `end`, or `last`."""
-        return (await self.get_many(table, [key], **options))[0]
+        if key is ... and (columns := self.job.table(table).key):
+            raise UsageError(f"give a key of table {table}: {', '.join(columns)}. For a total, scan with group='none'")
+        return (await self.get_many(table, [None if key is ... else key], **options))[0]
 
     async def get_many(self, table: str, keys: Iterable[object], **options: Unpack[RangeOptions]) -> list[Answer]:
         """An answer for each key, in order."""

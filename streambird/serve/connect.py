@@ -50,7 +50,7 @@ class BlockingClient:
         self._thread = threading.Thread(target=self._loop.run_forever, name="streambird", daemon=True)
         self._thread.start()
 
-    def get(self, table: str, key: object = None, **options: Unpack[RangeOptions]) -> Answer:
+    def get(self, table: str, key: object = ..., **options: Unpack[RangeOptions]) -> Answer:
         return self._wait(self._client.get(table, key, **options))
 
     def get_many(self, table: str, keys: Iterable[object], **options: Unpack[RangeOptions]) -> list[Answer]:

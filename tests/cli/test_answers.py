@@ -126,3 +126,10 @@ def test_in_a_pipeline(project):
         assert process.stdout.readline().startswith("url")
         process.stdout.close()
         assert process.stderr.read() == "20,000 records read, 0 rejected\n"
+
+
+def test_null_picks_the_null_key_unless_the_column_is_text(project):
+    write_job(project / "job.py", tables='clicks.sum_by_key("t", key=["url", "ms"], values={"n": sb.Count()})')
+    streambird("backfill", "job.py", write_lines(project / "e.jsonl", [click(url="null"), click(url="null", ms=1)]))
+    rows = streambird(*QUERY, "t", "url=null", "ms=null", "--format", "jsonl").rows
+    assert rows == [{"url": "null", "ms": None, "n": 1}]

@@ -130,3 +130,9 @@ async def test_the_blocking_twin_works_inside_a_loop_and_from_threads(site, stor
         assert [answer["n"] for answer in [*answers, *client.get_many("pages", ["/"])]] == [4] * 5
         assert client.scan("pages").equals(await site.client.scan("pages"))
         assert (client.offsets(), client.rejects(), client.status()["version"]) == ({"clicks": {"0": 7}}, [], 1)
+
+
+async def test_a_key_that_is_left_out_is_not_taken_for_null(site):
+    with pytest.raises(sb.UsageError, match="give a key of table pages: page"):
+        await site.client.get("pages")
+    assert (await site.client.get("pages", None))["n"] == 1
