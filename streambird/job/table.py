@@ -74,7 +74,7 @@ class Table:
 
     def columns(self) -> list[pl.Expr]:
         """All that the fold needs of the rows: the key, and what each value takes."""
-        columns = [pl.col(name).cast(dtype) for name, dtype in self.key.items()]
+        columns = [_as_stored(name, dtype) for name, dtype in self.key.items()]
         for name, value in self.values.items():
             columns += [column.alias(f"__{name}:{n}") for n, column in enumerate(value.inputs)]
             columns += [] if value.where is None else [value.where.alias(f"__{name}:where")]
@@ -98,6 +98,8 @@ class Table:
         return columns, inputs.get_column(f"__{name}:where", default=None)
 
     def _grains(self, every: str | Sequence[str] | None) -> list[Period]:
+        if not isinstance(every, Iterable | None):
+            raise JobError(f"every= takes a period such as '1h', or a list of them, not {every!r}")
         texts = [every] if isinstance(every, str) else every or [str(self.batch)]
         grains = sorted(set(map(self.period, texts)), key=lambda grain: grain.length)
         for fine, coarse in pairwise([*grains, self.batch]):
@@ -139,6 +141,12 @@ class Table:
                     schema[check_name("value", name)] = pl.Null()
                     untyped.add(name)
         return {name: expression(column) for name, column in derive.items()}
+
+
+def _as_stored(name: str, dtype: pl.DataType) -> pl.Expr:
+    """A key column as a store gives it back: widened, and with no -0.0."""
+    column = pl.col(name).cast(dtype)
+    return pl.when(column == 0).then(0.0).otherwise(column).alias(name) if dtype.is_float() else column
 
 
 def _key(key: str | Sequence[str] | None, schema: pl.Schema) -> pl.Schema:

@@ -75,3 +75,10 @@ def test_rejects_are_listed_by_place_or_fail_the_run(monkeypatch):
 def test_wrong_events(sources, events, message):
     with pytest.raises(sb.UsageError, match=message):
         sb.run(job_of(*sources), events)
+
+
+def test_a_key_of_minus_zero_reads_as_zero_as_it_does_from_a_store():
+    job = sb.Job("zero")
+    views = job.source("views", View, time="ts").with_columns(k=pl.lit(-0.2).round())
+    views.sum_by_key("t", key="k", values={"n": sb.Count()})
+    assert repr(sb.run(job, VIEWS)["t"].rows()) == "[(0.0, 3)]"

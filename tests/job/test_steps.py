@@ -169,6 +169,7 @@ size = pl.col("text").str.len_chars()
         (table(values={"n": sb.Sum("text")}), "value n of table t: Sum takes numbers, not String"),
         (table(values={"n": sb.Max(size.cum_sum())}), "from that row alone"),
         (table(key="text", values={"text": sb.Count()}), "two columns"),
+        (table(every=60), "every= takes a period"),
         (table(every="7h"), "must divide the job's batch=1d"),
         (table(every=["10m", "15m"]), "every=10m must divide every=15m"),
         (table(every="1h", keep={"1m": "1d"}), "keep names 1m"),
