@@ -28,6 +28,12 @@ def join(blobs: pl.Series) -> tuple[Array, Array]:
     return np.frombuffer(data or b"", np.uint8)[edges[0] : edges[-1]], np.diff(edges)
 
 
+def lengths(blobs: pl.Series) -> Array:
+    """The size of each piece, read straight from its view. That of a null is not defined."""
+    array = blobs.to_arrow(compat_level=pl.CompatLevel.newest())
+    return np.frombuffer(array.buffers()[1] or b"", "<i4", 4 * len(array), 16 * array.offset)[::4].astype(np.int64)
+
+
 def from_rows(rows: Array) -> pl.Series:
     """The bytes of each row of an array."""
     return cut(rows, np.full(len(rows), rows[:1].nbytes))

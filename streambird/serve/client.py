@@ -118,8 +118,8 @@ class Client:
         return await rejects.read(self.shards, limit)
 
     async def _positions(self) -> dict[tuple[str, str], positions.Position]:
-        await self.shards.survey()
-        return positions.lowest(await self.shards.read_all({layout.POSITIONS: None}))
+        _, snapshots = await self.shards.survey({layout.POSITIONS: None})
+        return positions.lowest(snapshots)
 
     async def _read(
         self, question: Question, wanted: pl.DataFrame | None, sink: Callable[[pl.DataFrame], None]

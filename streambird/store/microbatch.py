@@ -55,13 +55,14 @@ class MicroBatch:
     """Making one does all the work of the usual case, so that it can be done ahead of the commit, in a thread."""
 
     def __init__(self, job: Job, shards: int, source: str, records: Records, spans: Sequence[Span]) -> None:
-        self.job, self.shards, self.source, self.records, self.spans = job, shards, source, records, spans
+        self.job, self.shards, self.source, self.spans = job, shards, source, spans
         decoded = records.decode(job.sources[source].decoder)
         self.prepared = fold.prepare(job, source, decoded)
         self.rows, self.instants = decoded.events[ROW].to_numpy(), fold.instants(decoded.events)
         self.batches = dict(seam.by_batch(job.batch.floors(self.instants)))
         """The rows of each batch that it touches."""
         self.rejected = self.prepared.rejects[ROW].to_numpy()
+        self._records = records if len(self.rejected) else None  # They take far more memory than all the rest.
         self._shares: dict[Admission, Share] = {}
         self.share(Admission(tuple((span.start + span.shift, span.end + span.shift) for span in spans)))
 
@@ -91,7 +92,7 @@ class MicroBatch:
         return self.prepared.rejects.filter(_within(self.rejected, ranges))
 
     def dead_letters(self, found: pl.DataFrame) -> list[Reject]:
-        return describe_rejects(self.source, self.records, found)
+        return describe_rejects(self.source, self._records, found) if self._records else []
 
     def _share(self, admission: Admission) -> Share:
         adding, added, presumed = _within(self.rows, admission.rows), {}, {}

@@ -62,10 +62,10 @@ class Shards:
     async def read_all(self, wanted: Wanted) -> list[Snapshot]:
         return await together(self.read(shard, wanted) for shard in range(self.count))
 
-    async def survey(self) -> tuple[Definition | None, list[Snapshot]]:
+    async def survey(self, wanted: Wanted | None = None) -> tuple[Definition | None, list[Snapshot]]:
         """The latest definition in any shard. Looking at several finds it even when the first shard was lost."""
         while True:
-            snapshots = await self.read_all({})
+            snapshots = await self.read_all(wanted or {})
             definitions = [definition for snapshot in snapshots if (definition := snapshot.definition)]
             latest = max(definitions, key=lambda definition: definition.rank, default=None)
             if latest is None or latest.shards == self.count:

@@ -120,6 +120,7 @@ class _Feed:
             if delivery := await self.log.read(self.settings.interval):
                 fold = partial(MicroBatch, self.shards.job, self.shards.count, self.source, *delivery)
                 self.queue.put_nowait(loop.run_in_executor(pool, _ahead, fold))
+                del fold, delivery  # Or the raw records would stay while the next are read.
             else:
                 self.room.release()
         self.queue.put_nowait(None)

@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 MOST_RECORDS = 250_000
 MOST_BYTES = 48 * 2**20
+_CATCHING_UP = 4  # How many intervals a micro-batch may stay open while whole ones are waiting.
 _SILENCE = 5000  # After this many milliseconds without a word from a partition, it may have been replaced.
 
 
@@ -108,9 +109,12 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def read(self, interval: float) -> Delivery | None:
         self.consumer.resume(*(self._reading.keys() & self.consumer.paused()))
-        deadline = time.monotonic() + interval
+        began = time.monotonic()
+        deadline = began + interval
         while (left := deadline - time.monotonic()) > 0 and not self._full():
             await self._poll(left)
+            if self._behind():  # Nothing is fresh anyway, and fewer, larger commits catch up sooner.
+                deadline = began + _CATCHING_UP * interval
         spans, runs, row = [], [], 0
         for partition, reading in self._reading.items():
             if reading.runs:
@@ -135,9 +139,13 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
                     await self.consumer.commit(offsets)
                 self._acknowledged = offsets
 
+    def _behind(self) -> bool:
+        ends = {partition: reading.runs[-1].end for partition, reading in self._reading.items() if reading.runs}
+        return sum(self.consumer.last_stable_offset(partition) - end for partition, end in ends.items()) > MOST_RECORDS
+
     def _full(self) -> bool:
-        values = [run.values for reading in self._reading.values() for run in reading.runs]
-        return sum(map(len, values)) >= MOST_RECORDS or sum(some.estimated_size() for some in values) >= MOST_BYTES
+        runs = [run for reading in self._reading.values() for run in reading.runs]
+        return sum(len(run.offsets) for run in runs) >= MOST_RECORDS or sum(run.size for run in runs) >= MOST_BYTES
 
     async def _poll(self, seconds: float) -> None:
         fetched = await self._fetch(seconds)

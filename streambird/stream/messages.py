@@ -21,7 +21,7 @@ class Mark(NamedTuple):
 
     @classmethod
     def of(cls, offset: int, timestamp: int | None, value: bytes | None) -> "Mark":
-        return cls(int(offset), int(timestamp or -1), xxhash.xxh3_64_intdigest(value or b""))
+        return cls(int(offset), -1 if timestamp is None else int(timestamp), xxhash.xxh3_64_intdigest(value or b""))
 
     @classmethod
     def parse(cls, text: str) -> "Mark":

@@ -1,0 +1,94 @@
+"""The records in Kafka's batches as columns, with no Python for each.
+
+A record is a row of zigzag varints and bytes: its length, one byte of attributes, its timestamp and offset counted from
+the batch's, its key's length and key, its value's length and value, and its headers. A length of -1 stands for null.
+"""
+
+import io
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from streambird.algebra import blobs
+from streambird.algebra.blobs import Array
+
+_SCHEMA = b'{"type": "record", "name": "r", "fields": [{"name": "r", "type": "bytes"}]}'
+_SYNC = bytes(16)
+
+
+class Batch(NamedTuple):
+    data: bytes
+    """Decompressed."""
+    records: int
+    offset: int
+    timestamp: int
+    has_own_timestamps: bool
+    """False if the broker gave all its records one."""
+
+
+def columns(batches: Sequence[Batch]) -> tuple[Array, Array, pl.Series]:
+    """The offset, timestamp and value of each record. Raises ValueError or IndexError if they are malformed."""
+    counts, offsets, timestamps, own = np.array([batch[1:] for batch in batches], np.int64).reshape(-1, 4).T
+    if not counts.any():
+        return offsets[:0], timestamps[:0], pl.Series(dtype=pl.Binary)
+    data, starts, ends = _find_records(batches, int(counts.sum()))
+    array = np.frombuffer(data, np.uint8)
+    later, at = _varints(array, starts + 1)
+    further, at = _varints(array, at)
+    key_sizes, at = _varints(array, at)
+    sizes, at = _varints(array, at + np.maximum(key_sizes, 0))
+
+    # Arrow's values touch each other, so what lies between ours is made into values too, and then left out.
+    edges = np.empty(2 * len(at), np.int64)
+    edges[::2], edges[1::2] = at, at + np.maximum(sizes, 0)
+    if (edges[1::2] > ends).any():
+        raise ValueError("a value is longer than its record")
+    pieces = pa.Array.from_buffers(pa.large_binary(), len(edges) - 1, [None, pa.py_buffer(edges), pa.py_buffer(data)])
+    values = blobs.nullify(pl.Series(pieces).gather(np.arange(0, len(edges), 2, np.uint32)), sizes < 0)
+    return offsets.repeat(counts) + further, timestamps.repeat(counts) + later * own.repeat(counts), values
+
+
+def _find_records(batches: Sequence[Batch], count: int) -> tuple[bytes, Array, Array]:
+    """The batches joined, and where each record's content starts and ends.
+
+    Only a record's length says where the next one starts, which NumPy cannot follow. But Avro frames bytes in just the
+    same way, so with a header before them, Polars' Avro reader does it.
+    """
+    size = sum(len(batch.data) for batch in batches)
+    header = b"Obj\x01\x02\x16avro.schema%b%b\x00%b%b%b" % (
+        _varint(len(_SCHEMA)),
+        _SCHEMA,
+        _SYNC,
+        _varint(count),
+        _varint(size),
+    )
+    data = b"".join([header, *(batch.data for batch in batches), _SYNC])
+    try:
+        lengths = blobs.lengths(pl.read_avro(io.BytesIO(data)).to_series())
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
+        raise ValueError("a record is longer than its batch") from None
+    ends = np.cumsum(lengths + 1 + sum(lengths >> bits > 0 for bits in (6, 13, 20, 27))) + len(header)
+    if ends[-1] != len(header) + size:
+        raise ValueError("the records do not fill their batch")
+    return data, ends - lengths, ends
+
+
+def _varint(number: int) -> bytes:
+    digits = [number << 1 >> shift & 127 for shift in range(0, number.bit_length() + 1, 7)]
+    return bytes([*(digit | 128 for digit in digits[:-1]), digits[-1]])
+
+
+def _varints(array: Array, at: Array) -> tuple[Array, Array]:
+    """The number at each position, and the position after it."""
+    digits = array[at]
+    zigzags, at = (digits & 127).astype(np.uint64), at + 1
+    for shift in range(7, 70, 7):
+        if not (more := digits >= 128).any():
+            break
+        digits = array[at] * more
+        zigzags |= (digits & 127).astype(np.uint64) << shift
+        at += more
+    return (zigzags >> 1 ^ -(zigzags & 1)).view(np.int64), at
