@@ -36,7 +36,7 @@ Decoded = tuple[Entries, Array, Array]
 
 class Sketch(Value):
     combine: ClassVar[np.ufunc]
-    """How two weights of one item, or two cells of the array, become one."""
+    """How two weights of one item, or two cells of the array, become one. Unless it adds, an item keeps its larger."""
 
     item_type: ClassVar[str]
     cell_type: ClassVar[str] = "u1"
@@ -100,12 +100,12 @@ class Sketch(Value):
 
     def _encode(self, size: int, entries: Entries, rows: Array | None = None, arrays: Array | None = None) -> pl.Series:
         entries = _collapse(entries, size, self.combine)
-        counts = np.bincount(entries.rows, minlength=size)
+        counts = np.diff(np.searchsorted(entries.rows, np.arange(size + 1)))
         dense = counts > self.most_entries
         if rows is not None:
             dense[rows] = True
-        heaviest = np.zeros(size, entries.weights.dtype)
-        np.maximum.at(heaviest, entries.rows, entries.weights)
+        heaviest = np.zeros(size, np.uint64)
+        heaviest[counts > 0] = np.maximum.reduceat(entries.weights, (np.cumsum(counts) - counts)[counts > 0])
         widths = _WIDTHS[np.searchsorted(np.array([2**8, 2**16, 2**32], np.uint64), heaviest, side="right")]
         widths[dense] = 0
 
@@ -113,9 +113,9 @@ class Sketch(Value):
         parts = [blobs.cut(widths[filled].astype(np.uint8), filled)]
         for width in np.unique(widths[filled & ~dense]):
             chosen = widths == width
-            listed = entries.take(chosen[entries.rows])
-            pairs = np.empty(len(listed.rows), self._pair(width))
-            pairs["item"], pairs["weight"] = listed.items, listed.weights
+            listed = slice(None) if chosen[filled].all() else chosen.repeat(counts)
+            pairs = np.empty(counts[chosen].sum(), self._pair(width))
+            pairs["item"], pairs["weight"] = entries.items[listed], entries.weights[listed]
             parts.append(blobs.cut(pairs, counts * chosen * pairs.itemsize))
         if dense.any():
             number = np.cumsum(dense) - 1
@@ -123,7 +123,7 @@ class Sketch(Value):
             if rows is not None and arrays is not None:
                 for row, array in zip(number[rows], arrays, strict=True):
                     self.combine(matrix[row], array, out=matrix[row])
-            spreading, step = np.flatnonzero(dense[entries.rows]), _SPREAD_AT_ONCE // self.fan_out
+            spreading, step = np.flatnonzero(dense.repeat(counts)), _SPREAD_AT_ONCE // self.fan_out
             for start in range(0, len(spreading), step):
                 owners, positions, weights = self.spread(entries.take(spreading[start : start + step]))
                 slots = number[owners] * self.cells + positions.astype(np.int64)
@@ -137,18 +137,27 @@ def _collapse(entries: Entries, size: int, combine: np.ufunc) -> Entries:
     rows, items, weights = entries
     if not len(rows):
         return entries
-    item_bits, weight_bits = int(items.max()).bit_length(), int(weights.max()).bit_length()
-    if size.bit_length() + item_bits + weight_bits < 64:  # Sorting one array of integers is many times faster.
-        packed = np.sort((rows << item_bits | items.astype(np.int64)) << weight_bits | weights.astype(np.int64))
-        keys = packed >> weight_bits
-        starts = np.flatnonzero(np.diff(keys, prepend=-1))
-        keys, weights = keys[starts], packed & (1 << weight_bits) - 1
-        rows, items = keys >> item_bits, keys & (1 << item_bits) - 1
-    else:
+    lowest = items.min()
+    item_bits, weight_bits = int(items.max() - lowest).bit_length(), int(weights.max()).bit_length()
+    if (bits := (size - 1).bit_length() + item_bits + weight_bits) >= 64:
         order = np.argsort(items)
-        rows, items, weights = entries.take(
-            order[np.argsort(rows[order].astype(np.min_scalar_type(size)), kind="stable")]
-        )
+        order = order[np.argsort(rows[order].astype(np.min_scalar_type(size)), kind="stable")]
+        rows, items, weights = entries.take(order)
         starts = np.flatnonzero(np.append(True, (rows[1:] != rows[:-1]) | (items[1:] != items[:-1])))
-        rows, items = rows[starts], items[starts]
-    return Entries(rows, items, combine.reduceat(weights.astype(np.uint64), starts))
+        return Entries(rows[starts], items[starts], combine.reduceat(weights.astype(np.uint64), starts))
+
+    packed = rows.astype(np.uint32 if bits < 32 else np.uint64)  # Sorting one array is many times faster.
+    for part, width in ((items - lowest, item_bits), (weights, weight_bits)):
+        packed <<= width
+        packed |= part.astype(packed.dtype)
+    packed.sort()
+    keys, weights = packed >> weight_bits, packed & (1 << weight_bits) - 1
+    lasts = np.flatnonzero(np.append(keys[1:] != keys[:-1], True))
+    if combine is np.add:
+        weights = np.diff(np.cumsum(weights, dtype=np.uint64).take(lasts), prepend=np.uint64(0))
+    else:
+        weights = weights.take(lasts)  # The largest.
+    keys = keys.take(lasts)
+    return Entries(
+        (keys >> item_bits).astype(np.int64), (keys & (1 << item_bits) - 1).astype(items.dtype) + lowest, weights
+    )

@@ -11,6 +11,7 @@ import polars as pl
 
 from streambird.algebra.blobs import Array
 from streambird.algebra.groups import Groups
+from streambird.algebra.totals import totals
 from streambird.formats import ROW, TIME, Decoded
 from streambird.job.failures import Failures
 from streambird.job.job import Job
@@ -36,8 +37,9 @@ def prepare(job: Job, source: str, decoded: Decoded) -> Prepared:
     results: dict[tuple[Step, ...], pl.DataFrame] = {(): decoded.events}
 
     def after(steps: tuple[Step, ...]) -> pl.DataFrame:
-        if steps not in results:
-            results[steps] = steps[-1].apply(after(steps[:-1]), failures)
+        for count, step in enumerate(steps):  # Recursion would make a cycle, which holds the rows until a collection.
+            if steps[: count + 1] not in results:
+                results[steps[: count + 1]] = step.apply(results[steps[:count]], failures)
         return results[steps]
 
     inputs = {}
@@ -98,7 +100,7 @@ def add(
     key = [name for name in table.key if name in cells] if key is None else key
     labels, groups = _group(cells[START].to_numpy() if starts is None else starts, cells, key)
     values = {name: value for name, value in table.values.items() if name in cells}
-    return labels.hstack([value.plus(groups, cells[name]).alias(name) for name, value in values.items()])
+    return labels.hstack([totals(value, groups, cells[name]).alias(name) for name, value in values.items()])
 
 
 def coarsen(table: Table, cells: pl.DataFrame) -> dict[Period, pl.DataFrame]:

@@ -16,6 +16,7 @@ import polars as pl
 from streambird.algebra import blobs, items
 from streambird.algebra.blobs import Array
 from streambird.algebra.groups import Groups
+from streambird.algebra.totals import totals
 from streambird.algebra.value import Value
 from streambird.job.job import Job
 from streambird.job.periods import Period
@@ -84,7 +85,7 @@ def unpack(table: Table, values: Sequence[str], maps: Iterable[tuple[CellMap, Ma
 def add_up(value: Value, groups: Groups, stored: Sequence[bytes]) -> pl.Series:
     """One state for each group of stored cells."""
     rows, states = blobs.unframe(pl.Series(stored, dtype=pl.Binary))
-    return value.plus(groups.take(rows), states)
+    return totals(value, groups.take(rows), states)
 
 
 def shortening(place: Place, old: bytes, new: bytes) -> Shortening:

@@ -1,0 +1,34 @@
+"""Adds up many states with little work and little memory."""
+
+from itertools import pairwise
+
+import numpy as np
+import polars as pl
+
+from streambird.algebra import blobs
+from streambird.algebra.groups import Groups
+from streambird.algebra.value import Value
+
+BYTES_AT_ONCE = 2**18  # A sketch is many times larger decoded, and this many still fit the processor's cache.
+
+
+def totals(value: Value, groups: Groups, states: pl.Series) -> pl.Series:
+    """`value.plus`, on a few groups at a time. A state that is alone in its group is passed on as it is."""
+    sizes = blobs.lengths(states)
+    if sizes.sum() <= BYTES_AT_ONCE:
+        return value.plus(groups, states)
+    shared = groups.counts > 1
+    rows = np.flatnonzero(shared[groups.ids])
+    rows = rows[np.argsort(groups.ids[rows])]
+    numbers = (np.cumsum(shared) - 1)[groups.ids[rows]]
+    firsts = np.flatnonzero(np.diff(numbers, prepend=-1))
+    slices = (np.cumsum(sizes[rows]) - sizes[rows])[firsts] // BYTES_AT_ONCE
+    edges = [*firsts[np.flatnonzero(np.diff(slices, prepend=-1))].tolist(), len(rows)]
+    sums = []
+    for start, end in pairwise(edges):
+        ids = numbers[start:end] - numbers[start]
+        sums.append(value.plus(Groups(ids, int(ids[-1]) + 1), states.gather(rows[start:end])))
+
+    pool = pl.concat([states, pl.Series([b""]), *sums])
+    chosen = np.where(shared, len(states) + np.cumsum(shared), np.where(groups.counts, groups.examples, len(states)))
+    return blobs.cut(*blobs.join(pool.gather(chosen)))  # A copy, which lets go of the states that were added.
