@@ -1,5 +1,6 @@
 """The command line: argument parsing and printing. Data goes to standard output, and all else to standard error."""
 
+import gc
 import io
 import logging
 import os
@@ -58,6 +59,7 @@ def main() -> None:
     logging.getLogger("streambird").setLevel(logging.INFO)
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # It logs every retry; what matters is raised or noticed.
     sys.setswitchinterval(0.0005)  # Columnar calls take the GIL back often, and each time would wait 5 ms for it.
+    gc.freeze()  # What has been imported stays, so the collector need not walk it again and again.
     sys.exit(execute(sys.argv[1:]))
 
 

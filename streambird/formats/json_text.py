@@ -62,18 +62,19 @@ def _members(
     text: pl.Series, original: pl.Series, record: Record, faults: Faults, kind: Kind, reason: Callable[[str], str]
 ) -> list[Raw]:
     text = _enclosed(text, "{", "}")
-    objects = _query(text, _extract("json_extract_string", record.members))
+    fields = ", ".join(f"f{number} := found[{number + 1}]" for number in range(len(record.members)))
+    as_struct = f"CASE WHEN found IS NOT NULL THEN struct_pack({fields}) END"  # Cheaper here than in Polars.
+    objects = _query(text, _extract("json_extract_string", record.members), as_struct)
     if objects.has_nulls():
         faults.add_where(objects.is_null() & original.is_not_null(), kind, original, reason)
-    columns: list[Raw] = []
-    for number, member in enumerate(record.members):
-        columns.append(column := objects.list.get(number))
+    columns = objects.struct.unnest().get_columns()
+    for member, column in zip(record.members, columns, strict=True):
         if _is(member, str):
             doubtful = np.flatnonzero(_looks_nested(column))
             if len(doubtful):
                 raw = _query(text.gather(doubtful), _extract("json_extract", [member])).list.first()
                 _refuse_nested(raw, member, faults.among(doubtful))
-    return columns
+    return list(columns)
 
 
 def _is(member: Member, python: type) -> bool:
@@ -137,18 +138,18 @@ def _extract(function: str, members: Sequence[Member]) -> str:
     return "{}(text, [{}])".format(function, ", ".join(f"'/{name}'" for name in names))
 
 
-def _query(text: pl.Series, expression: str) -> pl.Series:
-    """An SQL expression for each value of `text`, and null where that is not JSON."""
+def _query(text: pl.Series, expression: str, then: str = "found") -> pl.Series:
+    """An SQL expression for each value of `text`, and null where that is not JSON. `then` knows it as `found`."""
     import duckdb
 
     if not hasattr(_local, "parser"):
         _local.parser = _Parser()
     parser: _Parser = _local.parser
     try:
-        return parser.select(text, expression)
+        return parser.select(text, expression, then)
     except duckdb.InvalidInputException:
         # Checking first parses everything twice, so it waits until there is a need. try() is slower still.
-        return parser.select(text, f"CASE WHEN json_valid(text) THEN {expression} END")
+        return parser.select(text, f"CASE WHEN json_valid(text) THEN {expression} END", then)
 
 
 class _Parser:
@@ -161,14 +162,15 @@ class _Parser:
         self._connection = duckdb.connect(config={"threads": 1, **offline})
         self._connection.execute("PRAGMA disable_optimizer; SET enable_progress_bar = false")
         self._input = _Input()
-        self._queries: dict[str, duckdb.DuckDBPyRelation] = {}
+        self._queries: dict[tuple[str, str], duckdb.DuckDBPyRelation] = {}
 
-    def select(self, text: pl.Series, expression: str) -> pl.Series:
+    def select(self, text: pl.Series, expression: str, then: str) -> pl.Series:
         self._input.text = text
         try:
-            if expression not in self._queries:
-                self._queries[expression] = self._connection.from_arrow(self._input).project(expression)
-            return pl.Series(self._queries[expression].to_arrow_table().column(0))
+            if (expression, then) not in self._queries:
+                found = self._connection.from_arrow(self._input).project(f"{expression} AS found")
+                self._queries[expression, then] = found.project(then)
+            return pl.Series(self._queries[expression, then].to_arrow_table().column(0))
         finally:
             self._input.text = text.clear()
 
