@@ -146,7 +146,7 @@ def _collapse(entries: Entries, size: int, combine: np.ufunc) -> Entries:
         starts = np.flatnonzero(np.append(True, (rows[1:] != rows[:-1]) | (items[1:] != items[:-1])))
         return Entries(rows[starts], items[starts], combine.reduceat(weights.astype(np.uint64), starts))
 
-    packed = rows.astype(np.uint32 if bits < 32 else np.uint64)  # Sorting one array is many times faster.
+    packed: Array = rows.astype(np.uint32 if bits < 32 else np.uint64)  # Sorting one array is many times faster.
     for part, width in ((items - lowest, item_bits), (weights, weight_bits)):
         packed <<= width
         packed |= part.astype(packed.dtype)

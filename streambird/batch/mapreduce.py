@@ -34,6 +34,8 @@ class Task(NamedTuple):
     file: File
     records: Records
     size: int
+    describe: int = KEPT
+    """How many of its rejects to describe. The rest are only counted, which costs far less."""
 
 
 class Mapped(NamedTuple):
@@ -94,7 +96,7 @@ class MapReduce(ExitStack):
             for file in files:
                 self.ledgers[file] = {}
                 for block in read_blocks(file.path, columns_of=self.job.sources[file.source].decoder):
-                    yield Task(file, block, block.size)
+                    yield Task(file, block, block.size, KEPT - len(self.settings.tally.rejects))
 
         runs_python = self.job.runs_python or any(read_in_python(file.path) for file in files)
         self.map(tasks(), self.job.address if runs_python else None)
@@ -141,7 +143,7 @@ def _map(job: Job, cuts: Sequence[Cut], for_store: bool, task: Task) -> Mapped:
     if for_store:
         instants = fold.instants(decoded.events)
         ledgers = {batch: Ledger.of(instants[rows]) for batch, rows in seam.by_batch(job.batch.floors(instants))}
-    rejects = describe_rejects(source, task.records, prepared.rejects.head(KEPT))
+    rejects = describe_rejects(source, task.records, prepared.rejects.head(task.describe))
     records = decoded.events.height + decoded.rejects.height
     return Mapped(task.file, task.size, cells, ledgers, records, prepared.rejects.height, rejects)
 

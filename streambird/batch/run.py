@@ -13,7 +13,7 @@ from streambird.batch import lookups
 from streambird.batch.mapreduce import File, MapReduce, Settings, Task
 from streambird.errors import UsageError
 from streambird.formats import Decoded, Decoder
-from streambird.job.job import Job
+from streambird.job.job import Job, require_job
 from streambird.job.question import Options, Question
 from streambird.job.records import Reject
 from streambird.job.table import unknown
@@ -47,6 +47,9 @@ def run(
     >>> sb.run(job, [{"line": "a"}, {"line": "b"}])["total"].to_dicts()
     [{'n': 2, 'last': 'b'}]
     """
+    require_job(job)
+    if not isinstance(max_bad, int | float):
+        raise UsageError(f"max_bad is a count such as 10, or a share such as 0.01, not {max_bad!r}")
     questions, settings = ask(job, table, options), Settings(max_bad)
     job, given = bind(job, events)
     with MapReduce(job, [question.cut for question in questions], settings) as work:
@@ -119,7 +122,9 @@ def _by_name(job: Job, events: Events | Mapping[str, Events]) -> dict[str, Itera
         if name not in names:
             raise unknown("source", name, names)
         if isinstance(given, str | bytes | Path) or not isinstance(given, Iterable):
-            raise UsageError("sb.run takes dicts, dataclasses or a Polars DataFrame; for files, use `streambird run`")
+            raise UsageError(
+                "sb.run takes dicts, dataclasses or a Polars DataFrame; collect a LazyFrame first, and for files, use `streambird run`"
+            )
     return {name: _chunks(name, given) for name, given in events.items()}
 
 

@@ -16,6 +16,11 @@ from streambird.job.stream import Route, Source, Stream
 from streambird.job.table import Table, check_name, unknown
 
 
+def require_job(job: object) -> None:
+    if not isinstance(job, Job):
+        raise UsageError(f"expected an sb.Job, not {job!r}: import the job from its file")
+
+
 class Job:
     """Sources, steps and tables. A job names no file, broker or store: those are bound when it runs.
 

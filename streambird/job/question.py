@@ -55,13 +55,15 @@ class Question:
         columns = [*table.values, *table.derive]
         shown = _known("value", options.get("values") or columns, columns)
         key = _kept(table, options.get("group"))
-        where = options.get("where") or {}
+        where = {} if options.get("where") is None else options["where"]
+        if not isinstance(where, Mapping):
+            raise UsageError('where= takes a dict of key columns, as in {"url": "/"}')
         where = {
             name: items.parse([where[name]], table.key[name], name) for name in _known("key column", where, table.key)
         }
         top, sort = options.get("top"), options.get("sort")
-        if top is not None and top < 1:
-            raise UsageError(f"top must be 1 or more, not {top}")
+        if top is not None and (not isinstance(top, int) or top < 1):
+            raise UsageError(f"top must be 1 or more, not {top!r}")
         if top and not sort:
             sort = next((name for name in shown if _is_number(table, name)), None)
         elif sort is not None and sort not in columns:

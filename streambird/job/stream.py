@@ -44,8 +44,10 @@ class Stream:
     def schema(self) -> pl.Schema:
         return self.shape.schema
 
-    def filter(self, condition: Column | Function) -> "Stream":
-        """Keep the rows for which an expression, or a function of the row, is true."""
+    def filter(self, condition: Column | Function, *more: Column | Function) -> "Stream":
+        """Keep the rows for which each expression, or function of the row, is true."""
+        if more:
+            return self.filter(condition).filter(*more)
         with checking("filter", self.schema):
             if callable(condition):
                 return self._then(steps.FilterByFunction(self.shape, condition))

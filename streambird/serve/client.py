@@ -92,7 +92,7 @@ class Client:
         """Each partition's offset and lag as of its last commit, and each table's coverage."""
         definition, snapshots = await self.shards.survey()
         partitions = [
-            {"source": source, "partition": name, "offset": at.offset, "lag": at.lag}
+            {"source": source, "partition": at.file or name, "offset": at.offset, "lag": at.lag}
             | {"updated": at.updated and periods.to_datetime(at.updated, self.job.zone)}
             for (source, name), at in sorted((await self._positions()).items())
         ]

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Coroutine, Iterable
 from typing import Any, TypeVar, Unpack
 
-from streambird.job.job import Job
+from streambird.job.job import Job, require_job
 from streambird.job.question import Options, RangeOptions
 from streambird.job.records import Reject
 from streambird.serve.answer import Answer, Rows
@@ -21,6 +21,7 @@ def connect(job: Job, store: str | None = None, *, timeout: float = 5.0) -> "Con
 
     `timeout` bounds a whole `get`, and each request of a `scan`, in seconds.
     """
+    require_job(job)
     return Connection(job, store or os.environ.get("STREAMBIRD_STORE"), timeout)
 
 

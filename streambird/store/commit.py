@@ -100,6 +100,7 @@ class _Commit:
                     streak=streak,
                     event_time=event_time,
                     lag=span.lag,
+                    file=span.file,
                     updated=self.now,
                 )
                 change.expect |= snapshot.guard(place)

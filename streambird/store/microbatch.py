@@ -29,6 +29,7 @@ class Span(NamedTuple):
     """A record's ROW is its offset plus this."""
     mark: str | None
     lag: int | None = None
+    file: str | None = None
 
 
 class Admission(NamedTuple):

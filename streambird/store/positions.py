@@ -34,6 +34,8 @@ class Position:
 
     lag: int | None = None
     updated: int | None = None
+    file: str | None = None
+    """The name under which a file was last read. It is only shown."""
 
     @property
     def rank(self) -> tuple[int, int]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,6 +17,8 @@ from streambird.store.positions import Position
 from streambird.stream.log import Break, Delivery
 
 log = logging.getLogger(__name__)
+
+_QUIET = 2.0  # Seconds for which a file must not change before a last line with no end is taken to be whole.
 
 
 @dataclass(frozen=True)
@@ -102,8 +105,7 @@ class FileLog:
         before, files = self._files, {}
         for path in cast(list[Path], find_files(self.inputs, missing_ok=True)):
             try:
-                status = path.stat()
-                stamp = status.st_ino, status.st_size, status.st_mtime_ns
+                stamp = _stamp(path)
                 files[path] = (
                     before[path]
                     if path in before and before[path].stamp == stamp
@@ -188,12 +190,18 @@ class FileLog:
             position = self._positions[partition]
             if not position.mark and not self._still_is(path, partition):
                 return
-            if block.unterminated and block.decode(self.decoder).rejects.height:
-                log.warning("%s has no line end and does not decode, so it is left for later", block.place(block.start))
+            if block.unterminated and (block.decode(self.decoder).rejects.height or self._is_being_written(path)):
+                log.warning(
+                    "%s has no line end and looks unfinished, so it is left for later", block.place(block.start)
+                )
                 return
             self._positions[partition] = replace(position, offset=block.end, mark=block.mark)
-            span = Span(partition, position.epoch, block.start, block.end, 0, block.mark)
+            span = Span(partition, position.epoch, block.start, block.end, 0, block.mark, file=str(path))
             yield Delivery(_Arrived(block, periods.now()), [span])
+
+    def _is_being_written(self, path: Path) -> bool:
+        time.sleep(min(max(0, path.stat().st_mtime + _QUIET - time.time()), _QUIET))
+        return _stamp(path) != self._files[path].stamp
 
     def _doubt(self, path: Path, partition: str) -> None:
         """A file does not go on from its partition's position. That is harmless if it is an older copy of another."""
@@ -210,3 +218,8 @@ class FileLog:
                 "join them into one file, or use backfill"
             )
         self.unsettled.add(partition)
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns

@@ -20,7 +20,7 @@ _SYNC = bytes(16)
 
 
 class Batch(NamedTuple):
-    data: bytes
+    data: bytes | memoryview
     """Decompressed."""
     records: int
     offset: int
@@ -47,7 +47,7 @@ def columns(batches: Sequence[Batch]) -> tuple[Array, Array, pl.Series]:
     if (edges[1::2] > ends).any():
         raise ValueError("a value is longer than its record")
     pieces = pa.Array.from_buffers(pa.large_binary(), len(edges) - 1, [None, pa.py_buffer(edges), pa.py_buffer(data)])
-    values = blobs.nullify(pl.Series(pieces).gather(np.arange(0, len(edges), 2, np.uint32)), sizes < 0)
+    values = blobs.nullify(pl.Series(pieces).gather(np.arange(0, len(edges), 2, dtype=np.uint32)), sizes < 0)
     return offsets.repeat(counts) + further, timestamps.repeat(counts) + later * own.repeat(counts), values
 
 

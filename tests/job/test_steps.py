@@ -182,6 +182,29 @@ def test_mistakes_are_refused_when_the_job_is_defined(define, message):
         define(source()[1])
 
 
+def test_filter_takes_several_conditions():
+    job, events = source()
+    assert counted(job, events.filter(size == 1, lambda event: event.owner is None), "text") == [("3", 1)]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda job: sb.run("job.py", EVENTS), "expected an sb.Job"),
+        (lambda job: sb.connect("job.py"), "expected an sb.Job"),
+        (lambda job: sb.run(job, EVENTS, max_bad="1%"), "a share such as 0.01"),
+        (lambda job: sb.run(job, EVENTS, top="3"), "top must be 1 or more"),
+        (lambda job: sb.run(job, EVENTS, where=size > 1), "takes a dict"),
+        (lambda job: sb.run(job, pl.LazyFrame(EVENTS[2:])), "collect a LazyFrame"),
+    ],
+)
+def test_wrong_arguments_say_what_is_wanted(call, message):
+    job, events = source()
+    table()(events)
+    with pytest.raises(sb.UsageError, match=message):
+        call(job)
+
+
 def test_derive_can_use_keys_values_and_earlier_derived_columns():
     job, events = source()
     derive = {"twice": pl.col("n") * 2, "label": pl.format("{}:{}", "text", "twice")}

@@ -2,6 +2,8 @@
 
 import gzip
 import shutil
+import time
+from types import SimpleNamespace
 
 import polars as pl
 import pytest
@@ -55,6 +57,17 @@ def test_a_restart_goes_on_where_it_stopped(app, logs):
         app.catch_up(logs)
     assert app.count() == 5
     assert [reject["place"] for reject in app.rejects()] == [f"{logs / 'a.log'}:4"]
+
+
+def test_a_last_line_that_decodes_is_left_while_the_file_still_changes(app, logs, monkeypatch):
+    append(logs / "a.log", lines(clicks(2)) + click())
+    with monkeypatch.context() as patch:
+        clock = SimpleNamespace(time=time.time, sleep=lambda _: append(logs / "a.log", b" "))
+        patch.setattr("streambird.stream.files.time", clock)
+        assert "left for later" in app.catch_up(logs).err
+    append(logs / "a.log", b"\n")
+    app.catch_up(logs)
+    assert (app.count(), app.rejects()) == (3, [])
 
 
 def test_rotation_and_compression_under_a_live_worker(app, logs):
