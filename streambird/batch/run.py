@@ -123,7 +123,8 @@ def _by_name(job: Job, events: Events | Mapping[str, Events]) -> dict[str, Itera
             raise unknown("source", name, names)
         if isinstance(given, str | bytes | Path) or not isinstance(given, Iterable):
             raise UsageError(
-                "sb.run takes dicts, dataclasses or a Polars DataFrame; collect a LazyFrame first, and for files, use `streambird run`"
+                "sb.run takes dicts, dataclasses or a Polars DataFrame; "
+                "collect a LazyFrame first, and for files, use `streambird run`"
             )
     return {name: _chunks(name, given) for name, given in events.items()}
 
