@@ -120,4 +120,11 @@ def no_cells(table: Table, key: Sequence[str], values: Sequence[str]) -> pl.Data
 def _group(starts: Array, rows: pl.DataFrame, key: Iterable[str]) -> tuple[pl.DataFrame, Groups]:
     labels = pl.DataFrame([pl.Series(START, starts, pl.Int64), *(rows[name] for name in key)])
     groups = Groups.of(labels, labels.height)
-    return labels[groups.examples], groups
+    return pl.DataFrame([_detached(column) for column in labels[groups.examples]]), groups
+
+
+def _detached(column: pl.Series) -> pl.Series:
+    """Strings that are picked from a column keep all of its bytes alive, unless they are copied."""
+    if column.dtype not in (pl.String, pl.Binary):
+        return column
+    return pl.Series(column.name, column.to_arrow(compat_level=pl.CompatLevel.oldest()))

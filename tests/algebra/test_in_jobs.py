@@ -52,8 +52,10 @@ def sales(tmp_path):
     return path
 
 
-@pytest.fixture
-def store(tmp_path):
+@pytest.fixture(params=["sqlite", pytest.param("redis", marks=pytest.mark.services)])
+def store(request, tmp_path):
+    if request.param == "redis":
+        return request.getfixturevalue("own_redis").url
     return f"sqlite:///{tmp_path}/store.sqlite"
 
 
