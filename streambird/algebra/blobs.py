@@ -20,6 +20,15 @@ def cut(data: Array, sizes: Array) -> pl.Series:
     return pl.Series(pa.Array.from_buffers(pa.large_binary(), len(sizes), buffers))
 
 
+def ranges(data: bytes, starts: Array, ends: Array) -> pl.Series:
+    """The bytes from each start to its end, without copying them. The ranges are in order, and do not overlap."""
+    # Arrow's values touch each other, so what lies between ours is made into values too, and then left out.
+    edges = np.full(2 * len(starts) + 1, len(data), np.int64)
+    edges[:-1:2], edges[1::2] = starts, ends
+    pieces = pa.Array.from_buffers(pa.large_binary(), len(edges) - 1, [None, pa.py_buffer(edges), pa.py_buffer(data)])
+    return pl.Series(pieces).gather(np.arange(0, len(pieces), 2, dtype=np.uint32))
+
+
 def join(blobs: pl.Series) -> tuple[Array, Array]:
     """All the bytes end to end, and the size of each piece: the reverse of `cut`. A null is empty."""
     array = fill(blobs, b"").to_arrow(compat_level=pl.CompatLevel.oldest())

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from streambird.algebra import blobs
 from streambird.formats.rejects import Faults, Mask, shown
 
 MAX_RECORD = 16 * 2**20
@@ -42,10 +43,7 @@ def cut(data: bytes, starts: np.ndarray) -> pl.Series:
     for offset in (1, 2):
         marked = marked[array[begins[marked] + offset] == BOM[offset]]
     begins[marked] += len(BOM)
-    # Arrow's values touch each other, so the line ends are values too, and are then left out.
-    offsets = np.append(np.column_stack([begins, ends]), len(data)).astype(np.int64)
-    pieces = pa.Array.from_buffers(pa.large_binary(), 2 * len(ends), [None, pa.py_buffer(offsets), pa.py_buffer(data)])
-    return pl.Series("value", pieces).gather_every(2)
+    return blobs.ranges(data, begins, ends).alias("value")
 
 
 def matches(values: pl.Series, pattern: str) -> Mask:

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 
 from streambird.algebra import blobs
 from streambird.algebra.blobs import Array
@@ -40,14 +39,9 @@ def columns(batches: Sequence[Batch]) -> tuple[Array, Array, pl.Series]:
     further, at = _varints(array, at)
     key_sizes, at = _varints(array, at)
     sizes, at = _varints(array, at + np.maximum(key_sizes, 0))
-
-    # Arrow's values touch each other, so what lies between ours is made into values too, and then left out.
-    edges = np.empty(2 * len(at), np.int64)
-    edges[::2], edges[1::2] = at, at + np.maximum(sizes, 0)
-    if (edges[1::2] > ends).any():
+    if ((value_ends := at + np.maximum(sizes, 0)) > ends).any():
         raise ValueError("a value is longer than its record")
-    pieces = pa.Array.from_buffers(pa.large_binary(), len(edges) - 1, [None, pa.py_buffer(edges), pa.py_buffer(data)])
-    values = blobs.nullify(pl.Series(pieces).gather(np.arange(0, len(edges), 2, dtype=np.uint32)), sizes < 0)
+    values = blobs.nullify(blobs.ranges(data, at, value_ends), sizes < 0)
     return offsets.repeat(counts) + further, timestamps.repeat(counts) + later * own.repeat(counts), values
 
 
