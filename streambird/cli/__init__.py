@@ -6,34 +6,59 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
-from typing import Annotated
+from importlib import import_module
+from inspect import getdoc
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
-from streambird.cli import answers, demo, ingest, init, upkeep
-from streambird.cli.printing import Formatter, say
+from streambird.cli.messages import Formatter, say
 from streambird.errors import StreambirdError, UsageError
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (
-    answers.run,
-    ingest.backfill,
-    ingest.stream,
-    answers.query,
-    upkeep.status,
-    upkeep.rejects,
-    upkeep.check,
-    upkeep.reset,
-    ingest.replay,
-    init.init,
-    demo.demo,
-):
-    app.command()(command)
+COMMANDS = {
+    "run": "Compute a job's tables from files, with no store.",
+    "backfill": "Compute from files, and publish to the store batch by batch.",
+    "stream": "Fold a topic or growing files into the store, exactly once.",
+    "query": "Read a table from the store, with both layers merged.",
+    "status": "Show offsets, lag and each table's coverage.",
+    "rejects": "List the records that the stream rejected, and why.",
+    "check": "Check a job: in itself, against the store, and on samples.",
+    "reset": "Delete all that the store holds of a job.",
+    "archive": "Copy a topic to Parquet files, each record exactly once.",
+    "replay": "Send files to a topic.",
+    "serve": "Answer reads over HTTP, and show them on a page.",
+    "hadoop": "Be the mapper, combiner or reducer of Hadoop Streaming.",
+    "init": "Write a starter job from a sample file.",
+    "demo": "Take a tour of both layers. It needs no services.",
+}
+"""Each is the function of that name in the module of that name, whose docstring goes on from this summary."""
+
+_PLAIN: dict[str, Any] = {"add_completion": False, "pretty_exceptions_enable": False, "rich_markup_mode": None}
+
+
+class _Commands(TyperGroup):
+    """Imports only the command that is run, so that none waits for the libraries of another."""
+
+    def __init__(self, **settings: Any) -> None:
+        listed = [TyperCommand(name, help=summary) for name, summary in COMMANDS.items()]
+        super().__init__(**settings | {"commands": listed})
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if (name := args[0]) in COMMANDS:
+            function, command = getattr(import_module(f"{__name__}.{name}"), name), typer.Typer(**_PLAIN)
+            command.command(help=f"{COMMANDS[name]}\n\n{getdoc(function) or ''}")(function)
+            self.commands[name] = typer.main.get_command(command)
+        return super().resolve_command(ctx, args)
+
+
+app = typer.Typer(cls=_Commands, no_args_is_help=True, **_PLAIN)
 
 
 def _show_version(wanted: bool) -> None:
     if wanted:
+        from importlib.metadata import version
+
         print(f"streambird {version('streambird')}")
         raise typer.Exit
 

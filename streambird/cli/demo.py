@@ -1,4 +1,4 @@
-"""`demo`."""
+"""`streambird demo`."""
 
 import asyncio
 import tempfile
@@ -10,17 +10,15 @@ from streambird.batch.backfill import backfill
 from streambird.batch.mapreduce import File, Settings
 from streambird.cli import options as o
 from streambird.cli import reports
-from streambird.cli.printing import emit, say
+from streambird.cli.messages import say
+from streambird.cli.printing import emit
 from streambird.errors import StreambirdError
 from streambird.job import periods
 from streambird.serve.client import Client
 
 
 def demo() -> None:
-    """Take a tour of both layers. It needs no services.
-
-    It backfills a few days of made-up page views, streams today's, and shows the merged answer.
-    """
+    """It backfills a few days of made-up page views, streams today's, and shows the merged answer."""
     with tempfile.TemporaryDirectory(prefix="streambird-demo-") as folder:
         asyncio.run(_tour(Path(folder)))
 

@@ -1,4 +1,4 @@
-"""`init`: a first job, from a sample file."""
+"""`streambird init`."""
 
 import shlex
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from streambird.cli.printing import say
+from streambird.cli.messages import say
 from streambird.errors import UsageError
 from streambird.formats import find_files
 from streambird.job.starter import starter
@@ -18,7 +18,6 @@ def init(
     ],
     out: Annotated[Path, Option(metavar="FILE", help="The job to write. It must not exist.")] = Path("job.py"),
 ) -> None:
-    """Write a starter job from a sample file."""
     if out.suffix != ".py":
         raise UsageError(f"a job is a Python file, so end its name with .py, unlike {out}")
     source = starter(find_files([sample])[0])

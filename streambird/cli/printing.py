@@ -2,7 +2,6 @@
 
 import base64
 import json
-import logging
 import math
 import re
 import sys
@@ -18,9 +17,9 @@ import polars as pl
 from rich.cells import cell_len
 
 from streambird.algebra import results
+from streambird.cli.messages import CONTROL, escape
 from streambird.errors import UsageError
 
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _NEEDS_QUOTES = re.compile('[",\r\n]')
 _EXTENSIONS = {
     ".csv": "csv",
@@ -30,19 +29,6 @@ _EXTENSIONS = {
     ".parquet": "parquet",
     ".txt": "table",
 }
-
-
-def escape(text: str) -> str:
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
-
-
-def say(message: str) -> None:
-    print(escape(message), file=sys.stderr)
-
-
-class Formatter(logging.Formatter):
-    def formatMessage(self, record: logging.LogRecord) -> str:
-        return escape(super().formatMessage(record))
 
 
 def choose_format(format: str | None, out: Path | None) -> str:
@@ -78,7 +64,7 @@ def write(rows: pl.DataFrame, format: str, file: TextIO, coverage: Sequence[Mapp
 
 def to_json(value: object) -> str:
     text = json.dumps(_plain(value), ensure_ascii=False)
-    return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+    return CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def _plain(value: Any) -> Any:

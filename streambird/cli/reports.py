@@ -11,7 +11,8 @@ from rich.table import Table
 from rich.text import Text
 
 from streambird.batch.mapreduce import File, Settings
-from streambird.cli.printing import cell, say
+from streambird.cli.messages import say
+from streambird.cli.printing import cell
 from streambird.formats import size_of
 
 _REJECTS_SHOWN = 20

@@ -1,0 +1,28 @@
+"""`streambird rejects`."""
+
+from typing import Annotated
+
+import polars as pl
+from typer import Option
+
+from streambird.cli import options as o
+from streambird.cli.messages import say
+from streambird.cli.printing import choose_format, emit
+from streambird.job.loading import load
+from streambird.job.records import Reject
+from streambird.serve.connect import connect
+
+
+def rejects(
+    address: o.JobAddress,
+    store: o.StoreUrl = None,
+    limit: Annotated[int, Option(min=1, metavar="N", help="The latest N, of the 10,000 that are kept.")] = 100,
+    format: o.OutputFormat = None,
+    out: o.Out = None,
+) -> None:
+    job, chosen = load(address), choose_format(format, out)
+    with connect(job, store, timeout=10) as client:
+        rows = [(*reject[:-1], reject.payload.decode(errors="backslashreplace")) for reject in client.rejects(limit)]
+    emit(pl.DataFrame(rows, dict.fromkeys(Reject._fields, pl.String), orient="row"), chosen, out)
+    if not rows:
+        say(f"the store holds no rejects of job {job.name}")

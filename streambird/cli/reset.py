@@ -1,0 +1,33 @@
+"""`streambird reset`."""
+
+import asyncio
+import sys
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from streambird.cli import options as o
+from streambird.cli.messages import say
+from streambird.errors import UsageError
+from streambird.job.loading import load
+
+
+def reset(
+    address: o.JobAddress,
+    store: o.StoreUrl = None,
+    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False,
+) -> None:
+    """Stop its workers first, or they will count everything again."""
+    job = load(address)
+    if not yes and not sys.stdin.isatty():
+        raise UsageError(f"this deletes all data of job {job.name}: pass --yes")
+    if not yes:
+        typer.confirm(f"Delete all data of job {job.name}?", abort=True, err=True)
+
+    async def clear() -> None:
+        async with o.opened(job, store) as shards:
+            await shards.store.clear()
+
+    asyncio.run(clear())
+    say(f"job {job.name} was reset")
