@@ -15,6 +15,7 @@ LEDGERS = "ledgers"
 REJECTS = "rejects"
 RUNS = "runs"
 FILES = "files"
+BACKFILLS = "backfills"
 
 
 class CellMap(NamedTuple):

@@ -1,0 +1,61 @@
+"""How the backfills went. It is kept in the store, so that their metrics outlive their processes."""
+
+from collections.abc import Collection, Mapping
+from typing import Literal, NamedTuple, get_args
+
+from streambird.store import layout
+from streambird.store.contract import Change
+from streambird.store.shards import Shards
+
+Outcome = Literal["published", "unchanged", "expired", "pruned", "held back", "behind"]
+OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
+
+_LAST, _GOOD, _HELD = b"last", b"good", b"held:"
+
+
+class Ended(NamedTuple):
+    """One backfill. Times are milliseconds since 1970."""
+
+    time: int
+    """When it ended."""
+
+    failed: bool
+    """Whether it stopped with an error. Holding a batch back is no failure."""
+
+    seconds: float
+    batches: Mapping[Outcome, int]
+    """With every one of OUTCOMES."""
+
+    records: int
+    rejected: int
+
+
+class Backfills(NamedTuple):
+    last: Ended
+    last_good: int | None
+    """When the latest one that did not fail ended."""
+
+    held_back: list[int]
+    """The batches that some backfill held back and no later one has settled, oldest first."""
+
+
+async def last(shards: Shards) -> Backfills | None:
+    """One read of one small map. None if no backfill has ended yet."""
+    fields = (await shards.store.read(0, {layout.BACKFILLS: None}))[layout.BACKFILLS]
+    if _LAST not in fields:
+        return None
+    stored = layout.load(fields[_LAST])
+    stored["batches"] = {outcome: stored["batches"].get(outcome, 0) for outcome in OUTCOMES}
+    held = sorted(int(name.removeprefix(_HELD)) for name in fields if name.startswith(_HELD))
+    good = int(fields[_GOOD]) if _GOOD in fields else None
+    return Backfills(Ended(*(stored[name] for name in Ended._fields)), good, held)
+
+
+async def record(shards: Shards, ended: Ended, held: Collection[int] = (), settled: Collection[int] = ()) -> None:
+    """Batches that are neither `held` nor `settled` stay as earlier runs left them."""
+    fields: dict[bytes, bytes | None] = {_LAST: layout.dump(ended._asdict())}
+    fields |= {_HELD + layout.batch_field(batch): None for batch in settled}
+    fields |= {_HELD + layout.batch_field(batch): b"" for batch in held}
+    if not ended.failed:
+        fields[_GOOD] = b"%d" % ended.time
+    await shards.store.apply(0, Change(put={(layout.BACKFILLS, name): value for name, value in fields.items()}))
