@@ -2,7 +2,6 @@
 
 import gc
 import io
-import logging
 import os
 import sys
 from collections.abc import Sequence
@@ -13,7 +12,8 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from streambird.cli.messages import Formatter, say
+from streambird.cli import logs
+from streambird.cli.messages import say
 from streambird.errors import StreambirdError, UsageError
 
 COMMANDS = {
@@ -78,11 +78,7 @@ def _about(
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # Data is UTF-8 in any locale, as it is in files.
-    handler = logging.StreamHandler()
-    handler.setFormatter(Formatter("%(asctime)s %(levelname)s %(message)s"))
-    logging.basicConfig(handlers=[handler])
-    logging.getLogger("streambird").setLevel(logging.INFO)
-    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # It logs every retry; what matters is raised or noticed.
+    logs.set_up()
     sys.setswitchinterval(0.0005)  # Columnar calls take the GIL back often, and each time would wait 5 ms for it.
     gc.freeze()  # What has been imported stays, so the collector need not walk it again and again.
     sys.exit(execute(sys.argv[1:]))

@@ -8,6 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from streambird.cli import options as o
+from streambird.cli.logs import LogFormat
 from streambird.cli.messages import say
 from streambird.errors import UsageError
 from streambird.job import periods
@@ -53,6 +54,7 @@ def stream(
     revert: o.Revert = False,
     registry: o.RegistryUrl = None,
     registry_ca: o.RegistryCa = None,
+    log_format: LogFormat = "plain",
 ) -> None:
     """SIGTERM and Ctrl-C commit what has been read, and exit."""
     job = load(address).using(o.registry(registry, registry_ca, patience=0))  # The daemon retries by itself.

@@ -1,0 +1,54 @@
+"""/metrics, /healthz and /readyz. They are served from threads, so they answer while the event loop is held up."""
+
+import socket
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any
+from wsgiref.simple_server import WSGIRequestHandler
+from wsgiref.types import StartResponse, WSGIEnvironment
+
+from prometheus_client import REGISTRY, CollectorRegistry, make_wsgi_app
+from prometheus_client.exposition import ThreadingWSGIServer
+
+from streambird.errors import StreambirdError, UsageError
+from streambird.metrics import health
+
+
+def expose(
+    address: str, registry: CollectorRegistry = REGISTRY, check: Callable[[], health.Health] = health.check
+) -> None:
+    """Serve on HOST:PORT until the process ends. The host is loopback if left out."""
+    host, _, port = address.rpartition(":")
+    if not port.isdecimal() or int(port) > 65535:
+        raise UsageError(f"--metrics takes HOST:PORT, not {address!r}")
+    metrics = make_wsgi_app(registry)
+
+    def answer(request: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
+        if (path := request["PATH_INFO"]) not in ("/healthz", "/readyz"):
+            return metrics(request, start)  # type: ignore[no-any-return]
+        reasons = check().stuck if path == "/healthz" else check().unready
+        start("503 Service Unavailable" if reasons else "200 OK", [("Content-Type", "text/plain; charset=utf-8")])
+        return [f"{reason}\n".encode() for reason in reasons or ["ok"]]
+
+    try:
+        server = _Server(host.strip("[]") or "127.0.0.1", int(port))
+    except OSError as error:
+        raise StreambirdError(f"cannot serve metrics on {address}: {error.strerror}") from None
+    server.set_app(answer)
+    threading.Thread(target=server.serve_forever, name="metrics", daemon=True).start()
+
+
+class _Server(ThreadingWSGIServer):
+    def __init__(self, host: str, port: int) -> None:
+        self.address_family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        super().__init__(address, _Handler)  # type: ignore[arg-type]
+
+    def handle_error(self, *_: Any) -> None:
+        """A client that hangs up or stays silent is not worth a traceback in the log."""
+
+
+class _Handler(WSGIRequestHandler):
+    timeout = 10
+
+    def log_message(self, *_: Any) -> None:
+        """Nor is each scrape worth a line."""
