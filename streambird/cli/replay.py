@@ -20,7 +20,7 @@ def replay(
     ] = None,
     kafka_config: o.KafkaConfig = None,
 ) -> None:
-    """Each line goes as it is, and each CSV or Parquet row as JSON."""
+    """Each line goes as it is, and each CSV or Parquet row as JSON. An archive gives its keys and values."""
     topic = Topic.parse(url, kafka_config)
     sent = asyncio.run(replays.replay(find_files(inputs), topic, partitions))
     say(f"{sent:,} messages sent to {topic.name}")

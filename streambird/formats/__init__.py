@@ -8,6 +8,7 @@ from streambird.formats.fields import Field
 from streambird.formats.files import find_files, identify, read_blocks, read_in_python
 from streambird.formats.locations import Location, size_of, stamp_of
 from streambird.formats.messages import Json, Line, Lines, Regex
+from streambird.formats.parquet_files import ArchiveBlock
 from streambird.formats.protobuf import Protobuf
 from streambird.formats.registry import Registry
 from streambird.formats.rejects import REJECTS, ROW, TIME, Decoded
@@ -17,6 +18,7 @@ __all__ = [
     "ROW",
     "TIME",
     "AccessLog",
+    "ArchiveBlock",
     "Avro",
     "Block",
     "Decoded",

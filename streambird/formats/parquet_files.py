@@ -3,8 +3,9 @@
 import contextlib
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ import pyarrow as pa
 import xxhash
 
 from streambird.errors import InputError
+from streambird.formats import archive_files
 from streambird.formats.blocks import Block, Rewritten, declared_names
 from streambird.formats.decoder import Decoder
 from streambird.formats.locations import Location, S3Object
@@ -63,6 +65,35 @@ class ParquetBlock(Block):
         return to_json(frame, self.names).cast(pl.Binary)
 
 
+@dataclass(frozen=True, kw_only=True)
+class ArchiveBlock(ParquetBlock):
+    """Messages of an archived topic. They are decoded, rejected and placed just as the stream does it."""
+
+    topic: str
+
+    def decode(self, decoder: Decoder, received: int | None = None) -> Decoded:
+        timestamps, values = self._read(["timestamp", "value"])
+        return decoder.messages(values, self._rows(), received=timestamps.dt.epoch("ms"))
+
+    def records(self) -> pl.DataFrame:
+        return pl.DataFrame([self._rows(), *self._read(["value"])]).drop_nulls()
+
+    def messages(self) -> pl.DataFrame:
+        """The partition, key and value of each, tombstones too."""
+        return self._read(["partition", "key", "value"])
+
+    def payloads(self, rows: Sequence[int]) -> list[bytes]:
+        return self._read(["value"])["value"].gather([row - self.start for row in rows]).to_list() if len(rows) else []
+
+    def place(self, row: int) -> str:
+        partition, offset = self._places.row(row - self.start)
+        return f"{self.topic}/{partition}@{offset}"
+
+    @cached_property
+    def _places(self) -> pl.DataFrame:
+        return self._read(["partition", "offset"])
+
+
 def parquet_blocks(
     path: Location, after: tuple[int, str] | None, growing: bool, decoder: Decoder | None, rows: int
 ) -> Iterator[Block]:
@@ -76,12 +107,15 @@ def parquet_blocks(
     with _reading(path), path.open("rb") as file:
         metadata, size = pq.read_metadata(file), file.seek(0, os.SEEK_END)
         columns = metadata.schema.to_arrow_schema().names
-    if decoder is not None:
+    make: Callable[..., Block] = ParquetBlock
+    if topic := archive_files.topic_of(metadata):
+        make, rows = partial(ArchiveBlock, topic=topic), min(rows, int(_group_ends(metadata)[0]))
+    elif decoder is not None:
         decoder.require(columns, str(path))
     names, total = declared_names(decoder, columns), metadata.num_rows
     for start, end in itertools.pairwise(_bounds(after[0] - 1 if after else 0, total, _group_ends(metadata), rows)):
         share = size * end // total - size * start // total
-        yield ParquetBlock(path=path, start=start + 1, end=end + 1, size=share, mark=mark, columns=columns, names=names)
+        yield make(path=path, start=start + 1, end=end + 1, size=share, mark=mark, columns=columns, names=names)
 
 
 def footer_hash(path: Location, growing: bool) -> str | None:

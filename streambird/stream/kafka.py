@@ -38,7 +38,7 @@ class _Reading:
 
 
 class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
-    def __init__(self, topic: Topic, group: str, start: str | int = "earliest") -> None:
+    def __init__(self, topic: Topic, group: str | None, start: str | int = "earliest") -> None:
         self.topic, self.start, self.probe = topic, start, Probe(topic)
         tuning = {"heartbeat_interval_ms": 1000, "fetch_max_bytes": 8 * 2**20, **topic.config.consumer}
         self.consumer = topic.consumer(group_id=group, **tuning)
@@ -54,6 +54,9 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
             bounds = await self.probe.bounds(await self.probe.partitions())
             self._ends = {name_of(partition): offsets.stop for partition, offsets in bounds.items()}
             await asyncio.wait_for(self.consumer.start(), PATIENCE)
+        await self._join()
+
+    async def _join(self) -> None:
         take_runs(self.consumer)
         self.consumer.subscribe([self.topic.name], listener=self)
 
@@ -77,6 +80,10 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
 
     def owns(self, partition: str) -> bool:
         return partition in map(name_of, self.consumer.assignment())
+
+    def answers(self) -> bool:
+        """Whether every partition that is ours is settled, and was heard from lately."""
+        return not self.unsettled and all(periods.now() - r.heard < 2 * _SILENCE for r in self._reading.values())
 
     def caught_up(self, stored: Mapping[str, Position]) -> bool:
         """Of the whole topic, so that every worker of a group waits for the others."""
@@ -108,6 +115,11 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
         return breaks
 
     async def read(self, interval: float) -> Delivery | None:
+        spans, runs = await self.read_runs(interval)
+        return Delivery(Messages(spans, runs), spans) if spans else None
+
+    async def read_runs(self, interval: float) -> tuple[list[Span], list[list[Run]]]:
+        """A span for each partition that has moved, and its runs."""
         self.consumer.resume(*(self._reading.keys() & self.consumer.paused()))
         began = time.monotonic()
         deadline = began + interval
@@ -123,7 +135,7 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
                 spans.append(Span(name_of(partition), reading.epoch, start, end, row - start, reading.mark, lag))
                 runs.append(reading.runs)
                 reading.runs, row = [], row + end - start
-        return Delivery(Messages(spans, runs), spans) if spans else None
+        return spans, runs
 
     async def idle(self) -> None:
         self.consumer.pause(*self.consumer.assignment())

@@ -34,13 +34,15 @@ class Run(NamedTuple):
     offsets: Array
     timestamps: Array
     values: pl.Series
+    keys: pl.Series
+    """Empty unless they were asked for."""
 
 
-def take_runs(consumer: Any) -> None:
+def take_runs(consumer: Any, *, keyed: bool = False) -> None:
     """Make a started `read_committed` consumer's `getmany()` give lists of runs. Call it before subscribing."""
     fetcher = consumer._fetcher
     fetcher._client = _Client(fetcher._client)
-    fetcher._records = _Fetched(fetcher._client)
+    fetcher._records = _Fetched(fetcher._client, keyed)
 
 
 class _Client:
@@ -63,17 +65,17 @@ class _Client:
 
 
 class _Fetched(OrderedDict[Any, Any]):
-    def __init__(self, client: _Client) -> None:
+    def __init__(self, client: _Client, keyed: bool) -> None:
         super().__init__()
-        self.client = client
+        self.client, self.keyed = client, keyed
 
     def __setitem__(self, partition: Any, result: Any) -> None:
         if fetch := getattr(result, "_partition_records", None):
-            fetch._records_iterator = _runs(fetch, self.client.fetched(partition))
+            fetch._records_iterator = _runs(fetch, self.client.fetched(partition), self.keyed)
         super().__setitem__(partition, result)
 
 
-def _runs(fetch: Any, data: memoryview) -> Iterator[Run]:
+def _runs(fetch: Any, data: memoryview, keyed: bool) -> Iterator[Run]:
     total = 0
     while fetch._records.has_next() and total < _MOST_BYTES:
         start, batches, size = fetch.next_fetch_offset, [], 0
@@ -86,12 +88,12 @@ def _runs(fetch: Any, data: memoryview) -> Iterator[Run]:
                 size += len(batches[-1].data)
             fetch.next_fetch_offset = max(start, batch.next_offset)
         try:
-            offsets, timestamps, values = wire.columns(batches)
+            offsets, timestamps, values, keys = wire.columns(batches, keyed=keyed)
         except (ValueError, IndexError) as error:
             raise CorruptRecordException(f"{fetch._tp}, from offset {start}: {error}") from None
-        first = int(np.searchsorted(offsets, start))  # A seek can land in the middle of a batch.
+        new = slice(int(np.searchsorted(offsets, start)), None)  # A seek can land in the middle of a batch.
         total += size
-        yield Run(start, fetch.next_fetch_offset, size, offsets[first:], timestamps[first:], values[first:])
+        yield Run(start, fetch.next_fetch_offset, size, offsets[new], timestamps[new], values[new], keys[new])
 
 
 def _next_batch(fetch: Any) -> Any:

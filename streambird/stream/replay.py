@@ -4,12 +4,13 @@ import asyncio
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import polars as pl
 from aiokafka import AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.errors import MessageSizeTooLargeError, TopicAlreadyExistsError, for_code
 
 from streambird.errors import InputError
-from streambird.formats import Location, read_blocks
+from streambird.formats import ArchiveBlock, Block, Location, read_blocks
 from streambird.store.shards import together
 from streambird.stream.topic import PATIENCE, Probe, Topic
 
@@ -53,23 +54,29 @@ async def _create(topic: Topic, partitions: int) -> None:
 
 
 async def _send(producer: Any, topic: str, paths: Sequence[Location]) -> int:
-    """Deal the records to the partitions in turn."""
     count, sent = len(await producer.partitions_for(topic)), 0
     for path in paths:
         for block in read_blocks(path):
-            values, replies = block.records()["value"], []
-            for partition in range(count):
-                for batch in _batches(producer, values.gather_every(count, (partition - sent) % count)):
+            messages, replies = _messages(block, sent), []
+            for (partition,), some in messages.group_by(pl.col("partition") % count):
+                for batch in _batches(producer, zip(some["key"], some["value"], strict=True)):
                     replies.append(await producer.send_batch(batch, topic, partition=partition))
             await together(replies)
-            sent += len(values)
+            sent += messages.height
     return sent
 
 
-def _batches(producer: Any, values: Iterable[bytes]) -> Iterator[Any]:
+def _messages(block: Block, sent: int) -> pl.DataFrame:
+    """Archived records keep their partitions, so that those of one key stay together. Others are dealt in turn."""
+    if isinstance(block, ArchiveBlock):
+        return block.messages()
+    return block.records().select("value", key=None, partition=pl.int_range(pl.len()) + sent)
+
+
+def _batches(producer: Any, messages: Iterable[tuple[bytes | None, bytes | None]]) -> Iterator[Any]:
     batch = producer.create_batch()
-    for value in values:
-        while batch.append(key=None, value=value, timestamp=None) is None:  # An empty batch takes any size.
+    for key, value in messages:
+        while batch.append(key=key, value=value, timestamp=None) is None:  # An empty batch takes any size.
             yield batch
             batch = producer.create_batch()
     if batch.record_count():

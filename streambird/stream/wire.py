@@ -16,6 +16,7 @@ from streambird.algebra.blobs import Array
 
 _SCHEMA = b'{"type": "record", "name": "r", "fields": [{"name": "r", "type": "bytes"}]}'
 _SYNC = bytes(16)
+_NOTHING = pl.Series(dtype=pl.Binary)
 
 
 class Batch(NamedTuple):
@@ -28,21 +29,22 @@ class Batch(NamedTuple):
     """False if the broker gave all its records one."""
 
 
-def columns(batches: Sequence[Batch]) -> tuple[Array, Array, pl.Series]:
-    """The offset, timestamp and value of each record. Raises ValueError or IndexError if they are malformed."""
+def columns(batches: Sequence[Batch], *, keyed: bool = False) -> tuple[Array, Array, pl.Series, pl.Series]:
+    """Each record's offset, timestamp, value and, if `keyed`, key. Malformed ones raise ValueError or IndexError."""
     counts, offsets, timestamps, own = np.array([batch[1:] for batch in batches], np.int64).reshape(-1, 4).T
     if not counts.any():
-        return offsets[:0], timestamps[:0], pl.Series(dtype=pl.Binary)
+        return offsets[:0], timestamps[:0], _NOTHING, _NOTHING
     data, starts, ends = _find_records(batches, int(counts.sum()))
     array = np.frombuffer(data, np.uint8)
     later, at = _varints(array, starts + 1)
     further, at = _varints(array, at)
-    key_sizes, at = _varints(array, at)
-    sizes, at = _varints(array, at + np.maximum(key_sizes, 0))
+    key_sizes, key_starts = _varints(array, at)
+    sizes, at = _varints(array, key_ends := key_starts + np.maximum(key_sizes, 0))
     if ((value_ends := at + np.maximum(sizes, 0)) > ends).any():
         raise ValueError("a value is longer than its record")
     values = blobs.nullify(blobs.ranges(data, at, value_ends), sizes < 0)
-    return offsets.repeat(counts) + further, timestamps.repeat(counts) + later * own.repeat(counts), values
+    keys = blobs.nullify(blobs.ranges(data, key_starts, key_ends), key_sizes < 0) if keyed else _NOTHING
+    return offsets.repeat(counts) + further, timestamps.repeat(counts) + later * own.repeat(counts), values, keys
 
 
 def _find_records(batches: Sequence[Batch], count: int) -> tuple[bytes, Array, Array]:

@@ -19,7 +19,7 @@ def batch(base, written):
     builder, offset, expected = DefaultRecordBatchBuilder(2, 0, 0, -1, -1, -1, 2**30), 0, []
     for step, timestamp, key, value, some_headers in written:
         builder.append(offset, timestamp, key, value, some_headers)
-        expected.append((base + offset, timestamp, value))
+        expected.append((base + offset, timestamp, value, key))
         offset += step
     return wire.Batch(bytes(builder.build())[61:], len(written), base, written[0][1], True), expected
 
@@ -27,8 +27,8 @@ def batch(base, written):
 @given(st.lists(records, max_size=3))
 def test_any_keys_values_headers_times_and_gaps(batches):
     built = [batch(2**40 * number, written) for number, written in enumerate(batches)]
-    offsets, timestamps, values = wire.columns([one for one, _ in built])
-    assert list(zip(offsets.tolist(), timestamps.tolist(), values, strict=True)) == [
+    offsets, timestamps, values, keys = wire.columns([one for one, _ in built], keyed=True)
+    assert list(zip(offsets.tolist(), timestamps.tolist(), values, keys, strict=True)) == [
         r for _, some in built for r in some
     ]
 

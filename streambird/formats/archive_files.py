@@ -1,0 +1,39 @@
+"""What a file of an archive is: Parquet of Kafka's raw records, with the topic's name in its footer."""
+
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+
+SCHEMA = pa.schema(
+    {
+        "partition": pa.int32(),
+        "offset": pa.int64(),
+        "timestamp": pa.timestamp("ms", "UTC"),
+        "key": pa.large_binary(),
+        "value": pa.large_binary(),
+    }
+)
+
+_TOPIC = b"streambird.archive.topic"
+_GROUP_BYTES = 8 * 2**20  # A row group is read back as one block.
+
+
+def write(file: BinaryIO, topic: str, records: pa.Table) -> None:
+    import pyarrow.parquet as pq
+
+    pq.write_table(
+        records.replace_schema_metadata({_TOPIC: topic}),
+        file,
+        row_group_size=max(1, len(records) * _GROUP_BYTES // records.nbytes),
+        compression="zstd",
+        use_dictionary=["partition"],
+        column_encoding=dict.fromkeys(["offset", "timestamp"], "DELTA_BINARY_PACKED"),
+        write_statistics=["partition", "offset", "timestamp"],
+        write_page_checksum=True,
+    )
+
+
+def topic_of(footer: Any) -> str | None:
+    """None for any other Parquet file, even one that was made from an archive and has kept its metadata."""
+    topic = (footer.metadata or {}).get(_TOPIC)
+    return topic.decode(errors="replace") if topic and footer.num_rows and footer.schema.names == SCHEMA.names else None

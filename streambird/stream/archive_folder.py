@@ -1,0 +1,163 @@
+"""An archive's folder, into which each record goes exactly once.
+
+A flush writes its files out of sight, renames each into the folder of its hour, and then moves the checkpoint. After a
+crash, reading goes on from the old checkpoint, and some records come again. But a record's timestamp always leads to
+the same folder, where the files' names say which of them could hold it. So it is looked for there, and left out.
+"""
+
+import fcntl
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import count
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from streambird.errors import InputError, StreambirdError, UsageError
+from streambird.formats import archive_files
+from streambird.store.positions import Position
+
+_HOUR = 3_600_000
+_NAME = re.compile(r"(\d+)-(\d+)-(\d+)(?:-\d+)?\.parquet")
+
+
+class Folder(ExitStack):
+    """Use it in a `with`, which holds its lock."""
+
+    def __init__(self, root: Path, topic: str) -> None:
+        super().__init__()
+        self.root, self.topic = root, topic
+        self._own = root / ".archive"  # Hidden, so that no reader takes what is in it for data.
+        self._checkpoint = self._own / "checkpoint.json"
+
+    def open(self) -> dict[str, Position]:
+        """Take the lock, and say how far each partition has been archived."""
+        with self._writing():
+            made = [folder for folder in (self.root, *self.root.parents) if not folder.exists()]
+            self._own.mkdir(parents=True, exist_ok=True)
+            for folder in made:
+                _sync(folder.parent)
+            try:
+                fcntl.flock(self.enter_context((self._own / "lock").open("ab")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise StreambirdError(f"another archiver is writing to {self.root}") from None
+            self._sweep()
+            self.callback(self._sweep)
+        topic, positions = self._recall()
+        if topic not in (None, self.topic):
+            raise UsageError(f"{self.root} is the archive of topic {topic}: give {self.topic} a folder of its own")
+        return positions
+
+    def flush(self, held: Mapping[int, Sequence[pa.Table]], positions: Mapping[str, Position]) -> list[int]:
+        """Write each partition's records, which lead up to `positions`. Returns the number in each new file."""
+        renames, sizes, folders = {}, [], {self.root}
+        with self._writing():
+            for partition, tables in held.items():
+                for hour, records in _by_hour(pa.concat_tables(tables)):
+                    folder = self.root / hour
+                    folders |= {folder, folder.parent}  # Even with nothing new: a crash may have left them unsynced.
+                    if new := _lacking(folder, partition, records):
+                        with _created(draft := self._own / f"{len(renames)}.tmp") as file:
+                            archive_files.write(file, self.topic, new)
+                        renames[draft] = _free_name(folder, partition, new["offset"])
+                        sizes.append(len(new))
+            with _created(draft := self._own / "checkpoint.tmp") as file:
+                stored = {name: {"offset": at.offset, "mark": at.mark} for name, at in positions.items()}
+                file.write(json.dumps({"topic": self.topic, "partitions": stored}, indent=1).encode())
+            for source, target in renames.items():
+                target.parent.mkdir(parents=True, exist_ok=True)
+                source.rename(target)
+            for folder in folders:
+                _sync(folder)
+            draft.rename(self._checkpoint)
+            _sync(self._own)
+        return sizes
+
+    def _recall(self) -> tuple[str | None, dict[str, Position]]:
+        if not self._checkpoint.exists():
+            file = next(self.root.glob("date=*/hour=*/*.parquet"), None)
+            with _reading(file):
+                return archive_files.topic_of(pq.read_metadata(file)) if file else None, {}
+        try:
+            stored = json.loads(self._checkpoint.read_bytes())
+            partitions = stored["partitions"].items()
+            return stored["topic"], {name: Position(int(at["offset"]), 0, mark=at["mark"]) for name, at in partitions}
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise InputError(
+                f"{self._checkpoint} is damaged. Delete it, and the topic is read again for what the files lack"
+            ) from None
+
+    def _sweep(self) -> None:
+        for draft in self._own.glob("*.tmp"):
+            draft.unlink()
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise StreambirdError(
+                f"cannot write to {self.root}: {error.strerror or error}. The next start goes on from the last flush"
+            ) from None
+
+
+def _by_hour(records: pa.Table) -> Iterator[tuple[str, pa.Table]]:
+    """Each hour's folder and records, which stay in order. One with no timestamp goes in the first hour of 1970."""
+    hours = records["timestamp"].cast(pa.int64()).fill_null(0).to_numpy() // _HOUR
+    if (hours[1:] < hours[:-1]).any():
+        order = np.argsort(hours, kind="stable")
+        records, hours = records.take(order), hours[order]
+    starts = np.flatnonzero(np.diff(hours, prepend=-1))
+    for start, length in zip(starts, np.diff(starts, append=len(hours)), strict=True):
+        day, _, hour = str(np.datetime64(int(hours[start]), "h")).partition("T")
+        yield f"date={day}/hour={hour}", records.slice(start, length)
+
+
+def _lacking(folder: Path, partition: int, records: pa.Table) -> pa.Table:
+    """Whole records are compared, since a topic that was created again has others at the same offsets."""
+    first, last = records["offset"][0].as_py(), records["offset"][-1].as_py()
+    for name in os.listdir(folder) if folder.exists() else []:  # noqa: PTH208 (a Path for each is five times the work)
+        match = _NAME.fullmatch(name)
+        if match and int(match[1]) == partition and int(match[2]) <= last and int(match[3]) >= first:
+            with _reading(folder / name), pq.ParquetFile(folder / name, page_checksum_verification=True) as file:
+                there = pl.DataFrame(file.read())
+            new = pl.DataFrame(records).join(there, there.columns, "anti", nulls_equal=True, maintain_order="left")
+            records = new.to_arrow().cast(archive_files.SCHEMA)
+    return records
+
+
+def _free_name(folder: Path, partition: int, offsets: pa.ChunkedArray) -> Path:
+    stem = f"{partition:04}-{offsets[0].as_py():019}-{offsets[-1].as_py():019}"
+    paths = (folder / f"{stem}{f'-{number}' if number > 1 else ''}.parquet" for number in count(1))
+    return next(path for path in paths if not path.exists())
+
+
+@contextmanager
+def _created(path: Path) -> Iterator[BinaryIO]:
+    with path.open("wb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _sync(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def _reading(path: Path | None) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"{path} cannot be read as Parquet, so move it out of the archive: {error}") from None

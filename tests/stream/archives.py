@@ -1,0 +1,47 @@
+"""Archives to write and read. A record is (partition, offset, timestamp, key, value)."""
+
+import asyncio
+
+import polars as pl
+import pyarrow as pa
+from aiokafka import AIOKafkaProducer
+
+from streambird.formats.archive_files import SCHEMA
+from streambird.store.positions import Position
+from streambird.stream.archive_folder import Folder
+
+HOUR = 3_600_000
+TEN = 1_767_261_600_000
+"""2026-01-01T10:00:00Z"""
+
+
+def table(records):
+    return pa.table(list(zip(*records, strict=True)), SCHEMA)
+
+
+def flush(root, records, topic="t"):
+    """Write the records of one partition, with no broker."""
+    partition, last, *_ = records[-1]
+    with Folder(root, topic) as folder:
+        folder.open()
+        folder.flush({partition: [table(records)]}, {f"{topic}/{partition}": Position(last + 1, 0)})
+    return root
+
+
+def archived(root):
+    """Every record, as any reader of Parquet sees it."""
+    if not (files := sorted(root.rglob("*.parquet"))):
+        return []
+    records = pl.read_parquet(files).with_columns(pl.col("timestamp").dt.epoch("ms"))
+    return records.sort("partition", "offset", "timestamp").rows()
+
+
+def send(kafka, topic, messages):
+    """Produce each (partition, timestamp, key, value), and return the records that they became."""
+
+    async def produce():
+        async with AIOKafkaProducer(bootstrap_servers=kafka.address, enable_idempotence=True) as producer:
+            sent = [await producer.send(topic, value, key, partition, time) for partition, time, key, value in messages]
+            return await asyncio.gather(*sent)
+
+    return sorted((at.partition, at.offset, *m[1:]) for at, m in zip(asyncio.run(produce()), messages, strict=True))
