@@ -1,14 +1,9 @@
 """Rows as text. What comes from users' data stays text: it can neither drive a terminal nor start a formula."""
 
-import base64
 import json
-import math
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import is_dataclass
-from datetime import date, time
-from decimal import Decimal
 from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO
@@ -19,6 +14,7 @@ from rich.cells import cell_len
 from streambird.algebra import results
 from streambird.cli.messages import CONTROL, escape
 from streambird.errors import UsageError
+from streambird.serve.spelling import plain
 
 _NEEDS_QUOTES = re.compile('[",\r\n]')
 _EXTENSIONS = {
@@ -63,27 +59,8 @@ def write(rows: pl.DataFrame, format: str, file: TextIO, coverage: Sequence[Mapp
 
 
 def to_json(value: object) -> str:
-    text = json.dumps(_plain(value), ensure_ascii=False)
+    text = json.dumps(plain(value), ensure_ascii=False)
     return CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
-
-
-def _plain(value: Any) -> Any:
-    """As JSON can hold it: times in ISO 8601, and decimals and infinities as strings."""
-    if value is None or isinstance(value, str | int):
-        return value
-    if isinstance(value, float):
-        return value if math.isfinite(value) else json.dumps(value)
-    if isinstance(value, date | time):
-        return value.isoformat()
-    if isinstance(value, Decimal):
-        return f"{value:f}"
-    if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
-    if isinstance(value, set | frozenset) or is_dataclass(value):
-        value = results.plain(value)
-    if isinstance(value, Mapping):
-        return {_plain(key): _plain(item) for key, item in value.items()}
-    return list(map(_plain, value)) if isinstance(value, list | tuple) else str(value)
 
 
 def _typed(objects: pl.Series) -> pl.Series:
@@ -98,8 +75,8 @@ def _flatten(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _text(value: Any) -> str:
-    plain = _plain(value)
-    return plain if isinstance(plain, str) else to_json(plain)
+    spelled = plain(value)
+    return spelled if isinstance(spelled, str) else to_json(spelled)
 
 
 def _csv(rows: pl.DataFrame) -> Iterator[str]:

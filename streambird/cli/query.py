@@ -3,21 +3,19 @@
 import asyncio
 from typing import Annotated
 
-import polars as pl
 from typer import Argument
 
 from streambird.cli import options as o
 from streambird.cli import reports
 from streambird.cli.messages import say
 from streambird.cli.printing import choose_format, emit
-from streambird.cli.questions import check_item, say_range
-from streambird.errors import UsageError
+from streambird.cli.questions import say_range
 from streambird.job.job import Job
 from streambird.job.loading import load
 from streambird.job.question import Options, Question
-from streambird.job.table import Table
 from streambird.serve.answer import Rows
 from streambird.serve.client import Client
+from streambird.serve.questions import check_item, parse_keys
 
 
 def query(
@@ -39,7 +37,7 @@ def query(
 ) -> None:
     job, chosen = load(address), choose_format(format, out)
     options = Options(start=start, end=end, last=last, by=by, group=group, top=top, sort=sort, item=item, values=values)
-    question = Question.of(job.table(table), **options | {"where": _where(job.table(table), keys or [])})
+    question = Question.of(job.table(table), **options | {"where": parse_keys(job.table(table), keys or [])})
     check_item([question])
     rows = asyncio.run(_query(job, store, question))
     say_range(question, last)
@@ -53,13 +51,3 @@ def query(
 async def _query(job: Job, url: str | None, question: Question) -> Rows:
     async with o.opened(job, url) as shards:
         return await Client(job, shards.store).answer(question, printable=True)
-
-
-def _where(table: Table, keys: list[str]) -> dict[str, str | None]:
-    pairs = [key.partition("=") for key in keys]
-    if wrong := [column for column, equals, _ in pairs if not equals]:
-        raise UsageError(f"a key is written COLUMN=VALUE, unlike {wrong[0]!r}")
-    where = {name: None if text == "null" and table.key.get(name) != pl.String else text for name, _, text in pairs}
-    if len(where) < len(pairs):
-        raise UsageError("give each key column once")
-    return where

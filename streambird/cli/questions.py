@@ -1,16 +1,11 @@
 """What `run` and `query` both say about a question."""
 
-from streambird.algebra.probe import Probed
 from streambird.cli.messages import say
-from streambird.errors import UsageError
 from streambird.job import periods
 from streambird.job.question import Question
+from streambird.serve.questions import check_item
 
-
-def check_item(questions: list[Question]) -> None:
-    values = [value for question in questions for value in question.table.values.values()]
-    if questions[0].item is not None and not any(isinstance(value, Probed) for value in values):
-        raise UsageError("there is no CountMin or Bloom here to ask about --item; a key is chosen with COLUMN=VALUE")
+__all__ = ["check_item", "say_range"]
 
 
 def say_range(question: Question, last: str | None) -> None:
