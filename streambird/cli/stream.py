@@ -1,15 +1,18 @@
 """`streambird stream`."""
 
 import asyncio
-import signal
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
+from streambird.cli import logs
 from streambird.cli import options as o
 from streambird.cli.logs import LogFormat
 from streambird.cli.messages import say
+from streambird.cli.signals import stop_on_signal
 from streambird.errors import UsageError
 from streambird.job import periods
 from streambird.job.job import Job
@@ -38,13 +41,20 @@ def stream(
     interval: Annotated[
         int, Option(min=1, max=60_000, metavar="MS", help="The longest that a micro-batch stays open.")
     ] = 250,
+    workers: Annotated[
+        int,
+        Option(
+            min=1, max=256, metavar="N", envvar="STREAMBIRD_WORKERS", help="Run N members of the group, each a process."
+        ),
+    ] = 1,
     group: Annotated[
         str | None,
         Option(metavar="NAME", envvar="STREAMBIRD_GROUP", help="The Kafka consumer group. Default: the job's name."),
     ] = None,
     kafka_config: o.KafkaConfig = None,
     metrics: Annotated[
-        str | None, Option(metavar="HOST:PORT", envvar="STREAMBIRD_METRICS", help="Serve Prometheus metrics.")
+        str | None,
+        Option(metavar="HOST:PORT", envvar="STREAMBIRD_METRICS", help="Serve /metrics, /healthz and /readyz."),
     ] = None,
     accept_loss: Annotated[
         bool, Option("--accept-loss", help="Go on past deleted offsets or a replaced topic.")
@@ -57,52 +67,97 @@ def stream(
     log_format: LogFormat = "plain",
 ) -> None:
     """SIGTERM and Ctrl-C commit what has been read, and exit."""
-    job = load(address).using(o.registry(registry, registry_ca, patience=0))  # The daemon retries by itself.
-    job, inputs = o.with_lookups(job, inputs)
-    settings = daemon.Settings(interval / 1000, until_caught_up, accept_loss, accept_rejects, shards, revert)
-
-    async def work() -> daemon.Totals:
-        logs = {
-            source: _log(job, source, given, start, group, until_caught_up, kafka_config)
-            for source, given in o.by_source(job, inputs).items()
-        }
-        if metrics:
-            expose(metrics)
-        stop, loop = asyncio.Event(), asyncio.get_running_loop()
-
-        def stop_once(number: int) -> None:
-            stop.set()
-            loop.remove_signal_handler(number)  # A second signal ends it at once, which is as safe.
-
-        for number in (signal.SIGTERM, signal.SIGINT):
-            loop.add_signal_handler(number, stop_once, number)
-        async with o.opened(job, store) as opened:
-            return await daemon.stream(opened, logs, settings, stop)
-
-    totals = asyncio.run(work())
+    settings = daemon.Settings(interval / 1000, until_caught_up, accept_loss, accept_rejects, shards, revert, workers)
+    order = _Order(
+        address, inputs, store, start, group, kafka_config, registry, registry_ca, metrics, log_format, settings
+    )
+    totals = asyncio.run(order.alone()) if workers == 1 else order.together()
     say(f"{totals.events:,} events committed, {totals.rejects:,} rejected")
 
 
-def _log(
-    job: Job, source: str, inputs: list[str], start: str, group: str | None, until_caught_up: bool, config: Path | None
-) -> Log:
-    if not any("://" in given and not given.startswith("s3://") for given in inputs):
-        from streambird.stream.files import FileLog
+@dataclass(frozen=True)
+class _Order:
+    """The command's arguments. Each worker loads the job by itself, since a job does not pickle."""
 
-        if start != "earliest":
-            raise UsageError("files are read from their start; --start is for a topic")
-        return FileLog(inputs, job.sources[source].decoder, follow=not until_caught_up)
+    address: str
+    inputs: list[str]
+    store: str | None
+    start: str
+    group: str | None
+    kafka_config: Path | None
+    registry: str | None
+    registry_ca: Path | None
+    metrics: str | None
+    log_format: str
+    settings: daemon.Settings
 
-    from streambird.stream.kafka import KafkaLog
-    from streambird.stream.topic import Topic
+    async def alone(self) -> daemon.Totals:
+        job, sources = self._load()
+        if self.metrics:
+            expose(self.metrics)
+        return await self._stream(job, sources, stop_on_signal())
 
-    if len(inputs) > 1:
-        raise UsageError(
-            f"source {source} takes one topic, or files; for two topics, declare two sources and merge them"
-        )
-    try:
-        origin = start if start in ("earliest", "latest") else periods.to_instant(start, job.zone)
-    except UsageError:
-        raise UsageError(f"--start takes earliest, latest or a time such as 2026-01-31T14:00, not {start!r}") from None
-    suffix = f".{source}" if len(job.sources) > 1 else ""  # Two sources on one topic must not share its partitions.
-    return KafkaLog(Topic.parse(inputs[0], config), (group or job.name) + suffix, origin)
+    def together(self) -> daemon.Totals:
+        from streambird.stream.workers import Workers
+
+        if any(given.endswith("=-") for given in self.inputs):
+            raise UsageError("--workers cannot share standard input: give a file")
+        if not all(map(_is_topic, self._load()[1].values())):
+            raise UsageError("--workers shares out a topic's partitions; files are streamed by one worker")
+        workers = Workers()
+        if self.metrics:
+            expose(self.metrics, workers, workers.check)
+        return workers.run(self._worker, self.settings.workers)
+
+    async def _worker(self, number: int, stop: asyncio.Event) -> daemon.Totals:
+        logs.set_up(f"worker {number}: ")
+        if self.log_format == "json":
+            logs.use_json(worker=number)
+        return await self._stream(*self._load(), stop)
+
+    def _load(self) -> tuple[Job, dict[str, list[str]]]:
+        registry = o.registry(self.registry, self.registry_ca, patience=0)  # The daemon retries by itself.
+        job, inputs = o.with_lookups(load(self.address).using(registry), self.inputs)
+        return job, o.by_source(job, inputs)
+
+    async def _stream(self, job: Job, sources: dict[str, list[str]], stop: asyncio.Event) -> daemon.Totals:
+        by_source = {source: self._log(job, source, given) for source, given in sources.items()}
+        async with o.opened(job, self.store) as opened:
+            with self._monitoring(job, by_source) if self.metrics else nullcontext():
+                return await daemon.stream(opened, by_source, self.settings, stop)
+
+    def _monitoring(self, job: Job, by_source: dict[str, Log]) -> AbstractContextManager[None]:
+        from streambird.stream.kafka import KafkaLog
+        from streambird.stream.monitor import monitoring
+
+        topics = {source: log.topic for source, log in by_source.items() if isinstance(log, KafkaLog)}
+        return monitoring(job, self.store, topics)
+
+    def _log(self, job: Job, source: str, inputs: list[str]) -> Log:
+        start = self.start
+        if not _is_topic(inputs):
+            from streambird.stream.files import FileLog
+
+            if start != "earliest":
+                raise UsageError("files are read from their start; --start is for a topic")
+            return FileLog(inputs, job.sources[source].decoder, follow=not self.settings.until_caught_up)
+
+        from streambird.stream.kafka import KafkaLog
+        from streambird.stream.topic import Topic
+
+        if len(inputs) > 1:
+            raise UsageError(
+                f"source {source} takes one topic, or files; for two topics, declare two sources and merge them"
+            )
+        try:
+            origin = start if start in ("earliest", "latest") else periods.to_instant(start, job.zone)
+        except UsageError:
+            raise UsageError(
+                f"--start takes earliest, latest or a time such as 2026-01-31T14:00, not {start!r}"
+            ) from None
+        suffix = f".{source}" if len(job.sources) > 1 else ""  # Two sources on one topic must not share its partitions.
+        return KafkaLog(Topic.parse(inputs[0], self.kafka_config), (self.group or job.name) + suffix, origin)
+
+
+def _is_topic(inputs: list[str]) -> bool:
+    return any("://" in given and not given.startswith("s3://") for given in inputs)

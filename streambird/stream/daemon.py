@@ -10,16 +10,17 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
-from streambird import metrics
 from streambird.batch import pools
 from streambird.errors import InputError, RegistryUnavailable, StoreUnavailable, StreambirdError
 from streambird.job import periods
+from streambird.metrics import Heartbeat
 from streambird.store.commit import Outcome, commit
 from streambird.store.expiry import Expiry
 from streambird.store.microbatch import MicroBatch
 from streambird.store.positions import Positions
 from streambird.store.shards import Shards
 from streambird.stream.log import Log
+from streambird.stream.meter import Meter, claim
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -38,6 +39,8 @@ class Settings:
     accept_rejects: bool = False
     shards: int | None = None
     revert: bool = False
+    workers: int = 1
+    """How many workers share this machine's cores."""
 
 
 @dataclass
@@ -50,7 +53,8 @@ async def stream(
     shards: Shards, logs: Mapping[str, Log], settings: Settings, stop: asyncio.Event | None = None
 ) -> Totals:
     """Run until `stop` is set, and then commit what has been read."""
-    threads, totals, stop = min(pools.cores(), _MOST_THREADS), Totals(), stop or asyncio.Event()
+    threads = min(max(1, pools.cores() // settings.workers), _MOST_THREADS)
+    totals, stop = Totals(), stop or asyncio.Event()
     async with contextlib.AsyncExitStack() as stack:
         pool = stack.enter_context(ThreadPoolExecutor(threads, "fold"))
         for source_log in logs.values():
@@ -62,6 +66,7 @@ async def stream(
             async with asyncio.TaskGroup() as tasks:
                 for source, source_log in logs.items():
                     feed = _Feed(shards, source, source_log, settings, stop, totals, threads)
+                    stack.enter_context(feed.meter)
                     tasks.create_task(feed.read(pool))
                     tasks.create_task(feed.commit())
         except ExceptionGroup as errors:
@@ -98,7 +103,8 @@ class _Feed:
             stop,
             totals,
         )
-        self.positions, self.expiry, self.labels = Positions(shards, source), Expiry(shards), (shards.job.name, source)
+        self.positions, self.expiry = Positions(shards, source), Expiry(shards)
+        self.meter = Meter(shards.job.name, source, source_log)
         self.queue: asyncio.Queue[asyncio.Future[MicroBatch | Fold] | None] = asyncio.Queue()
         self.room = asyncio.Semaphore(ahead + 1)
         self.rewind: set[str] = set()
@@ -109,6 +115,7 @@ class _Feed:
     async def read(self, pool: Executor) -> None:
         loop = asyncio.get_running_loop()
         while not (self.stop.is_set() or self.caught_up):
+            self.meter.turned()
             try:
                 async with asyncio.timeout(1):  # Not wait_for, which on Python 3.11 can swallow a cancellation.
                     await self.room.acquire()
@@ -116,7 +123,7 @@ class _Feed:
                 await self.log.idle()
                 continue
             if self.log.unsettled or self.rewind:
-                await self._patiently(self._settle, self.log.idle)
+                await self._patiently(self._settle, self.log.idle, self.meter.reader)
             if delivery := await self.log.read(self.settings.interval):
                 fold = partial(MicroBatch, self.shards.job, self.shards.count, self.source, *delivery)
                 self.queue.put_nowait(loop.run_in_executor(pool, _ahead, fold))
@@ -131,6 +138,7 @@ class _Feed:
             if time.monotonic() - reviewed >= _REVIEW_SECONDS:
                 await self._patiently(self._review)
                 reviewed = time.monotonic()
+            self.meter.committer.beat()
             try:
                 async with asyncio.timeout(0.1):
                     folding = await self.queue.get()
@@ -148,6 +156,7 @@ class _Feed:
     async def _settle(self) -> None:
         """Point the partitions that need it at the lowest of their shards' positions."""
         wanted, self.rewind = self.log.unsettled | self.rewind, set()
+        self.meter.settling()
         try:
             stored = await self.positions.begin(await self.log.origins(await self.positions.recall()))
             for found in await self.log.seek({partition: stored[partition] for partition in wanted & stored.keys()}):
@@ -168,16 +177,19 @@ class _Feed:
         self.reached |= {partition: stored[partition].rank for partition in wanted & stored.keys()}
 
     async def _commit(self, micro: MicroBatch) -> None:
-        with metrics.COMMIT_SECONDS.labels(*self.labels).time():
-            outcome = await self._patiently(
-                lambda: commit(self.shards, micro, accept_rejects=self.settings.accept_rejects), self._make_room
-            )
+        began = time.monotonic()
+
+        async def attempt() -> Outcome:
+            outcome = await commit(self.shards, micro, accept_rejects=self.settings.accept_rejects)
+            await claim(self.shards, micro, outcome, time.monotonic() - began)
+            return outcome
+
+        outcome = await self._patiently(attempt, self._make_room)
         self.rewind |= outcome.behind
         for span in micro.spans:
             if span.partition not in outcome.behind:
                 self.reached[span.partition] = span.epoch, span.end
-                if span.lag is not None:
-                    metrics.LAG.labels(*self.labels, span.partition).set(span.lag)
+        self.meter.committed(micro, outcome, time.monotonic() - began)
         self._count(outcome)
 
     async def _make_room(self) -> None:
@@ -187,9 +199,6 @@ class _Feed:
     def _count(self, outcome: Outcome) -> None:
         self.totals.events += outcome.events
         self.totals.rejects += outcome.rejects.total()
-        metrics.EVENTS.labels(*self.labels).inc(outcome.events)
-        for kind, count in outcome.rejects.items():
-            metrics.REJECTS.labels(*self.labels, kind).inc(count)
         if outcome.expired and not self.said_expired:
             log.warning("some events of %s are older than keep, so their buckets are skipped", self.source)
             self.said_expired = True
@@ -198,10 +207,10 @@ class _Feed:
         """Even when idle: delete what has expired, and notice a fence or a shard that has lost writes."""
         await self.expiry.advance(periods.now())
         reached, stored = dict(self.reached), await self.positions.read()
+        self.meter.reviewed(stored)
         for partition, rank in reached.items():
             if not self.log.owns(partition):
                 self.reached.pop(partition)
-                metrics.LAG.remove(*self.labels, partition)
             elif partition not in stored or stored[partition].rank < rank:
                 log.warning("the store has lost writes from %s; reading them again", partition)
                 self.reached.pop(partition)
@@ -210,7 +219,10 @@ class _Feed:
         self.caught_up = self.settings.until_caught_up and not self.rewind and self.log.caught_up(stored)
 
     async def _patiently(
-        self, step: Callable[[], Awaitable[T]], meanwhile: Callable[[], Awaitable[None]] | None = None
+        self,
+        step: Callable[[], Awaitable[T]],
+        meanwhile: Callable[[], Awaitable[None]] | None = None,
+        heart: Heartbeat | None = None,
     ) -> T:
         """Try until the store or the registry is back. Once told to stop, give up: the next start reads it again."""
         pause = 0.05
@@ -220,7 +232,7 @@ class _Feed:
             except (StoreUnavailable, RegistryUnavailable) as error:
                 if self.stop.is_set():
                     raise
-                metrics.RETRIES.labels(self.shards.job.name).inc()
+                self.meter.retried(heart or self.meter.committer, error)
                 log.warning("%s; trying again", error)
             if meanwhile:
                 await meanwhile()
