@@ -1,54 +1,89 @@
 """Which batches each input file touches, so that a backfill reads only what a change affects."""
 
+import logging
 import secrets
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
+from pathlib import Path
+from typing import Any, TypeVar
 
 from streambird.batch.mapreduce import File
+from streambird.errors import InputError
 from streambird.formats import stamp_of
+from streambird.formats.locations import S3, list_objects
 from streambird.job.identity import hash_text
 from streambird.store import layout
-from streambird.store.contract import Change, Map
-from streambird.store.seam import Backfilled
+from streambird.store.contract import Change, Map, Place
+from streambird.store.seam import EMPTY, Backfilled, Ledgers, Seam
 from streambird.store.shards import Shards, together
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_THREADS = 16
+_LOST_A_FILE, _LOST_ALL = b"", b"-"
 
 
 class Manifest:
-    """The store's list of files is only a cache: without it, every file is read and the outcome is the same."""
+    """The store's list of files is only a cache: without it, every file is read and the same is published."""
 
-    def __init__(self, shards: Shards, files: Sequence[File], version: int, listed: Map, seams: Sequence[Map]) -> None:
+    def __init__(
+        self, shards: Shards, files: Sequence[File], version: int, listed: Map, kept: Map, seams: Sequence[Map]
+    ) -> None:
         self.shards, self.seams, self.version = shards, seams, version
-        with ThreadPoolExecutor(16) as pool:  # In S3, each stamp is a request.
-            self.stamps = dict(zip(files, pool.map(lambda file: _stamp(file, version), files), strict=True))
         self.files: dict[int, list[File]] = defaultdict(list)
         """By batch."""
-        self.known: set[File] = set()
-        self.learnt: dict[File, list[int]] = {}
-        for file, stamp in self.stamps.items():
-            if (entry := layout.load(listed.get(_field(file)))) and entry["stamp"] == stamp:
+        self.unknown: list[File] = []
+        """Those that are new or changed."""
+        self._paths = {file: str(file.path.resolve()) for file in files}
+        self._found = dict(zip(files, _for_each(_stamp_of, files), strict=True))
+        self._stamps = {file: self._stamp(file) for file in files}
+        self._entries: dict[bytes, Any] = {name: layout.load(entry) for name, entry in listed.items()}
+        self._marks = {int(batch): mark for batch, mark in kept.items()}
+        """For a batch that is kept, the digest of its files then. Or else that it has lost some or all of them."""
+        self._stored = {layout.KEPT: kept, layout.FILES: listed}
+        for file in files:
+            if (entry := self._entries.get(self._field(file))) and entry["stamp"] == self._stamps[file]:
                 self._note(file, entry["batches"])
+            else:
+                self.unknown.append(file)
+        self._forget_deleted()
 
     @classmethod
     async def read(cls, shards: Shards, files: Sequence[File], version: int) -> "Manifest":
-        (listed,) = await shards.store.scan(0, [layout.FILES])
+        listed, kept = await shards.store.scan(0, [layout.FILES, layout.KEPT])
         seams = await together(shards.store.scan(shard, [layout.SEAMS]) for shard in range(shards.count))
-        return cls(shards, files, version, listed, [seam for (seam,) in seams])
-
-    def unknown(self) -> list[File]:
-        return [file for file in self.stamps if file not in self.known]
+        return cls(shards, files, version, listed, kept, [seam for (seam,) in seams])
 
     def learn(self, batches: Mapping[File, Collection[int]]) -> None:
         for file, touched in batches.items():
-            self.learnt[file] = sorted(touched)
+            if entry := self._entries.get(self._field(file)):  # As when logs are rotated.
+                self._lose(set(entry["batches"]).difference(touched))
             self._note(file, touched)
+
+    def verify(self, files: Sequence[File]) -> None:
+        """Of these files, which were read, one that has grown meanwhile is left to be read again by the next run."""
+        for file, now in zip(files, _for_each(_stamp_of, files), strict=True):
+            before = self._found[file]
+            if before and now and now != before:
+                if _size(now) <= _size(before):  # What was read may be a mix of two files.
+                    raise InputError(
+                        f"{file.path} was rewritten while it was read, so nothing was published: try again"
+                    )
+                log.warning("%s grew while it was read, so the next backfill will read it again", file.path)
+                self._stamps[file] = secrets.token_hex(8)
+                self._entries[self._field(file)]["stamp"] = None
 
     def touching(self, batches: Collection[int]) -> list[File]:
         wanted = {file for batch in batches for file in self.files[batch]}
-        return [file for file in self.stamps if file in wanted]
+        return [file for file in self._stamps if file in wanted]
 
     def digest(self, batch: int) -> str:
-        return hash_text(" ".join(sorted(self.stamps[file] for file in self.files[batch])))
+        return hash_text(" ".join(sorted(self._stamps[file] for file in self.files[batch])))
 
     def published(self, batch: int) -> bool:
         """Whether every shard holds what these files and this code give."""
@@ -58,26 +93,94 @@ class Manifest:
         )
         return all(swap and (swap.inputs, swap.version) == (digest, self.version) for swap in swaps)
 
-    async def save(self) -> None:
-        entries = [
-            (_field(file), layout.dump({"stamp": self.stamps[file], "batches": b})) for file, b in self.learnt.items()
-        ]
-        for at in range(0, len(entries), 1000):
-            await self.shards.store.apply(
-                0, Change(put={(layout.FILES, name): entry for name, entry in entries[at : at + 1000]})
-            )
+    def events(self) -> int:
+        """How many events earlier backfills have published."""
+        swaps = filter(None, map(Backfilled.load, self.seams[0].values()))
+        return sum(ledger.events for swap in swaps for ledger in swap.files.values())
+
+    def kept(self, batch: int) -> bool:
+        """Whether it was settled that these very files do not replace the batch."""
+        return self._marks.get(batch) == self.digest(batch).encode()
+
+    def excuses(self, batch: int, files: Ledgers, seam: Seam) -> bool:
+        """Whether files are expected to lack events: the batch was kept before, or its oldest files are gone."""
+        if self._marks.get(batch) != _LOST_A_FILE:
+            return batch in self._marks
+        stored = chain(seam.files.items(), seam.streamed.added.items())
+        return any(old.plus(new := files.get(name, EMPTY)).first != new.first for name, old in stored)
+
+    def abandoned(self) -> set[int]:
+        """The batches whose files have all been deleted."""
+        return self._marks.keys() - {batch for entry in self._entries.values() for batch in entry["batches"]}
+
+    async def save(self, kept: Iterable[int], whole: Callable[[int], bool]) -> None:
+        """The marks go first, since it is the entries that show a file to be lost."""
+        marks = self._marks | dict.fromkeys(self.abandoned(), _LOST_ALL)
+        marks |= {batch: self.digest(batch).encode() for batch in kept}
+        maps = {
+            layout.KEPT: {layout.batch_field(batch): mark for batch, mark in marks.items() if not whole(batch)},
+            layout.FILES: {name: layout.dump(entry) for name, entry in self._entries.items()},
+        }
+        puts: list[tuple[Place, bytes | None]] = []
+        for name, new in maps.items():
+            old = self._stored[name]
+            puts += [((name, at), new.get(at)) for at in sorted(old | new) if old.get(at) != new.get(at)]
+        for at in range(0, len(puts), 1000):
+            await self.shards.store.apply(0, Change(put=dict(puts[at : at + 1000])))
 
     def _note(self, file: File, batches: Collection[int]) -> None:
-        self.known.add(file)
+        if self._found[file]:
+            entry = {"path": self._paths[file], "stamp": self._stamps[file], "batches": sorted(batches)}
+            self._entries[self._field(file)] = entry
         for batch in batches:
             self.files[batch].append(file)
 
+    def _forget_deleted(self) -> None:
+        """A file that exists and was only left out stays listed, so a run on a few files does not slow the next."""
+        absent = list(self._entries.keys() - map(self._field, self._paths))
+        buckets = {_bucket(path) for path in self._paths.values() if path.startswith(S3)}
+        deleted = _for_each(lambda name: _is_deleted(self._entries[name].get("path"), buckets), absent)
+        for name in (name for name, gone in zip(absent, deleted, strict=True) if gone):
+            self._lose(self._entries.pop(name)["batches"])
 
-def _field(file: File) -> bytes:
-    return hash_text(f"{file.source}={file.path.resolve()}").encode()
+    def _lose(self, batches: Iterable[int]) -> None:
+        for batch in batches:
+            self._marks.setdefault(batch, _LOST_A_FILE)
+
+    def _field(self, file: File) -> bytes:
+        return hash_text(f"{file.source}={self._paths[file]}").encode()
+
+    def _stamp(self, file: File) -> str:
+        """Changes when the file or the code does. A pipe never has the same one twice."""
+        found = self._found[file]
+        return hash_text(f"{self._field(file)!r} {found} {self.version}") if found else secrets.token_hex(8)
 
 
-def _stamp(file: File, version: int) -> str:
-    """Changes when the file or the code does. A pipe never has the same one twice."""
-    stamp = stamp_of(file.path)
-    return hash_text(f"{_field(file)!r} {stamp} {version}") if stamp else secrets.token_hex(8)
+def _stamp_of(file: File) -> str | None:
+    return stamp_of(file.path)
+
+
+def _size(stamp: str) -> int:
+    return int(stamp.partition(" ")[0])
+
+
+def _bucket(url: str) -> str:
+    return url.removeprefix(S3).partition("/")[0]
+
+
+def _is_deleted(path: str | None, buckets: Collection[str]) -> bool:
+    """Only the buckets of this run's own inputs are asked. What cannot be looked at is taken to be there."""
+    try:
+        if path and path.startswith(S3):
+            return _bucket(path) in buckets and not list_objects(path.removeprefix(S3))
+        return not (path and Path(path).exists())
+    except (InputError, OSError):
+        return False
+
+
+def _for_each(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """In S3 each call is a request. On a disk it takes less than handing it to a thread, so threads take many."""
+    step = len(items) // _THREADS + 1
+    with ThreadPoolExecutor(_THREADS) as pool:
+        shares = pool.map(lambda at: list(map(function, items[at : at + step])), range(0, len(items), step))
+        return list(chain.from_iterable(shares))

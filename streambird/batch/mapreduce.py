@@ -3,12 +3,12 @@
 import functools
 import multiprocessing
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import polars as pl
 
@@ -23,6 +23,16 @@ from streambird.job.records import Records, Reject, describe_rejects
 from streambird.store import seam
 from streambird.store.rejects import KEPT
 from streambird.store.seam import Ledger
+from streambird.store.shards import Shards
+
+T = TypeVar("T")
+
+Parts = Iterator[tuple[str, pl.DataFrame]]
+"""Tables' names and finished cells, table by table. No two parts share a cell."""
+
+Reducer = Callable[[Job, Parts], T]
+StoreReducer = Callable[[Shards, Parts, str], Awaitable[T]]
+"""It is also given a name for its attempt, which no other attempt at any reducer has."""
 
 
 class File(NamedTuple):
@@ -56,11 +66,22 @@ class Tally:
     rejected: int = 0
     rejects: list[Reject] = field(default_factory=list)
     """The first ones."""
+    files: int = 0
+    """How many a backfill had to read."""
 
     def add(self, mapped: Mapped) -> None:
         self.records += mapped.records
         self.rejected += mapped.rejected
         self.rejects += mapped.rejects[: KEPT - len(self.rejects)]
+
+    def check(self, limit: float | int, among: int = 0) -> None:
+        """A share is one of the records, or of `among` if that is more."""
+        if self.rejected > (limit if isinstance(limit, int) else limit * max(self.records, among)):
+            first, allowed = self.rejects[0], limit if isinstance(limit, int) else f"{limit * 100:g}%"
+            raise InputError(
+                f"{self.rejected:,} of {self.records:,} records were rejected, and --max-bad allows {allowed}. "
+                f"The first is {first.place}: {first.reason}"
+            )
 
 
 @dataclass
@@ -74,12 +95,15 @@ class Settings:
     progress: Callable[[int], None] = lambda size: None
     """Is told the bytes of input that each finished block stood for."""
 
+    upcoming: Callable[[Sequence[File]], None] = lambda files: None
+    """Is told of the files that a backfill is about to read."""
+
     tally: Tally = field(default_factory=Tally)
     """Is filled in as the run goes, so that the rejects can be reported even if it fails."""
 
 
 class MapReduce(ExitStack):
-    """Use it in a `with`, which deletes what was spilled."""
+    """The local engine. Use it in a `with`, which deletes what was spilled."""
 
     def __init__(self, job: Job, cuts: Sequence[Cut], settings: Settings, *, for_store: bool = False) -> None:
         super().__init__()
@@ -123,14 +147,14 @@ class MapReduce(ExitStack):
                 self.settings.tally.add(mapped)
                 self.settings.progress(mapped.size)
 
-    def check_rejects(self) -> None:
-        tally, limit = self.settings.tally, self.settings.max_bad
-        if tally.rejected > (limit if isinstance(limit, int) else limit * tally.records):
-            first, allowed = tally.rejects[0], limit if isinstance(limit, int) else f"{limit * 100:g}%"
-            raise InputError(
-                f"{tally.rejected:,} of {tally.records:,} records were rejected, and --max-bad allows {allowed}. "
-                f"The first is {first.place}: {first.reason}"
-            )
+    def parts(self) -> Parts:
+        return ((name, part) for name, shuffle in self.shuffles.items() for part in shuffle.parts())
+
+    def reduce(self, reducer: Reducer[T]) -> list[T]:
+        return [reducer(self.job, self.parts())]
+
+    async def reduce_with(self, shards: Shards, reducer: StoreReducer[T]) -> list[T]:
+        return [await reducer(shards, self.parts(), "")]
 
 
 def _map(job: Job, cuts: Sequence[Cut], for_store: bool, task: Task) -> Mapped:

@@ -83,7 +83,7 @@ def ask(job: Job, table: str | None, options: Options) -> list[Question]:
 
 
 def _answers(work: MapReduce, questions: Sequence[Question], *, printable: bool) -> dict[str, pl.DataFrame]:
-    work.check_rejects()
+    work.settings.tally.check(work.settings.max_bad)
     return {q.table.name: q.answer(work.shuffles[q.table.name].parts(), printable=printable) for q in questions}
 
 

@@ -1,16 +1,23 @@
 """`streambird backfill`."""
 
 import asyncio
-from typing import Annotated
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any
 
 import typer
 from typer import Option
 
 from streambird.batch import backfill as backfills
+from streambird.batch.backfill import Policy, Result
+from streambird.batch.mapreduce import Tally
 from streambird.cli import options as o
 from streambird.cli import reports
+from streambird.cli.logs import LogFormat
 from streambird.cli.messages import say
+from streambird.errors import UsageError
 from streambird.job import periods
+from streambird.job.job import Job
 from streambird.job.loading import load
 from streambird.job.question import edges
 
@@ -21,8 +28,14 @@ def backfill(
     store: o.StoreUrl = None,
     start: o.Start = None,
     end: o.End = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Write nothing, and show how the files' answer differs from the stored one.")
+    ] = False,
     allow_shrink: Annotated[
         bool, Option("--allow-shrink", help="Publish a batch even if the files lack events that the store has.")
+    ] = False,
+    keep_stored: Annotated[
+        bool, Option("--keep-stored", help="Accept that such a batch stays as it is, now and in later runs.")
     ] = False,
     max_bad: o.MaxBad = "1%",
     workers: o.Workers = None,
@@ -30,29 +43,47 @@ def backfill(
     revert: o.Revert = False,
     registry: o.RegistryUrl = None,
     registry_ca: o.RegistryCa = None,
+    log_format: LogFormat = "plain",
 ) -> None:
-    job, inputs = o.with_lookups(load(address).using(o.registry(registry, registry_ca)), inputs)
-    files, (low, high), limit = o.files(job, inputs), edges(start, end, job.batch, "batches"), o.max_bad(max_bad)
+    """Give it the whole archive: it reads only new or changed files, and those that share a batch with them."""
+    if allow_shrink and keep_stored:
+        raise UsageError("give --allow-shrink to take the files' word, or --keep-stored to take the store's, not both")
+    job, limit = load(address).using(o.registry(registry, registry_ca)), o.max_bad(max_bad)
+    policy = Policy(*edges(start, end, job.batch, "batches"), allow_shrink, shards, revert, keep_stored, dry_run)
 
-    async def work() -> list[backfills.Result]:
-        async with o.opened(job, store) as opened:
-            with reports.reading(files, limit, workers) as settings:
-                policy = backfills.Policy(low, high, allow_shrink, shards, revert)
-                return await backfills.backfill(opened, files, settings, policy)
+    async def work() -> list[Result]:
+        async with o.opened(job, store) as opened, backfills.failure_recorded(opened, Tally(), policy):
+            bound, rest = o.with_lookups(job, inputs)
+            files = o.files(bound, rest)
+        async with o.opened(bound, store) as opened:
+            with reports.reading([], limit, workers) as settings:
+                results = await backfills.backfill(opened, files, settings, policy)
+        say(f"read {settings.tally.files:,} of {len(files):,} files")
+        return results
 
-    results = asyncio.run(work())
-    rows = [
-        r._asdict() | {"batch": periods.to_datetime(r.batch, job.zone)} for r in results if r.outcome != "unchanged"
-    ]
-    reports.show(rows, stderr=True)
-    outcomes = [result.outcome for result in results]
-    say(
-        ", ".join(f"{outcomes.count(outcome):,} {outcome}" for outcome in dict.fromkeys(outcomes))
-        or "no events in the range"
-    )
+    _report(job, asyncio.run(work()), dry_run)
+
+
+def _report(job: Job, results: Sequence[Result], dry_run: bool) -> None:
+    reports.show([row for result in results for row in _rows(job, result, dry_run)], stderr=not dry_run)
+    outcomes = Counter(result.outcome for result in results)
+    summary = ", ".join(f"{count:,} {outcome}" for outcome, count in outcomes.items()) or "no events in the range"
+    say(f"dry run, so nothing was written; it would be: {summary}" if dry_run else summary)
     horizons = (table.horizon(grain, periods.now()) for table in job.tables.values() for grain in table.grains)
     if results and any(horizon is not None and horizon > results[0].batch for horizon in horizons):
         say("buckets that are older than keep were skipped")
+    if any(result.outcome == "kept" and result.reason for result in results):
+        say("a batch that is kept stays as it was, with no alarm; --allow-shrink would replace it with what is left")
     if "held back" in outcomes:
-        say("a batch that is held back stays as it was: complete its files, or pass --allow-shrink")
+        say("a batch that is held back stays as it was: complete its files, or pass --allow-shrink or --keep-stored")
         raise typer.Exit(3)
+
+
+def _rows(job: Job, result: Result, dry_run: bool) -> Iterator[dict[str, Any]]:
+    """Batches that were skipped are only counted, since an archive of years has many."""
+    row = {"batch": periods.to_datetime(result.batch, job.zone), "outcome": result.outcome}
+    for difference in result.differences:
+        events = {"events before": result.stored_events, "events after": result.events}
+        yield row | events | difference._asdict() | {"reason": result.reason}
+    if not dry_run and result.events is not None:
+        yield row | {"events": result.events, "reason": result.reason}

@@ -42,8 +42,13 @@ def reading(files: Sequence[File], max_bad: float | int, workers: int | None) ->
         transient=True,
         disable=not console.is_terminal,
     )
-    task = bar.add_task("reading", total=sum(size_of(file.path) for file in files) or None)
-    settings = Settings(max_bad, workers, lambda size: bar.advance(task, size))
+    task = bar.add_task("reading", total=None)
+
+    def expect(upcoming: Sequence[File]) -> None:
+        bar.reset(task, total=sum(size_of(file.path) for file in upcoming) or None)
+
+    settings = Settings(max_bad, workers, lambda size: bar.advance(task, size), expect)
+    expect(files)
     try:
         with bar:
             yield settings

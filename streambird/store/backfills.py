@@ -7,7 +7,7 @@ from streambird.store import layout
 from streambird.store.contract import Change
 from streambird.store.shards import Shards
 
-Outcome = Literal["published", "unchanged", "expired", "pruned", "held back", "behind"]
+Outcome = Literal["published", "unchanged", "expired", "kept", "held back", "behind"]
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 
 _LAST, _GOOD, _HELD = b"last", b"good", b"held:"

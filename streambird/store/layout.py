@@ -14,7 +14,9 @@ SEAMS = "seams"
 LEDGERS = "ledgers"
 REJECTS = "rejects"
 RUNS = "runs"
+ALIVE = "runs:alive"
 FILES = "files"
+KEPT = "kept"
 BACKFILLS = "backfills"
 
 

@@ -1,64 +1,67 @@
 """A backfill's writes: stage a batch in chunks under the run's own name, then swap it in, shard by shard."""
 
+import asyncio
 import contextlib
 import secrets
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import count
+from typing import NamedTuple
 
 from streambird.errors import StoreError
 from streambird.job import periods
 from streambird.store import layout
 from streambird.store.cells import Packet
-from streambird.store.contract import Change, Place
+from streambird.store.contract import Change, Place, Store
 from streambird.store.layout import CellMap
 from streambird.store.seam import Backfilled, Ledgers, Seam
 from streambird.store.shards import Shards, Snapshot, together
 
-ABANDONED_AFTER = 2 * periods.DAY
-"""A run that began this long ago is taken to be dead, and the next one clears its stage."""
+DEAD_AFTER = 120_000
+"""Milliseconds with no sign of life, after which another run clears a run's stage. A mistake only makes it fail."""
 
+_SIGN_EVERY = 10.0
+_ABANDONED_AFTER = 2 * periods.DAY  # For a run that has never given a sign.
 _CHUNK_BYTES = 512 * 1024
 _MAPS_AT_ONCE = 1000
 _STAGED, _SWAPPED, _CLOSED = b"staged", b"swapped", b"closed"
 
 
+class Ticket(NamedTuple):
+    """Names an open run."""
+
+    run: str
+    time: int
+
+    @property
+    def guard(self) -> dict[Place, bytes]:
+        """What a shard holds for as long as the run is open there."""
+        return {(layout.RUNS, self.run.encode()): b"%d" % self.time}
+
+
 @dataclass
-class _Receipt:
+class Receipt:
     """What has been staged for one batch in one shard."""
 
     chunks: list[bytes] = field(default_factory=list)
-    maps: set[CellMap] = field(default_factory=set)
+    maps: dict[CellMap, str] = field(default_factory=dict)
+    """Where each is until the swap."""
 
 
-class Run:
-    """One backfill. Every step is safe to send twice, and a run that dies leaves the answers as they were."""
+Receipts = dict[tuple[int, int], Receipt]
+"""By shard and batch."""
 
-    def __init__(self, shards: Shards, version: int, time: int) -> None:
-        self.shards, self.version = shards, version
-        self.name, self.time = secrets.token_hex(8), time
-        self._open: Place = layout.RUNS, self.name.encode()
-        self._began = b"%d" % self.time
-        self._receipts: dict[tuple[int, int], _Receipt] = defaultdict(_Receipt)
-        self._numbers = count()
 
-    async def __aenter__(self) -> "Run":
-        async def open_in(shard: int, snapshot: Snapshot) -> None:
-            for run, began in snapshot[layout.RUNS].items():
-                if began == _CLOSED or int(began) < self.time - ABANDONED_AFTER:
-                    await _clear(self.shards, shard, run.decode())
-            await self.shards.store.apply(shard, Change({self._open: None}, put={self._open: self._began}))
+class Stage:
+    """Each attempt writes to maps of its own, so one that dies or is run twice cannot add to what another staged."""
 
-        await together(map(open_in, count(), await self.shards.read_all({layout.RUNS: None})))
-        return self
+    def __init__(self, store: Store, ticket: Ticket, attempt: str) -> None:
+        self.store, self.ticket = store, ticket
+        self.receipts: Receipts = defaultdict(Receipt)
+        self._suffix, self._numbers = attempt and f":{attempt}", count()
 
-    async def __aexit__(self, *_: object) -> None:
-        """Delete whatever was staged and not swapped in."""
-        with contextlib.suppress(StoreError):  # A later run will.
-            await together(_clear(self.shards, shard, self.name) for shard in range(self.shards.count))
-
-    async def stage(self, packets: Iterable[Packet]) -> None:
+    async def add(self, packets: Iterable[Packet]) -> None:
         chunks: dict[int, dict[int, list[list[Packet]]]] = defaultdict(lambda: defaultdict(lambda: [[]]))
         sizes: dict[tuple[int, int], int] = defaultdict(int)
         for packet in packets:
@@ -69,33 +72,64 @@ class Run:
             planned[-1].append(packet)
             sizes[home] += len(packet.data) + 256  # A map of its own costs about as much time as that many bytes.
 
-        async def stage_in(shard: int) -> None:
+        async def add_in(shard: int) -> None:
             for batch, planned in chunks[shard].items():
                 for chunk in planned:
-                    await self._stage(shard, batch, chunk)
+                    await self._send(shard, batch, chunk)
 
-        await together(map(stage_in, list(chunks)))
+        await together(map(add_in, list(chunks)))
+
+    async def _send(self, shard: int, batch: int, packets: list[Packet]) -> None:
+        stage, chunk = layout.stage(self.ticket.run), f"chunk:{next(self._numbers)}{self._suffix}".encode()
+        receipt = self.receipts[shard, batch]
+        receipt.chunks.append(chunk)
+        change = Change({**self.ticket.guard, (stage, chunk): None}, put={(stage, chunk): _STAGED})
+        for packet in packets:
+            name = f"{packet.map}{self._suffix}"
+            receipt.maps[packet.map] = layout.stage(self.ticket.run, name)
+            change.append.append((receipt.maps[packet.map], packet.data))
+            change.put[stage, name.encode()] = b""
+        await self.store.apply(shard, change)  # If it did nothing, it was resent; or else the swap will notice.
+
+
+class Run:
+    """One backfill. Every step is safe to send twice, and a run that dies leaves the answers as they were."""
+
+    def __init__(self, shards: Shards, version: int, time: int) -> None:
+        self.shards, self.version = shards, version
+        self.name, self.time = secrets.token_hex(8), time
+        self.ticket = Ticket(self.name, time)
+        self._receipts: Receipts = defaultdict(Receipt)
+
+    async def __aenter__(self) -> "Run":
+        await self._clear_dead()
+        change = Change(dict.fromkeys(self.ticket.guard), put={**self.ticket.guard, **self._sign()})
+        await together(self.shards.store.apply(shard, change) for shard in range(self.shards.count))
+        self._signing = asyncio.create_task(self._keep_signing())
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        """Delete whatever was staged and not swapped in, and the stages of runs that have died meanwhile."""
+        self._signing.cancel()
+        with contextlib.suppress(StoreError):  # A later run will.
+            await together(_clear(self.shards, shard, self.name) for shard in range(self.shards.count))
+            await self._clear_dead()
+
+    def accept(self, receipts: Iterable[Receipts]) -> None:
+        """Only what these stages hold is swapped in. No two may have a part of the same map in the same shard."""
+        for some in receipts:
+            for home, receipt in some.items():
+                self._receipts[home].chunks += receipt.chunks
+                self._receipts[home].maps |= receipt.maps
 
     async def publish(self, batch: int, files: Ledgers, inputs: str, *, allow_shrink: bool) -> str | None:
         """Swap a batch in. Returns why it was held back, if it was in any shard."""
         new = Backfilled(files, self.version, inputs, self.name, self.time)
-        if not allow_shrink:  # Asking all first means that only a race can leave some shards swapped and some not.
-            for snapshot in await self.shards.read_all(_seam_of(batch)):
-                if objection := Seam.load(snapshot, batch).objection(files, self.shards.job.sources):
-                    return objection
+        # Asking all first means that only a race can leave some shards swapped and some not.
+        if not allow_shrink and (reason := objection(self.shards, await seams(self.shards, batch), files)):
+            return reason
         objections = await together(self._swap(shard, batch, new, allow_shrink) for shard in range(self.shards.count))
         return next(filter(None, objections), None)
-
-    async def _stage(self, shard: int, batch: int, packets: list[Packet]) -> None:
-        stage, chunk = layout.stage(self.name), b"chunk:%d" % next(self._numbers)
-        receipt = self._receipts[shard, batch]
-        receipt.chunks.append(chunk)
-        receipt.maps.update(packet.map for packet in packets)
-        change = Change({self._open: self._began, (stage, chunk): None}, put={(stage, chunk): _STAGED})
-        for packet in packets:
-            change.append.append((layout.stage(self.name, packet.map), packet.data))
-            change.put[stage, str(packet.map).encode()] = b""
-        await self.shards.store.apply(shard, change)  # If it did nothing, it was resent; or else the swap will notice.
 
     async def _swap(self, shard: int, batch: int, new: Backfilled, allow_shrink: bool) -> str | None:
         receipt, stage, name = self._receipts[shard, batch], layout.stage(self.name), layout.batch_field(batch)
@@ -106,27 +140,53 @@ class Run:
             if snapshot.at(done):
                 return None
             chunks = [(stage, chunk) for chunk in receipt.chunks]
-            if (
-                snapshot.at(self._open) != self._began
-                or definition.version != self.version
-                or not all(map(snapshot.at, chunks))
-            ):
+            is_open = all(snapshot.at(place) == began for place, began in self.ticket.guard.items())
+            if not is_open or definition.version != self.version or not all(map(snapshot.at, chunks)):
                 raise StoreError(f"shard {shard} lost what this backfill had staged there: run it again")
             seam = Seam.load(snapshot, batch)
-            if not allow_shrink and (objection := seam.objection(new.files, self.shards.job.sources)):
-                return objection
+            if not allow_shrink and (reason := objection(self.shards, [seam], new.files)):
+                return reason
             horizons = snapshot.horizons
             kept = [cells for cells in receipt.maps if not cells.expired(horizons)]
             change = Change(
-                expect=snapshot.guard(layout.HORIZONS, self._open, done, seam_at, ledger_at, *chunks),
+                expect=snapshot.guard(layout.HORIZONS, *self.ticket.guard, done, seam_at, ledger_at, *chunks),
                 drop=[layout.index(batch), *(old.decode() for old in snapshot[layout.index(batch)])],
-                rename={layout.stage(self.name, cells): str(cells) for cells in kept},
+                rename={receipt.maps[cells]: str(cells) for cells in kept},
                 put={done: _SWAPPED, seam_at: new.dump(), ledger_at: seam.swapped().dump()},
             )
             change.put |= {(layout.index(batch), str(cells).encode()): b"" for cells in kept}
             if await self.shards.store.apply(shard, change) is not None:
                 return None
         raise StoreError(f"shard {shard} kept changing under the swap: run the backfill again")
+
+    def _sign(self) -> dict[Place, bytes]:
+        return {(layout.ALIVE, self.name.encode()): b"%d" % periods.now()}
+
+    async def _keep_signing(self) -> None:
+        while True:
+            await asyncio.sleep(_SIGN_EVERY)
+            change = Change({**self.ticket.guard}, put={**self._sign()})
+            with contextlib.suppress(StoreError):
+                await together(self.shards.store.apply(shard, change) for shard in range(self.shards.count))
+
+    async def _clear_dead(self) -> None:
+        async def clear_in(shard: int, snapshot: Snapshot) -> None:
+            for run, began in snapshot[layout.RUNS].items():
+                sign = snapshot[layout.ALIVE].get(run)
+                if began == _CLOSED or now > (int(sign) + DEAD_AFTER if sign else int(began) + _ABANDONED_AFTER):
+                    await _clear(self.shards, shard, run.decode())
+
+        now, snapshots = periods.now(), await self.shards.read_all({layout.RUNS: None, layout.ALIVE: None})
+        await together(clear_in(*pair) for pair in enumerate(snapshots))
+
+
+async def seams(shards: Shards, batch: int) -> list[Seam]:
+    """A batch's seam in each shard."""
+    return [Seam.load(snapshot, batch) for snapshot in await shards.read_all(_seam_of(batch))]
+
+
+def objection(shards: Shards, found: Iterable[Seam], files: Ledgers) -> str | None:
+    return next(filter(None, (seam.objection(files, shards.job.sources) for seam in found)), None)
 
 
 def _seam_of(batch: int) -> dict[str, list[bytes]]:
@@ -143,4 +203,5 @@ async def _clear(shards: Shards, shard: int, run: str) -> None:
         await store.apply(shard, Change(drop=names[-_MAPS_AT_ONCE:]))
         del names[-_MAPS_AT_ONCE:]
     # The last maps go with their list, or a shard that is rolled back in between would keep them for ever.
-    await store.apply(shard, Change({place: _CLOSED}, drop=[*names, layout.stage(run)], put={place: None}))
+    records = dict.fromkeys([place, (layout.ALIVE, run.encode())])
+    await store.apply(shard, Change({place: _CLOSED}, drop=[*names, layout.stage(run)], put=records))

@@ -55,6 +55,7 @@ def _replacements(world):
         "batch.backfill._packets": packets_once,
         "batch.mapreduce.ThreadPoolExecutor": Inline,
         "store.sqlite.ThreadPoolExecutor": Inline,
+        "store.swap._SIGN_EVERY": 3600,  # It follows the real clock. So each tick has live runs taken for dead.
         # Small limits, so that a few events are enough for compaction and for maps that come in several chunks.
         "store.sqlite.SLACK": 0,
         "store.redis.SLACK": 0,

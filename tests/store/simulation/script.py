@@ -42,11 +42,12 @@ def cut(shards, ranges):
 
 def map_once(job, cuts, for_store, task):
     """A file is named after its events."""
-    return _once("map", (job, task.file.path.name), lambda: _map(job, cuts, for_store, task))._replace(file=task.file)
+    key = job, task.file.path.name, *getattr(cuts[0], "batches", ["all"])
+    return _once("map", key, lambda: _map(job, cuts, for_store, task))._replace(file=task.file)
 
 
-def packets_once(work, due, shards, now):
-    table = work.job.tables["totals"]
+def packets_once(job, parts, due, shards, now):
+    table, parts = job.tables["totals"], list(parts)
     horizon = min(table.horizon(table.grains[0], now), (FIRST_DAY + timedelta(days=2)).timestamp() * 1000)
-    key = work.job, *(file.path.name for file in work.ledgers), frozenset(due), shards, horizon
-    return iter(_once("packets", key, lambda: list(_packets(work, due, shards, now))))
+    key = job, *(frozenset(cells.rows()) for _, cells in parts), frozenset(due), shards, horizon
+    return iter(_once("packets", key, lambda: list(_packets(job, iter(parts), due, shards, now))))

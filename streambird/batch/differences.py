@@ -1,0 +1,106 @@
+"""How the cells that files give differ from the stored ones. It only reads, and holds a few maps at a time."""
+
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterable, Iterable, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+import polars as pl
+
+from streambird.algebra.groups import Groups
+from streambird.algebra.value import Value
+from streambird.store import cells, layout
+from streambird.store.cells import Packet
+from streambird.store.layout import CellMap
+from streambird.store.shards import Shards, together
+
+_KEYS_AT_ONCE = 5000
+_FLOATS_WITHIN = 1e-9
+
+Counts = Counter[tuple[int, str, str]]
+"""Of the files' cells, by batch, table, and whether the store has the same, a changed one, or none."""
+
+
+class Difference(NamedTuple):
+    """Of one table in one batch. A cell is all values of one key in one bucket."""
+
+    table: str
+    added: int
+    removed: int
+    changed: int
+
+
+async def compare(shards: Shards, packets: AsyncIterable[list[Packet]]) -> Counts:
+    """Each list must have all values of its cells."""
+    counts: Counts = Counter()
+
+    async def compare_in(shard: int, some: list[Packet]) -> None:
+        by_bucket = defaultdict(list)
+        for packet in some:
+            by_bucket[packet.batch, _bucket(packet.map)].append(packet)
+        for (batch, (table, *_)), bucket in by_bucket.items():
+            given, found, changed = set[bytes](), set[bytes](), set[bytes]()
+            for group in _groups(bucket):
+                stored = await shards.store.read(shard, {str(name): list(new) for name, new in group.items()})
+                for name, new in group.items():
+                    old = stored[str(name)]
+                    given.update(new)
+                    found.update(old)
+                    changed.update(new.keys() - old, _changed(shards.job.tables[table].values[name.value], old, new))
+            counts[batch, table, "added"] += len(given - found)
+            counts[batch, table, "changed"] += len(changed & found)
+            counts[batch, table, "same"] += len(found - changed)
+
+    async for some in packets:
+        by_shard = groupby(sorted(some, key=lambda packet: packet.shard), lambda packet: packet.shard)
+        await together([compare_in(shard, list(group)) for shard, group in by_shard])
+    return counts
+
+
+async def differences(shards: Shards, batch: int, counts: Counts, now: int) -> tuple[Difference, ...]:
+    """What the store has and the files have not met would be removed. Expired buckets count on neither side."""
+    tables, stored = shards.job.tables, Counter[str]()
+    horizons = {
+        layout.horizon_name(name, grain): horizon
+        for name, table in tables.items()
+        for grain in table.grains
+        if (horizon := table.horizon(grain, now)) is not None
+    }
+    for shard in range(shards.count):
+        (index,) = await shards.store.scan(shard, [layout.index(batch)])
+        maps = sorted(name for name in map(CellMap.parse, index) if name.table in tables and not name.expired(horizons))
+        for (table, *_), names in groupby(maps, _bucket):
+            ours = [str(name) for name in names if name.value in tables[table].values]
+            stored[table] += len(set().union(*await shards.store.scan(shard, ours)))
+    found = []
+    for table in tables:
+        added, changed, same = (counts[batch, table, kind] for kind in ("added", "changed", "same"))
+        found.append(Difference(table, added, max(stored[table] - changed - same, 0), changed))
+    return tuple(found)
+
+
+def _bucket(name: CellMap) -> tuple[str, str, int]:
+    return name.table, name.grain, name.start
+
+
+def _groups(packets: Sequence[Packet]) -> Iterable[dict[CellMap, dict[bytes, bytes]]]:
+    """The packets' cells by map and key, as many as one short read can fetch."""
+    group: dict[CellMap, dict[bytes, bytes]] = defaultdict(dict)
+    for packet in packets:
+        if sum(map(len, group.values())) >= _KEYS_AT_ONCE:
+            yield group
+            group = defaultdict(dict)
+        frames = layout.frames_in(packet.data)
+        group[packet.map].update(zip(frames[::2], frames[1::2], strict=True))
+    yield group
+
+
+def _changed(value: Value, old: dict[bytes, bytes], new: dict[bytes, bytes]) -> list[bytes]:
+    """A stream leaves a cell in several frames, and adds floats in another order. Neither is a change."""
+    if not (keys := [key for key, cell in old.items() if cell != new[key]]):
+        return []
+    before, after = (cells.add_up(value, Groups.each(len(keys)), [side[key] for key in keys]) for side in (old, new))
+    same = before == after
+    if value.present(before.clear()).dtype.is_float():
+        same |= value.present(before).is_close(value.present(after), rel_tol=_FLOATS_WITHIN).fill_null(False)
+    return pl.Series(keys).filter(~same).to_list()

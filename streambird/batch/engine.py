@@ -1,0 +1,41 @@
+"""All that `run` and `backfill` ask of whatever does their MapReduce: this machine's cores, or Spark."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Protocol, TypeVar
+
+from streambird.batch.mapreduce import File, Reducer, Settings, StoreReducer
+from streambird.job.fold import Cut
+from streambird.job.job import Job
+from streambird.store.seam import Ledger
+from streambird.store.shards import Shards
+
+T = TypeVar("T")
+
+
+class Work(Protocol):
+    """Files are read into cells, which are summed and shared out among any number of reducers.
+
+    A reducer may run in another process, and more than once. So it must pickle, and its result must be small. One
+    result comes back for each share, and what an attempt did counts only if its result is among them.
+    """
+
+    cuts: Sequence[Cut]
+    """Which cells to make. They may be narrowed between reads."""
+
+    ledgers: dict[File, dict[int, Ledger]]
+    """Of each file that was read, by batch, if the work is `for_store`."""
+
+    def read(self, files: Sequence[File]) -> None:
+        """Each record counts once: in the cells, the ledgers and the settings' tally."""
+
+    def reduce(self, reducer: Reducer[T]) -> list[T]: ...
+
+    async def reduce_with(self, shards: Shards, reducer: StoreReducer[T]) -> list[T]:
+        """All cells of one batch in one shard go to the same reducer."""
+
+
+class Engine(Protocol):
+    def __call__(
+        self, job: Job, cuts: Sequence[Cut], settings: Settings, *, for_store: bool = False
+    ) -> AbstractContextManager[Work]: ...
