@@ -31,6 +31,7 @@ _PASSING = (
 )
 _PASSING_REPLY = re.compile(r"\b(BUSY|MISCONF|NOREPLICAS|OOM|READONLY|LOADING)\b")
 _MAPS_AT_ONCE = 64
+_ABSENT = "absent"  # No map has this name.
 
 
 class RedisStore:
@@ -107,6 +108,10 @@ class RedisStore:
             arguments += ["put", number(name), field, _optional(value), ""]
         for name, packed in change.append:
             arguments += ["append", number(name), packed, "", ""]
+        if change.drop or change.rename or None in change.put.values():
+            # While a slot moves, a script that has deleted a key fails half way at its next use of that key. One that
+            # names an absent key is turned away before it starts.
+            number(_ABSENT)
         names, script = list(numbers), self._apply if change.append else self._apply_when_full
         with self._errors():
             reply = await script([self._key(shard, name) for name in names], [*arguments, SLACK, MOST_OVERGROWN])
