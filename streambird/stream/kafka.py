@@ -17,6 +17,7 @@ from streambird.stream.continuity import find_breaks, find_origins
 from streambird.stream.log import Break, Delivery
 from streambird.stream.messages import Mark, Messages
 from streambird.stream.record_batches import Run, take_runs
+from streambird.stream.strangers import Strangers
 from streambird.stream.topic import PATIENCE, Probe, Topic, name_of
 
 log = logging.getLogger(__name__)
@@ -47,6 +48,7 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
         self._ends: dict[str, int] = {}
         self._acknowledged: dict[TopicPartition, int] = {}
         self._warned, self._joined = 0, False
+        self._strangers = Strangers(group, self._committed)
 
     async def open(self) -> None:
         with self.topic.errors():
@@ -106,7 +108,7 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
                     raise
             log.warning("cannot reach Kafka at %s; trying again", self.topic.brokers)
             return []
-        for partition in wanted.keys() & self.consumer.assignment():
+        for partition in filter(self._holds, wanted):
             if all(found.partition != name_of(partition) for found in breaks):
                 position = wanted[partition]
                 self.consumer.seek(partition, position.offset)
@@ -150,6 +152,9 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
                 async with asyncio.timeout(1):
                     await self.consumer.commit(offsets)
                 self._acknowledged = offsets
+        others = {name for name in stored if name.startswith(f"{self.topic.name}/")}
+        others -= set(map(name_of, self.consumer.assignment()))
+        await self._strangers.look({name: stored[name].offset for name in others if self._joined})
 
     def _behind(self) -> bool:
         ends = {partition: reading.runs[-1].end for partition, reading in self._reading.items() if reading.runs}
@@ -203,8 +208,19 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
             if name_of(partition) in broken:
                 self._unsettle(partition)
 
+    async def _committed(self, name: str) -> int | None:
+        topic, _, number = name.rpartition("/")
+        with contextlib.suppress(KafkaError, OSError):
+            async with asyncio.timeout(1):
+                return int(await self.consumer.committed(TopicPartition(topic, int(number))) or 0)
+        return None
+
+    def _holds(self, partition: TopicPartition) -> bool:
+        """In a rebalance, the consumer goes on listing the partitions that were revoked."""
+        return self._joined and partition in self.consumer.assignment()
+
     def _unsettle(self, partition: TopicPartition) -> None:
-        if partition in self.consumer.assignment():
+        if self._holds(partition):
             self.consumer.pause(partition)
             self._reading.pop(partition, None)
             self.unsettled.add(name_of(partition))
