@@ -71,6 +71,11 @@ def read_in_python(path: Location) -> bool:
     return _extension(path) == avro_files.EXTENSION
 
 
+def is_table(path: Location) -> bool:
+    """Whether its records cannot be understood without the file's header or footer."""
+    return _extension(path) in (*parquet_files.EXTENSIONS, avro_files.EXTENSION, *csv_files.DELIMITERS)
+
+
 def identify(path: Location, *, growing: bool, columns_of: Decoder | None = None) -> str | None:
     """A hash of the file's first record, which a rename, an append or compression leaves alone. None if it has none.
 

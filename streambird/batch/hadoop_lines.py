@@ -1,0 +1,90 @@
+"""Cells as the lines of Hadoop Streaming: `TABLE:SHAPE:KEY`, a tab, and the states.
+
+SHAPE is a hash of all that must be equal for two lines to be added. KEY, with the bucket's start, is in base64. So are
+the states, after a checksum, since a line that was cut short could otherwise pass for a whole one.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import BinaryIO
+
+import numpy as np
+import polars as pl
+
+from streambird.algebra import blobs, items
+from streambird.errors import InputError
+from streambird.formats import text
+from streambird.formats.rejects import Faults, shown
+from streambird.job.identity import hash_text
+from streambird.job.question import Question
+from streambird.job.table import START
+
+FAILED = b"failed\tstage\n"
+"""What a stage writes when it fails. Else a shell would report the reducer's success, with a short answer."""
+
+LONGEST_LINE = 2**30
+_AT_ONCE = 8 * 2**20
+
+
+class Lines:
+    """Those of one question."""
+
+    def __init__(self, question: Question) -> None:
+        table = question.table
+        self.key = pl.Schema({START: pl.Int64(), **{name: table.key[name] for name in question.key}})
+        self.states = pl.Schema(dict.fromkeys(question.values, pl.Binary()))
+        values = [(name, table.values[name]) for name in self.states]
+        shape = [
+            [(name, items.type_name(dtype)) for name, dtype in self.key.items()],
+            [(name, type(v).__name__, v.parameters(), list(map(items.type_name, v.dtypes))) for name, v in values],
+            [str(question.by), table.batch.zone.key, question.start, question.end],
+        ]
+        self.table, self.prefix = table.name, f"{table.name}:{hash_text(repr(shape))[:8]}:"
+
+    def write(self, cells: pl.DataFrame, out: BinaryIO) -> None:
+        keys, states = (items.encode_rows(cells.select(schema.names())) for schema in (self.key, self.states))
+        values = (_checksums(keys, states) + states).bin.encode("base64")
+        lines = self.prefix + keys.bin.encode("base64") + "\t" + values + "\n"
+        out.write(blobs.join(lines.sort().cast(pl.Binary))[0].data)
+
+    def parse(self, lines: pl.Series) -> tuple[pl.DataFrame | None, pl.Series]:
+        """The cells in lines that have the prefix, unless some are damaged, and which those are."""
+        fields = lines.str.strip_prefix(self.prefix).str.splitn("\t", 2).struct.unnest()
+        keys, values = (field.str.decode("base64", strict=False).fill_null(b"") for field in fields)
+        states = values.bin.slice(8)
+        if (damaged := _checksums(keys, states) != values.bin.head(8)).any():
+            return None, damaged
+        return items.decode_rows(keys, self.key).hstack(items.decode_rows(states, self.states)), damaged
+
+
+def read(file: BinaryIO, kinds: Sequence[Lines]) -> Iterator[tuple[str, pl.DataFrame]]:
+    """Cells, each time with the name of their table. Any line that a mapper did not write is an error."""
+    first = 1
+    while data := file.read(_AT_ONCE):
+        data += file.readline(LONGEST_LINE)
+        if len(data) - data.rfind(b"\n", 0, -1) > LONGEST_LINE:
+            raise InputError("standard input has a line of over 1 GiB")
+        data = data if data.endswith(b"\n") else data + b"\n"
+        raw = text.cut(data, text.line_starts(data))
+        lines = text.to_text(raw, Faults()).fill_null("")
+        wrong = np.ones(len(lines), np.bool_)
+        for kind in kinds:
+            if len(rows := lines.str.starts_with(kind.prefix).arg_true()):
+                cells, wrong[rows.to_numpy()] = kind.parse(lines.gather(rows))
+                if cells is not None:
+                    yield kind.table, cells
+        if wrong.any():
+            row = int(wrong.argmax())
+            raise InputError(f"line {first + row:,} of standard input {_complaint(raw[row], kinds)}")
+        first += len(lines)
+
+
+def _checksums(keys: pl.Series, states: pl.Series) -> pl.Series:
+    return blobs.from_rows(items.hashes(blobs.frame(keys) + states).astype("<u8"))
+
+
+def _complaint(line: bytes, kinds: Sequence[Lines]) -> str:
+    if line == FAILED.rstrip():
+        return "says that an earlier stage failed, so the answer would be short"
+    if line.startswith(tuple(kind.prefix.encode() for kind in kinds)):
+        return f"was cut short or changed: {shown(line[:60])}"
+    return f"is not from `streambird hadoop map` with the same job and options: {shown(line[:60])}"
