@@ -57,7 +57,8 @@ class Folder(ExitStack):
 
     def flush(self, held: Mapping[int, Sequence[pa.Table]], positions: Mapping[str, Position]) -> list[int]:
         """Write each partition's records, which lead up to `positions`. Returns the number in each new file."""
-        renames, sizes, folders = {}, [], {self.root}
+        renames: dict[Path, Path] = {}
+        sizes, folders = [], {self.root}
         with self._writing():
             for partition, tables in held.items():
                 for hour, records in _by_hour(pa.concat_tables(tables)):

@@ -5,6 +5,7 @@ import polars as pl
 
 from tests.cli.support import clicks, streambird, write_lines
 from tests.services.test_services import read
+from tests.stream.archives import TEN, archived, flush
 
 
 def test_lines_go_as_they_are_and_rows_as_json(kafka, topic, tmp_path):
@@ -29,3 +30,14 @@ def test_a_record_that_the_broker_refuses_is_an_error(kafka, tmp_path):
     topic = kafka.create_topic(max_message_bytes=100)
     events = write_lines(tmp_path / "events.jsonl", clicks(200))
     assert "larger than" in streambird("replay", events, kafka.url(topic), status=1).error
+
+
+def test_an_archive_gives_its_keys_and_values_to_their_partitions(kafka, tmp_path):
+    pairs = [(b"k", b"one\ntwo"), (None, b""), (b"", b"\xff"), (b"k", None), (None, None)]
+    flush(tmp_path / "old", [(1, offset, TEN, *pair) for offset, pair in enumerate(pairs)])
+    flush(tmp_path / "old", [(2, 0, TEN, b"far", b"wraps round")])
+    url = kafka.url(kafka.create_topic(2))
+    assert streambird("replay", tmp_path / "old", url).err.startswith("6 messages")
+    streambird("archive", url, tmp_path / "new", "--until-caught-up")
+    found = [(partition, key, value) for partition, _, _, key, value in archived(tmp_path / "new")]
+    assert found == [(0, b"far", b"wraps round"), *((1, *pair) for pair in pairs)]
