@@ -2,9 +2,12 @@
 
 import asyncio
 import tempfile
+from collections.abc import Awaitable
 from pathlib import Path
+from typing import Annotated
 
 import polars as pl
+from typer import Option
 
 from streambird.batch.backfill import backfill
 from streambird.batch.mapreduce import File, Settings
@@ -12,22 +15,29 @@ from streambird.cli import options as o
 from streambird.cli import reports
 from streambird.cli.messages import say
 from streambird.cli.printing import emit
+from streambird.cli.signals import stop_on_signal
+from streambird.demo import tour
 from streambird.errors import StreambirdError
 from streambird.job import periods
 from streambird.serve.client import Client
+from streambird.store.shards import together
+from streambird.stream import daemon
+from streambird.stream.files import FileLog
 
 
-def demo() -> None:
+def demo(
+    serve: Annotated[bool, Option("--serve", help="Show the page instead, with events flowing, until Ctrl-C.")] = False,
+    listen: Annotated[
+        str | None,
+        Option(metavar="HOST:PORT", envvar="STREAMBIRD_LISTEN", help="For --serve. Default: 127.0.0.1:8000."),
+    ] = None,
+) -> None:
     """It backfills a few days of made-up page views, streams today's, and shows the merged answer."""
     with tempfile.TemporaryDirectory(prefix="streambird-demo-") as folder:
-        asyncio.run(_tour(Path(folder)))
+        asyncio.run(_live(Path(folder), listen) if serve else _tour(Path(folder)))
 
 
 async def _tour(folder: Path) -> None:
-    from streambird import demo as tour
-    from streambird.stream import daemon
-    from streambird.stream.files import FileLog
-
     past, today, exact = tour.write_events(folder, periods.now())
     async with o.opened(tour.job, f"sqlite:///{folder / 'store.sqlite'}") as shards:
         results = await backfill(shards, [File("views", past)], Settings())
@@ -47,3 +57,32 @@ async def _tour(folder: Path) -> None:
     if not both["views"].eq_missing(both["exact views"]).all():
         raise StreambirdError("the merged counts differ from the exact ones")
     say(f"The job is {tour.__file__}")
+
+
+async def _live(folder: Path, listen: str | None) -> None:
+    from streambird.cli.serve import read_token
+    from streambird.demo import live
+    from streambird.serve import server
+    from streambird.serve.app import create_app
+    from streambird.serve.lanes import open_lanes
+
+    token, site, url = read_token(), live.Site(folder), f"sqlite:///{folder / 'store.sqlite'}"
+    address, stop = server.Address.parse(listen or server.DEFAULT_ADDRESS, token), stop_on_signal()
+    with address.bind() as listener, open_lanes(live.job, url) as lanes:
+        async with o.opened(live.job, url) as shards:
+            await asyncio.to_thread(site.write_history)
+            results = await backfill(shards, [File("views", site.past)], Settings())
+            events = sum(result.events or 0 for result in results)
+            say(f"1. Backfilled {events:,} page views of {len(results)} hours from Parquet.")
+            say("2. Streaming the hours since from a log, which has a few bad records and one late event.")
+            say(f"3. The page is at {server.url_of(listener)} until Ctrl-C. The job is {live.__file__}")
+
+            async def until_one_ends(step: Awaitable[object]) -> None:
+                try:
+                    await step
+                finally:
+                    stop.set()
+
+            serving = server.run(create_app(lanes, token), listener, stop)
+            streaming = daemon.stream(shards, {"views": live.SiteLog(site)}, daemon.Settings(), stop)
+            await together(map(until_one_ends, (site.flow(stop), streaming, serving)))

@@ -1,0 +1,1 @@
+"""Made-up page views, for `streambird demo`."""

@@ -1,0 +1,149 @@
+"""The reads of `query`, `status` and `rejects`, as JSON."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
+
+from streambird.algebra.min_hash import MinHash
+from streambird.algebra.probe import Probed
+from streambird.errors import UsageError
+from streambird.job.question import Options, Question
+from streambird.job.table import Table
+from streambird.serve import schemas
+from streambird.serve.answer import Answer
+from streambird.serve.client import Client
+from streambird.serve.describe import describe, timeline
+from streambird.serve.lanes import Lanes
+from streambird.serve.paging import Page, range_of
+from streambird.serve.questions import check_item, parse_keys
+from streambird.serve.spelling import dumps, unspelled
+
+MOST_REJECTS = 1000
+
+router = APIRouter(
+    prefix="/api",
+    responses={
+        "4XX": {"model": schemas.Error, "description": "A wrong request, or a missing token."},
+        "5XX": {"model": schemas.Error, "description": "503: the store cannot be read, or the server is busy."},
+    },
+)
+
+
+async def _lanes(request: Request) -> Lanes:
+    lanes: Lanes = request.app.state.lanes
+    return lanes
+
+
+Reads = Annotated[Lanes, Depends(_lanes)]
+
+
+async def _table(table: str, lanes: Reads) -> Table:
+    try:
+        return lanes.job.table(table)
+    except UsageError as error:
+        raise HTTPException(404, str(error)) from None
+
+
+Named = Annotated[Table, Depends(_table)]
+
+
+@router.get("/job", response_model=schemas.Job)
+def job(lanes: Reads) -> Response:
+    """The job's tables, with their keys, buckets and values."""
+    return _json(dumps(describe(lanes.job)))
+
+
+@router.get("/tables/{table}/rows", response_model=schemas.RowsAnswer)
+async def rows(table: Named, query: Annotated[schemas.RowsQuery, Query()], lanes: Reads) -> Response:
+    """A page of what `streambird query` prints."""
+    where = _where(table, query)
+    options = Options(by=query.by, group=query.group or None, top=query.top, sort=query.sort, item=query.item)
+    question = Question.of(table, **options | Options(where=where, **query.options))
+    check_item([question])
+    page = Page(question, query.limit, query.cursor, [table.name, query.model_dump(exclude={"limit", "cursor"})])
+    lane = lanes.lookups if where.keys() == table.key.keys() else lanes.scans
+    return _json(await lane.run(page.read))
+
+
+@router.get("/tables/{table}/key", response_model=schemas.KeyAnswer)
+async def key(table: Named, query: Annotated[schemas.KeyQuery, Query()], lanes: Reads) -> Response:
+    """One key's values. A key that was never seen reads as zero."""
+    if (where := _where(table, query)).keys() != table.key.keys():
+        Question.of(table, where=where)  # Names a column that it does not know.
+        raise UsageError(f"give key=COLUMN=VALUE for each of {', '.join(table.key)}")
+
+    async def read(client: Client) -> str:
+        (answer,), covered = await _look_up(client, table, [where], query)
+        return dumps(_found(table, answer) | covered)
+
+    return _json(await lanes.lookups.run(read))
+
+
+@router.post("/tables/{table}/keys", response_model=schemas.KeysAnswer)
+async def keys(table: Named, body: schemas.KeysBody, lanes: Reads) -> Response:
+    """The values of many keys, in order."""
+    only = next(iter(table.key.values()), None)
+    wanted = [_unspelled(table, key) if isinstance(key, dict) else unspelled(key, only) for key in body.keys]
+
+    async def read(client: Client) -> str:
+        answers, covered = await _look_up(client, table, wanted, body)
+        return await asyncio.to_thread(lambda: dumps({"answers": [_found(table, one) for one in answers]} | covered))
+
+    return _json(await lanes.lookups.run(read))
+
+
+@router.get("/tables/{table}/timeline", response_model=schemas.Timeline, name="timeline")
+def periods(table: Named, query: Annotated[schemas.TimelineQuery, Query()]) -> Response:
+    """The edges of a range's periods in the job's calendar: a chart's axis, since `rows` leaves out empty periods."""
+    return _json(dumps(timeline(Question.of(table, start=query.start, end=query.end, last=query.last, by=query.by))))
+
+
+@router.get("/status", response_model=schemas.Status)
+async def status(lanes: Reads) -> Response:
+    """What `streambird status` prints."""
+    return _json(dumps(await lanes.lookups.run(Client.status)))
+
+
+@router.get("/rejects", response_model=schemas.Rejects)
+async def rejects(lanes: Reads, limit: Annotated[int, Query(ge=1, le=MOST_REJECTS)] = 100) -> Response:
+    """The stream's latest rejects."""
+
+    async def read(client: Client) -> str:
+        found = await client.rejects(limit)
+        return dumps(
+            {"rejects": [r._asdict() | {"payload": r.payload.decode(errors="backslashreplace")} for r in found]}
+        )
+
+    return _json(await lanes.lookups.run(read))
+
+
+async def _look_up(
+    client: Client, table: Table, keys: Sequence[object], query: schemas.ValuesQuery
+) -> tuple[list[Answer], dict[str, Any]]:
+    """`last` is resolved once, so that the range that is reported is the one that was read."""
+    edges = range_of(Question.of(table, **query.options))
+    answers = await client.get_many(table.name, keys, start=edges["from"], end=edges["to"], values=query.value)
+    return answers, {"coverage": answers[0].coverage if answers else [], **edges}
+
+
+def _found(table: Table, answer: Answer) -> dict[str, Any]:
+    """Sketches that read as objects are summed up, as in `query`."""
+    values = dict(answer)
+    for name, value in table.values.items():
+        if name in values and isinstance(value, Probed | MinHash) and not value.functions:
+            values[name] = answer.state(name).summary()
+    return {"found": answer.found, "values": values}
+
+
+def _where(table: Table, query: schemas.KeyQuery) -> dict[str, object]:
+    return _unspelled(table, parse_keys(table, query.key, query.null))
+
+
+def _unspelled(table: Table, key: Mapping[str, object]) -> dict[str, object]:
+    return {name: unspelled(value, table.key.get(name)) for name, value in key.items()}
+
+
+def _json(text: str) -> Response:
+    return Response(text, media_type="application/json")

@@ -1,0 +1,120 @@
+"""The ASGI application: the API, the page, the metrics and the probes, behind the guard."""
+
+import logging
+import time
+from collections.abc import Sequence
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse, PlainTextResponse
+from fastapi.security import HTTPBearer
+from fastapi.staticfiles import StaticFiles
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Histogram, ProcessCollector, generate_latest
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from streambird.errors import JobError, StoreError, StreambirdError, UsageError
+from streambird.serve import api
+from streambird.serve.access import Guard
+from streambird.serve.client import Client
+from streambird.serve.gauges import Export, scrape
+from streambird.serve.lanes import Lanes, Overloaded
+from streambird.serve.paging import RankingMoved
+from streambird.serve.spelling import dumps
+
+log = logging.getLogger(__name__)
+
+LARGEST_BODY = 2**20
+PAGE = Path(__file__).with_name("page")
+_STATUSES = {RankingMoved: 409, JobError: 500, UsageError: 400, StoreError: 503, Overloaded: 503, Exception: 500}
+"""The first that fits. A job that disagrees with the store is no fault of the request."""
+
+
+def create_app(lanes: Lanes, token: str | None = None, exports: Sequence[Export] = ()) -> ASGIApp:
+    app = FastAPI(
+        title="streambird",
+        version=version("streambird"),
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        max_body_size=LARGEST_BODY,
+        generate_unique_id_function=lambda route: route.name,
+        exception_handlers=dict.fromkeys((StreambirdError, RequestValidationError, HTTPException, Exception), _error),
+    )
+    app.state.lanes, registry = lanes, CollectorRegistry()
+    ProcessCollector(registry=registry)
+    described = [Depends(HTTPBearer(auto_error=False))] if token else []  # For OpenAPI only: the guard checks it.
+    app.include_router(api.router, dependencies=described)
+    app.mount("/page", StaticFiles(directory=PAGE), "page")
+
+    @app.get("/", include_in_schema=False)
+    async def page() -> Response:
+        return FileResponse(PAGE / "index.html")
+
+    @app.get("/metrics", response_class=PlainTextResponse, dependencies=described)
+    async def metrics() -> Response:
+        """The exported tables' top keys, and the server's own metrics."""
+        gauges = await lanes.scans.run(partial(scrape, exports)) if exports else b""
+        return Response(gauges + generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    @app.get("/healthz", response_class=PlainTextResponse)
+    async def healthz() -> str:
+        """The process answers, whatever the state of the store."""
+        return "ok\n"
+
+    @app.get("/readyz", response_class=PlainTextResponse, responses={503: {"description": "Not ready."}})
+    async def readyz() -> Response:
+        """Every shard can be read, and agrees with the job. Anyone may ask, so the reason goes only to the log."""
+        try:
+            await lanes.probes.run(_probe)
+        except StreambirdError as error:
+            log.warning("not ready: %s", "the store is slow" if isinstance(error, Overloaded) else error)
+            return PlainTextResponse("the store cannot be read\n", 503)
+        return PlainTextResponse("ok\n")
+
+    return _timed(Guard(app, token), lanes.job.name, registry)
+
+
+async def _probe(client: Client) -> None:
+    definition, _ = await client.shards.survey()
+    if definition:
+        definition.evolve(client.shards.description)
+
+
+async def _error(request: Request, error: Exception) -> Response:
+    status, headers = next(status for kind, status in _STATUSES.items() if isinstance(error, kind)), {}
+    if isinstance(error, HTTPException):
+        status, message, headers = error.status_code, error.detail, dict(error.headers or {})
+    elif isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"][1:3])) if first["type"] != "json_invalid" else ""
+        status, message = 400, f"{place or 'the body'}: {first['msg']}"
+    elif isinstance(error, StreambirdError):
+        message = str(error)
+        if status >= 500:
+            log.warning("%s: %s", request.scope["path"], message)
+    else:
+        message = "the server failed: see its log"
+    headers |= {"retry-after": "1"} if status == 503 else {}
+    return Response(dumps({"error": message}), status, headers, "application/json")
+
+
+def _timed(app: ASGIApp, job: str, registry: CollectorRegistry) -> ASGIApp:
+    labels = ["job_name", "handler", "code"]
+    seconds = Histogram("streambird_http_request_seconds", "Time to answer a request", labels, registry=registry)
+
+    async def timed(scope: Scope, receive: Receive, send: Send) -> None:
+        began = time.perf_counter()
+
+        async def observe(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                handler = getattr(scope.get("route"), "name", "other")
+                seconds.labels(job, handler, message["status"]).observe(time.perf_counter() - began)
+            await send(message)
+
+        await app(scope, receive, observe)
+
+    return timed

@@ -1,0 +1,99 @@
+"""A table's top keys as Prometheus gauges, read afresh for each scrape."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
+from typing import Any
+
+import xxhash
+from prometheus_client import Metric, generate_latest
+
+from streambird.errors import UsageError
+from streambird.job.job import Job
+from streambird.job.question import Options, Question
+from streambird.job.table import unknown
+from streambird.serve.client import Client
+from streambird.serve.describe import fields_of
+from streambird.serve.spelling import dumps, plain
+
+MOST_SERIES = 10_000
+LONGEST_LABEL = 200
+_OPTIONS = ("top", "last", "sort", "value", "group")
+
+
+class Export:
+    """From `TABLE[:top=10,last=1h,sort=VALUE,value=NAME,group=COLUMN]`. The last two can be repeated."""
+
+    def __init__(self, job: Job, text: str) -> None:
+        name, _, rest = text.partition(":")
+        given: dict[str, list[str]] = {option: [] for option in _OPTIONS}
+        for option, _, setting in (pair.partition("=") for pair in rest.split(",") if pair):
+            if option not in given:
+                raise unknown("option of --export", option, given)
+            given[option].append(setting)
+        self.table, top, last = job.table(name), ["10", *given["top"]][-1], ["1h", *given["last"]][-1]
+        if not re.fullmatch("[0-9]{1,9}", top):
+            raise UsageError(f"--export takes TABLE:top=N, unlike {text!r}")
+
+        numbers = {field.name: field for field in fields_of(self.table) if field.shape != "other"}
+        for wanted in (*given["value"], *given["sort"]):
+            if wanted not in numbers and all(wanted != field.value for field in numbers.values()):
+                raise unknown(f"number of table {name}", wanted, numbers)
+        self.fields = [f for f in numbers.values() if not given["value"] or {f.name, f.value} & {*given["value"]}]
+        if not self.fields:
+            raise UsageError(f"table {name} has no number to export")
+        if (sort := [self.fields[0].name, *given["sort"]][-1]) not in numbers:
+            raise unknown(f"number of table {name}", sort, numbers)
+
+        values = [field.value for field in self.fields]
+        self.options = Options(top=int(top), last=last, sort=sort, values=values, group=given["group"] or None)
+        self.labels = {"job_name": job.name, "table": name, "last": last}
+        self.series = int(top) * len(self.fields)
+        columns = Question.of(self.table, **self.options).key
+        self.key = {"key_" + re.sub("[^a-z0-9_]", "_", column.lower()): column for column in columns}
+        if len(self.key) < len(columns):
+            raise UsageError(f"two key columns of table {name} would have the same label: keep one with group=")
+
+    async def read(self, client: Client, values: Metric, partial: Metric) -> None:
+        rows = await client.answer(Question.of(self.table, **self.options), printable=True)
+        short = any(span["partial"] or span["layer"] == "expired" for span in rows.coverage)
+        partial.add_sample(partial.name, self.labels, short)
+        for row in rows.iter_rows(named=True):
+            labels = self.labels | self._labels_of(row)
+            for field in self.fields:
+                if isinstance(number := field.of(row), int | float | Decimal):
+                    values.add_sample(values.name, labels | {"value": field.name}, float(number))
+
+    def _labels_of(self, row: Mapping[str, Any]) -> dict[str, str]:
+        """Prometheus takes an empty label for an absent one, so `null` tells a null key from empty text."""
+        labels = {label: _text(row[column]) for label, column in self.key.items() if row[column] is not None}
+        nulls = ",".join(column for column in self.key.values() if row[column] is None)
+        return labels | ({"null": nulls} if nulls else {})
+
+
+def parse_exports(job: Job, texts: Iterable[str]) -> list[Export]:
+    exports = [Export(job, text) for text in texts]
+    if len({tuple(export.labels.values()) for export in exports}) < len(exports):
+        raise UsageError("--export has the same table twice with the same last=")
+    if (series := sum(export.series for export in exports)) > MOST_SERIES:
+        raise UsageError(f"--export would make {series:,} series, and the limit is {MOST_SERIES:,}: lower top=")
+    return exports
+
+
+class _Scrape(list[Metric]):
+    def collect(self) -> Iterable[Metric]:
+        return self
+
+
+async def scrape(exports: Sequence[Export], client: Client) -> bytes:
+    values = Metric("streambird_top_value", "A value of one of a table's top keys, over the last period", "gauge")
+    partial = Metric("streambird_top_partial", "1 if some span of that period may be short or has expired", "gauge")
+    for export in exports:
+        await export.read(client, values, partial)
+    return generate_latest(_Scrape([values, partial]))
+
+
+def _text(key: object) -> str:
+    """A long key is cut, and its hash keeps it apart from others that begin alike."""
+    text = spelled if isinstance(spelled := plain(key), str) else dumps(key)
+    return text if len(text) <= LONGEST_LABEL else f"{text[:LONGEST_LABEL]}~{xxhash.xxh3_64_hexdigest(text.encode())}"

@@ -1,0 +1,120 @@
+"""One page of an answer. The server keeps nothing between pages, so any replica can give the next.
+
+Rows in key order go on after the last key, which new events cannot disturb. A ranking goes on by position, so its
+cursor has a digest of the keys that were given, and notices if they are no longer the first ones.
+"""
+
+import asyncio
+import base64
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from datetime import datetime
+from typing import Any
+
+import polars as pl
+import xxhash
+
+from streambird.algebra import items
+from streambird.errors import UsageError
+from streambird.job import periods
+from streambird.job.question import Question
+from streambird.job.table import START
+from streambird.serve.answer import Rows
+from streambird.serve.client import Client
+from streambird.serve.spelling import dumps, unspelled
+
+MOST_RANKED = 100_000
+PAGE_BYTES = 8 * 2**20
+
+
+class RankingMoved(UsageError):
+    """The next page of a ranking would repeat or miss a row."""
+
+
+@dataclass(frozen=True)
+class _Following(Question):
+    """Only the rows that come after some key."""
+
+    after: Mapping[str, pl.Series] = field(default_factory=dict)
+
+    def answer(self, parts: Iterable[pl.DataFrame], *, printable: bool = False) -> pl.DataFrame:
+        later = pl.lit(False)
+        for name, last in reversed(list(self.after.items())):
+            column, value = pl.col(name), pl.lit(last).first()
+            greater = value.is_not_null() & (column > value).fill_null(True)  # Nulls come last.
+            later = greater | (column.eq_missing(value) & later)
+        return super().answer((part.filter(later) for part in parts), printable=printable)
+
+
+class Page:
+    def __init__(self, question: Question, limit: int, cursor: str | None, asked: object) -> None:
+        """`asked` stands for the options as they were given: a cursor goes with those only."""
+        self.question, self.limit, self.stamp = question, limit, _digest(asked)
+        self.given, self.digest = 0, _digest([])
+        if cursor is not None:
+            self._resume(cursor)
+        if question.sort and (question.top or self.given + 1) > MOST_RANKED:
+            raise UsageError(f"a ranking ends at {MOST_RANKED:,} rows: leave out top and sort to page through all")
+
+    async def read(self, client: Client) -> str:
+        """The page in JSON."""
+        question, skipped = self.question, self.given if self.question.sort else 0
+        wanted = self.limit + 1 if question.top is None else min(self.limit + 1, question.top - self.given)
+        rows = await client.answer(replace(question, top=skipped + wanted), printable=True)
+        return await asyncio.to_thread(self._spell, rows, skipped)
+
+    def _spell(self, rows: Rows, skipped: int) -> str:
+        question = self.question
+        keys = pl.DataFrame(rows).select(*question.key, *([pl.col(START).dt.epoch("ms")] if question.by else []))
+        if skipped and _digest(sorted(map(dumps, keys.head(skipped).rows()))) != self.digest:
+            raise RankingMoved("the ranking has changed since the last page: start again, with a larger limit")
+        spelled, size = list[str](), 0
+        for row in rows.slice(skipped, self.limit).iter_rows(named=True, buffer_size=32):
+            spelled.append(dumps(row))
+            if (size := size + len(spelled[-1])) >= PAGE_BYTES:
+                break
+        cursor = None
+        if (end := skipped + len(spelled)) < rows.height:
+            place = _digest(sorted(map(dumps, keys.head(end).rows()))) if question.sort else keys.row(end - 1)
+            state = [self.stamp, question.start, question.end, self.given + len(spelled), place]
+            cursor = base64.urlsafe_b64encode(dumps(state).encode()).decode().rstrip("=")
+        rest = dumps({"coverage": rows.coverage, **range_of(question), "next": cursor})
+        return f'{{"rows":[{",".join(spelled)}],{rest[1:]}'
+
+    def _resume(self, cursor: str) -> None:
+        """The cursor holds the range too, or `last` would move on between pages."""
+        try:
+            stamp, start, end, self.given, place = json.loads(base64.urlsafe_b64decode(cursor + "=="))
+            question = replace(self.question, start=self._edge(start), end=self._edge(end))
+            if stamp != self.stamp or type(self.given) is not int or not 0 < self.given < (question.top or 2**63):
+                raise ValueError
+            if question.sort:
+                self.question, self.digest = question, place
+            else:
+                self.question = _following(question, place)
+        except (ValueError, TypeError, OverflowError, RecursionError):
+            raise UsageError("cursor takes the `next` of the page before, and the same options as that page") from None
+
+    def _edge(self, instant: Any) -> int | None:
+        return None if instant is None else self.question.table.grains[0].floor(int(instant))
+
+
+def range_of(question: Question) -> dict[str, datetime | None]:
+    edges = {"from": question.start, "to": question.end}
+    return {
+        name: at if at is None else periods.to_datetime(at, question.table.batch.zone) for name, at in edges.items()
+    }
+
+
+def _following(question: Question, key: list[object]) -> Question:
+    types = {name: question.table.key[name] for name in question.key} | ({START: pl.Int64()} if question.by else {})
+    after = {
+        name: items.parse([unspelled(value, dtype)], dtype, name)
+        for (name, dtype), value in zip(types.items(), key, strict=True)
+    }
+    return _Following(**{one.name: getattr(question, one.name) for one in fields(Question) if one.init}, after=after)
+
+
+def _digest(value: object) -> str:
+    return xxhash.xxh3_64_hexdigest(dumps(value).encode())

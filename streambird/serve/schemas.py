@@ -1,0 +1,157 @@
+"""The API's parameters, which FastAPI checks, and its answers, which it only describes in OpenAPI."""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool, StrictFloat, StrictInt
+
+from streambird.job.question import RangeOptions
+from streambird.serve.describe import Shape
+from streambird.store.coverage import Layer
+
+MOST_ROWS, MOST_KEYS = 10_000, 1000
+
+Text = Annotated[str, AfterValidator(lambda text: text.encode().decode())]
+"""JSON can spell half a surrogate pair, which no key holds."""
+Scalar = StrictBool | StrictInt | StrictFloat | Text | None
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Range(Model):
+    start: str | None = Field(None, alias="from", description="ISO 8601; in the job's zone unless it has its own.")
+    end: str | None = Field(None, alias="to", description="The end of the range, which is not in it.")
+    last: str | None = Field(None, description="Count back from `to` or now, as in 24h, and round outward.")
+
+
+class TimelineQuery(Range):
+    by: str | None = Field(None, description="Default: the finest that gives up to 170 periods.")
+
+
+class ValuesQuery(Range):
+    value: list[str] = Field([], description="Only these values. Default: all.")
+
+    @property
+    def options(self) -> RangeOptions:
+        return RangeOptions(start=self.start, end=self.end, last=self.last, values=self.value)
+
+
+class KeyQuery(ValuesQuery):
+    key: list[str] = Field([], description="COLUMN=VALUE, as in url=/pricing.")
+    null: list[str] = Field([], description="A key column that is null.")
+
+
+class RowsQuery(KeyQuery):
+    by: str | None = Field(None, description="A row for each period that has events: 1h, 1d, 1w, 1mo, 1y.")
+    group: list[str] = Field([], description="Keep these key columns and sum over the others; or none.")
+    top: int | None = Field(None, description="Only the first rows of the whole answer.")
+    sort: str | None = Field(None, description="Largest first, as in latency.p99. Default with top: the first number.")
+    item: str | None = Field(None, description="Ask each CountMin and Bloom about this item.")
+    limit: int = Field(1000, ge=1, le=MOST_ROWS, description="The most rows in this page.")
+    cursor: str | None = Field(None, description="The `next` of the page before.")
+
+
+class KeysBody(ValuesQuery):
+    keys: list[Scalar | dict[str, Scalar]] = Field(max_length=MOST_KEYS, description="A compound key is an object.")
+
+
+class Error(Model):
+    error: str
+
+
+class Span(Model):
+    start: datetime = Field(alias="from")
+    to: datetime
+    layer: Layer
+    unmatched: int
+    partial: str | None = Field(description="Why the span may be short.")
+
+
+class Covered(Model):
+    coverage: list[Span]
+    start: datetime | None = Field(alias="from", description="The range that was read. Null is open.")
+    to: datetime | None
+
+
+class RowsAnswer(Covered):
+    rows: list[dict[str, Any]] = Field(description="The key columns, `start` if `by` is given, then the values.")
+    next: str | None = Field(description="The cursor of the next page, or null on the last.")
+
+
+class Found(Model):
+    found: bool = Field(description="Whether the key has any event in the range. If not, it reads as zero.")
+    values: dict[str, Any]
+
+
+class KeyAnswer(Covered, Found):
+    pass
+
+
+class KeysAnswer(Covered):
+    answers: list[Found] = Field(description="One for each key, in order.")
+
+
+class Timeline(Model):
+    by: str
+    choices: list[str]
+    edges: list[datetime]
+    now: datetime
+
+
+class KeyColumn(Model):
+    name: str
+    type: str
+
+
+class ValueField(Model):
+    name: str = Field(description="As `sort` takes it.")
+    value: str
+    part: str | None = Field(description="The field, if the value has fields.")
+    shape: Shape
+    empty: Any = Field(description="What a number reads as with no events.")
+
+
+class Table(Model):
+    name: str
+    key: list[KeyColumn]
+    every: list[str]
+    keep: dict[str, str]
+    fields: list[ValueField]
+
+
+class Job(Model):
+    name: str
+    zone: str
+    batch: str
+    tables: list[Table]
+
+
+class Partition(BaseModel):
+    source: str
+    partition: str
+    offset: int
+    lag: int | None = Field(description="As of the last commit.")
+    updated: datetime | None
+
+
+class Status(BaseModel):
+    version: int | None = Field(description="Null if the store has never seen the job.")
+    current: bool = Field(description="Whether the stored job is the one that is served.")
+    shards: int
+    rejects: int
+    partitions: list[Partition]
+    coverage: dict[str, list[Span]]
+
+
+class Reject(Model):
+    source: str
+    place: str
+    kind: str
+    reason: str
+    payload: str
+
+
+class Rejects(Model):
+    rejects: list[Reject] = Field(description="Oldest first.")
