@@ -12,9 +12,9 @@ from typing import NamedTuple
 import polars as pl
 
 from streambird.batch.differences import Counts, Difference, compare, differences
-from streambird.batch.engine import Engine, Work
+from streambird.batch.engine import Engine, Work, local
 from streambird.batch.manifest import Manifest
-from streambird.batch.mapreduce import File, MapReduce, Parts, Settings, Tally
+from streambird.batch.mapreduce import File, Parts, Settings, Tally
 from streambird.errors import StoreError, UsageError
 from streambird.job import fold, periods
 from streambird.job.fold import Cut
@@ -74,7 +74,7 @@ def check(job: Job, files: Sequence[File]) -> None:
 
 
 async def backfill(
-    shards: Shards, files: Sequence[File], settings: Settings, policy: Policy = DEFAULT, engine: Engine = MapReduce
+    shards: Shards, files: Sequence[File], settings: Settings, policy: Policy = DEFAULT, engine: Engine = local
 ) -> list[Result]:
     """Recompute the batches whose files or code have changed. A run that fails on its input changes no answer."""
     job, began, clock = shards.job, periods.now(), time.monotonic()
@@ -83,7 +83,7 @@ async def backfill(
         planned = await shards.register(shards=policy.shards, revert=policy.revert, dry_run=True)
         plan = _Plan(shards, await Manifest.read(shards, files, planned.version), settings, policy, began)
         cuts = [Cut.stored(table, policy.start, policy.end) for table in job.tables.values()]
-        with engine(job, cuts, settings, for_store=True) as work:
+        with engine(job, cuts, settings, shards=shards.count) as work:
             await asyncio.to_thread(plan.read, work)
             await (plan.preview(work) if policy.dry_run else plan.publish(work))
         if not policy.dry_run:

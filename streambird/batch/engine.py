@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Protocol, TypeVar
 
-from streambird.batch.mapreduce import File, Reducer, Settings, StoreReducer
+from streambird.batch.mapreduce import File, MapReduce, Reducer, Settings, StoreReducer
 from streambird.job.fold import Cut
 from streambird.job.job import Job
 from streambird.store.seam import Ledger
@@ -24,7 +24,7 @@ class Work(Protocol):
     """Which cells to make. They may be narrowed between reads."""
 
     ledgers: dict[File, dict[int, Ledger]]
-    """Of each file that was read, by batch, if the work is `for_store`."""
+    """Of each file that was read, by batch, if the work is for a store."""
 
     def read(self, files: Sequence[File]) -> None:
         """Each record counts once: in the cells, the ledgers and the settings' tally."""
@@ -37,5 +37,10 @@ class Work(Protocol):
 
 class Engine(Protocol):
     def __call__(
-        self, job: Job, cuts: Sequence[Cut], settings: Settings, *, for_store: bool = False
-    ) -> AbstractContextManager[Work]: ...
+        self, job: Job, cuts: Sequence[Cut], settings: Settings, *, shards: int | None = None
+    ) -> AbstractContextManager[Work]:
+        """`shards` is their number, if the work is for a store."""
+
+
+def local(job: Job, cuts: Sequence[Cut], settings: Settings, *, shards: int | None = None) -> MapReduce:
+    return MapReduce(job, cuts, settings, for_store=shards is not None)

@@ -69,7 +69,7 @@ class Tally:
     files: int = 0
     """How many a backfill had to read."""
 
-    def add(self, mapped: Mapped) -> None:
+    def add(self, mapped: "Mapped | Tally") -> None:
         self.records += mapped.records
         self.rejected += mapped.rejected
         self.rejects += mapped.rejects[: KEPT - len(self.rejects)]

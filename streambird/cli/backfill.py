@@ -39,6 +39,9 @@ def backfill(
     ] = False,
     max_bad: o.MaxBad = "1%",
     workers: o.Workers = None,
+    engine: o.EngineName = "local",
+    master: o.Master = None,
+    conf: o.SparkConf = None,
     shards: o.ShardCount = None,
     revert: o.Revert = False,
     registry: o.RegistryUrl = None,
@@ -50,6 +53,7 @@ def backfill(
         raise UsageError("give --allow-shrink to take the files' word, or --keep-stored to take the store's, not both")
     job, limit = load(address).using(o.registry(registry, registry_ca)), o.max_bad(max_bad)
     policy = Policy(*edges(start, end, job.batch, "batches"), allow_shrink, shards, revert, keep_stored, dry_run)
+    chosen = o.engine(engine, master, conf, workers, store)
 
     async def work() -> list[Result]:
         async with o.opened(job, store) as opened, backfills.failure_recorded(opened, Tally(), policy):
@@ -57,7 +61,7 @@ def backfill(
             files = o.files(bound, rest)
         async with o.opened(bound, store) as opened:
             with reports.reading([], limit, workers) as settings:
-                results = await backfills.backfill(opened, files, settings, policy)
+                results = await backfills.backfill(opened, files, settings, policy, chosen)
         say(f"read {settings.tally.files:,} of {len(files):,} files")
         return results
 

@@ -4,12 +4,14 @@ import re
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Argument, Option
 
 from streambird.batch import lookups
+from streambird.batch.engine import Engine, local
 from streambird.batch.mapreduce import File
 from streambird.errors import UsageError
 from streambird.formats import Registry, find_files
@@ -81,6 +83,34 @@ OutputFormat = Annotated[Format | None, Option("--format", help="Default: table.
 Out = Annotated[Path | None, Option(metavar="FILE", help="Write a .csv, .jsonl, .json or .parquet file.")]
 MaxBad = Annotated[str, Option(metavar="N|P%", help="Fail above this many rejects.")]
 Workers = Annotated[int | None, Option(min=1, metavar="N", help="Default: one for each core.")]
+EngineName = Annotated[Literal["local", "spark"], Option("--engine", help="What does the MapReduce.")]
+Master = Annotated[
+    str | None,
+    Option(
+        metavar="URL",
+        help="For Spark: spark://HOST:PORT, yarn, k8s://..., local[N], or sc://HOST:PORT. Default: as Spark is set up.",
+    ),
+]
+SparkConf = Annotated[list[str] | None, Option("--conf", metavar="KEY=VALUE", help="For Spark. It can be repeated.")]
+
+
+def engine(
+    name: str, master: str | None, conf: Sequence[str] | None, workers: int | None, store: str | None = None
+) -> Engine:
+    if name == "local":
+        if master or conf:
+            raise UsageError("--master and --conf are for --engine spark")
+        return local
+    if workers:
+        raise UsageError("--workers is for the local engine; Spark has its own settings, as in --master 'local[4]'")
+    if not all("=" in setting for setting in conf or ()):
+        raise UsageError("--conf takes KEY=VALUE, as in spark.executor.memory=4g")
+    try:
+        from streambird.batch.spark.session import Cluster
+        from streambird.batch.spark.work import SparkWork
+    except ModuleNotFoundError as error:
+        raise UsageError(f"--engine spark needs {error.name}: pip install 'streambird[spark]'") from None
+    return partial(SparkWork, Cluster(master, dict(setting.split("=", 1) for setting in conf or ()), store))
 
 
 def max_bad(text: str) -> float | int:

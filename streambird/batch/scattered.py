@@ -1,0 +1,117 @@
+"""`run` on an engine whose reducers are elsewhere: a small answer comes back, and they write a large one."""
+
+import re
+import secrets
+import shutil
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from streambird.batch.engine import Work
+from streambird.batch.mapreduce import Parts
+from streambird.errors import StreambirdError, UsageError
+from streambird.job.job import Job
+from streambird.job.question import Question
+
+MOST_ROWS = 100_000
+MOST_BYTES = 256 * 2**20
+
+_SUCCESS = "_SUCCESS"
+_OURS = re.compile(rf"part-\d{{5,}}(\.\w+)?|{_SUCCESS}")
+
+Writer = Callable[[pl.DataFrame, Path], None]
+_Asked = Mapping[str, Mapping[str, Any]]
+"""The questions without their tables, which hold the job's functions and so do not pickle."""
+
+
+def gather(work: Work, questions: Sequence[Question]) -> dict[str, pl.DataFrame]:
+    """The printable answers. Their size is asked first, and past the limits nothing is fetched."""
+    asked, sizes = _portable(questions), Counter[tuple[str, str]]()
+    for some in work.reduce(partial(_measure, asked)):
+        sizes.update(some)
+    for question in questions:
+        name = question.table.name
+        rows = min(sizes[name, "rows"], question.top or sizes[name, "rows"])
+        if rows > MOST_ROWS or sizes[name, "bytes"] > MOST_BYTES:
+            raise UsageError(
+                f"table {name} gives {rows:,} rows from {sizes[name, 'bytes']:,} bytes of cells, and Spark's "
+                f"driver takes {MOST_ROWS:,} rows or {MOST_BYTES >> 20} MiB: give a small --top, or --out with no --top"
+            )
+    parts = [part for some in work.reduce(partial(_fetch, asked)) for part in some]
+    return {
+        q.table.name: q.answer((cells for name, cells in parts if name == q.table.name), printable=True)
+        for q in questions
+    }
+
+
+def check_folder(out: Path, question: Question) -> None:
+    if question.sort:
+        raise UsageError("Spark writes --out in parts that have no order: add --top, or leave out --sort")
+    if out.is_dir() and not all(_OURS.fullmatch(path.name) for path in out.iterdir()):
+        raise UsageError(f"{out} is a folder with other files in it: write the answer somewhere else")
+
+
+def write(work: Work, question: Question, out: Path, writer: Writer) -> None:
+    """Make `out` a folder of parts. Each attempt writes files of its own, and only the winners' are moved in."""
+    scratch = out.absolute().with_name(f".{out.name}.{secrets.token_hex(4)}")
+    (whole := scratch / "whole").mkdir(parents=True)
+    try:
+        written = [
+            path for some in work.reduce(partial(_write, _portable([question]), scratch, writer)) for path in some
+        ]
+        if not written:
+            writer(question.answer([], printable=True), scratch / "empty")
+        for number, path in enumerate(written or [scratch / "empty"]):
+            path.rename(whole / f"part-{number:05}{out.suffix}")
+        (whole / _SUCCESS).touch()
+        if out.exists():
+            check_folder(out, question)
+            out.rename(scratch / "old")
+        whole.rename(out)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _portable(questions: Sequence[Question]) -> _Asked:
+    return {question.table.name: vars(question) | {"table": None} for question in questions}
+
+
+def _question(asked: _Asked, job: Job, name: str) -> Question:
+    return replace(Question(**asked[name]), table=job.tables[name])
+
+
+def _candidates(asked: _Asked, job: Job, parts: Parts) -> Iterator[tuple[str, pl.DataFrame]]:
+    """The cells that may be in the answer: with `top`, only this reducer's best."""
+    best: dict[str, pl.DataFrame] = {}
+    for name, cells in parts:
+        if (question := _question(asked, job, name)).top:
+            best[name] = question._order(pl.concat([best.get(name, cells.clear()), cells]))
+        else:
+            yield name, cells
+    yield from best.items()
+
+
+def _measure(asked: _Asked, job: Job, parts: Parts) -> Counter[tuple[str, str]]:
+    sizes = Counter[tuple[str, str]]()
+    for name, cells in _candidates(asked, job, parts):
+        sizes.update({(name, "rows"): cells.height, (name, "bytes"): int(cells.estimated_size())})
+    return sizes
+
+
+def _fetch(asked: _Asked, job: Job, parts: Parts) -> list[tuple[str, pl.DataFrame]]:
+    return list(_candidates(asked, job, parts))
+
+
+def _write(asked: _Asked, scratch: Path, writer: Writer, job: Job, parts: Parts) -> list[Path]:
+    if not scratch.is_dir():
+        raise StreambirdError(f"an executor does not share {scratch.parent}: --out needs a folder that all can reach")
+    written = []
+    for name, cells in parts:
+        written.append(scratch / secrets.token_hex(8))
+        writer(_question(asked, job, name).answer([cells], printable=True), written[-1])
+    return written

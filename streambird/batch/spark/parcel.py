@@ -1,0 +1,98 @@
+"""Takes a job to the executors: its file, the user's own modules that it imports, and its lookups' rows."""
+
+import ast
+import pickle
+import secrets
+import site
+import sys
+import sysconfig
+import zipfile
+from collections.abc import Iterator
+from functools import cache
+from importlib.machinery import PathFinder
+from pathlib import Path
+from typing import NamedTuple
+
+from streambird.errors import JobError, UsageError
+from streambird.job import identity, loading
+from streambird.job.job import Job
+from streambird.store.definition import Description
+
+_LOOKUPS = ".lookups"
+_INSTALLED = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+
+
+class Parcel(NamedTuple):
+    """`name` is the archive's, and `address` loads the job from inside it."""
+
+    name: str
+    address: str
+    fingerprint: str
+    toolchain: str
+
+
+def pack(job: Job, folder: Path) -> Parcel:
+    """Write the archive into `folder`."""
+    if job.address is None:
+        raise UsageError(f"job {job.name} was not loaded from a file or module, so Spark's executors cannot load it")
+    address = job.address
+    place, colon, label = (
+        (address, "", "") if address.endswith(".py") or ":" not in address else address.rpartition(":")
+    )
+    files = {Path(place).name: Path(place)} if place.endswith(".py") else dict(_module(place))
+    waiting = list(files.values())
+    while waiting:
+        for module in _imports(waiting.pop()):
+            new = {name: path for name, path in _module(module) if name not in files}
+            files |= new
+            waiting += new.values()
+    name = f"streambird-{secrets.token_hex(8)}.zip"
+    with zipfile.ZipFile(folder / name, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+        for inside, path in files.items():
+            archive.write(path, inside)
+        archive.writestr(_LOOKUPS, pickle.dumps(dict(job.bound)))
+    return Parcel(name, Path(place).name + colon + label, Description.of(job).fingerprint, identity.TOOLCHAIN)
+
+
+@cache
+def unpack(parcel: Parcel, folder: Path) -> Job:
+    """The job, from the archive's files in `folder`. It must be the very one that the driver has."""
+    if parcel.toolchain != identity.TOOLCHAIN:
+        raise JobError(f"an executor has {identity.TOOLCHAIN}, and the driver {parcel.toolchain}: install the same")
+    sys.path.append(str(folder))
+    is_file = parcel.address.partition(":")[0].endswith(".py")
+    try:
+        job = loading.load(str(folder / parcel.address) if is_file else parcel.address)
+    except JobError as error:
+        raise JobError(f"an executor cannot load the job: {str(error).replace(f'{folder}/', '')}") from None
+    job = job.bind(pickle.loads((folder / _LOOKUPS).read_bytes()))
+    if Description.of(job).fingerprint != parcel.fingerprint:
+        raise JobError(
+            f"job {job.name} is not the same on an executor: it must not depend on the environment, the time, "
+            "its own path, or a library of another version"
+        )
+    return job
+
+
+def _imports(path: Path) -> Iterator[str]:
+    """Those inside functions too. A relative one stays within a package, which is taken whole."""
+    try:
+        tree = ast.parse(path.read_bytes()) if path.suffix == ".py" else ast.Module([], [])
+    except (SyntaxError, ValueError):
+        return  # Then nothing that runs imports it.
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            yield node.module
+
+
+def _module(name: str) -> Iterator[tuple[str, Path]]:
+    """The source files of a module's whole package, unless it is an installed one."""
+    top = name.partition(".")[0]
+    if top in ("streambird", "pyspark", *sys.stdlib_module_names) or not (spec := PathFinder.find_spec(top)):
+        return
+    for root in map(Path, spec.submodule_search_locations or [spec.origin or ""]):
+        if root.exists() and not any(map(root.is_relative_to, _INSTALLED)):
+            for path in root.rglob("*.py") if root.is_dir() else [root]:
+                yield path.relative_to(root.parent).as_posix(), path

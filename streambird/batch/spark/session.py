@@ -1,0 +1,108 @@
+"""Starts Spark or connects to it, and turns its failures into one line."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from py4j.protocol import Py4JError  # type: ignore[import-untyped]
+from pyspark.errors import PySparkException
+from pyspark.sql import SparkSession
+
+from streambird.errors import StreambirdError, UsageError
+from streambird.store import DEFAULT_URL
+
+_NEEDED = {
+    # A row holds megabytes of cells.
+    "spark.sql.inMemoryColumnarStorage.batchSize": "16",
+    "spark.sql.execution.arrow.maxBytesPerBatch": str(32 * 2**20),
+    # Two attempts at a task give the same sums in other bytes, which Spark would take for a reason to abort.
+    "spark.sql.shuffle.orderIndependentChecksum.enabled": "false",
+    "spark.sql.shuffle.orderIndependentChecksum.enableFullRetryOnMismatch": "false",
+}
+_WITH_SECRET = re.compile(r"://[^/]*@|[?&](ssl_)?password=")
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """What is not given here comes from spark-submit, Spark's variables and spark-defaults.conf."""
+
+    master: str | None = field(default=None, repr=False)
+    conf: Mapping[str, str] = field(default_factory=dict, repr=False)
+    store: str | None = field(default=None, repr=False)
+    """The URL by which executors reach the store."""
+
+    def check(self, *, for_store: bool) -> None:
+        """What can be refused before Spark starts."""
+        if _submitted() and any(map(_WITH_SECRET.search, sys.argv)):
+            raise UsageError(
+                "spark-submit shows its arguments in Spark's UI and event log: "
+                "give a URL with a password in STREAMBIRD_STORE or STREAMBIRD_SCHEMA_REGISTRY"
+            )
+        if for_store and self.master:
+            self._check_store(self.master)
+
+    @contextmanager
+    def session(self, name: str, *, for_store: bool) -> Iterator[SparkSession]:
+        with one_line():
+            spark = self._builder(name).getOrCreate()
+            remote = type(spark) is not SparkSession
+            if remote:
+                _greet(spark)
+        try:
+            with one_line():
+                if for_store:
+                    self._check_store("sc://" if remote else str(spark.conf.get("spark.master")))
+                for setting in _NEEDED.items():
+                    spark.conf.set(*setting)
+            yield spark
+        finally:
+            spark.stop()
+
+    def _builder(self, name: str) -> SparkSession.Builder:
+        builder, master = SparkSession.builder, self.master or os.environ.get("SPARK_REMOTE", "")
+        if master.startswith("sc://"):
+            return builder.remote(master).config(map=dict(self.conf))
+        if not _submitted():
+            os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+            builder = builder.appName(f"streambird {name}").config("spark.ui.showConsoleProgress", sys.stderr.isatty())
+        return (builder.master(self.master) if self.master else builder).config(map=dict(self.conf))
+
+    def _check_store(self, master: str) -> None:
+        if (self.store or DEFAULT_URL).startswith("sqlite:") and not master.startswith("local"):
+            raise UsageError("Spark's executors cannot share an SQLite file: use Redis, or --master 'local[*]'")
+
+
+@contextmanager
+def one_line() -> Iterator[None]:
+    try:
+        yield
+    except (PySparkException, Py4JError) as error:
+        raise StreambirdError(f"Spark failed: {_cause(str(error))}") from None
+
+
+def _cause(text: str) -> str:
+    """The end of a task's Python traceback, or else the first line that says anything."""
+    if "No module named 'streambird'" in text:
+        return "its executors lack streambird: install it there, and name their Python in PYSPARK_PYTHON"
+    if raised := re.findall(r"^ +File .*\n(?: .*\n)*(\S.*)", text, re.MULTILINE):
+        return str(raised[-1]).removeprefix("streambird.errors.")
+    lines = [line.strip(": ") for line in text.splitlines() if not line.startswith("An error occurred while calling")]
+    return re.sub(r"(sc://[^;\s]*);\S*", r"\1", next(filter(None, lines), text))  # A token may follow the address.
+
+
+def _greet(spark: Any) -> None:
+    """A Spark Connect client would try a wrong address for ten minutes without a word."""
+    from pyspark.sql.connect.client.retries import DefaultPolicy
+
+    policies = spark.client.get_retry_policies()
+    spark.client.set_retry_policies([DefaultPolicy(max_retries=4)])
+    spark.conf.get("spark.sql.shuffle.partitions")
+    spark.client.set_retry_policies(policies)
+
+
+def _submitted() -> bool:
+    return "PYSPARK_GATEWAY_PORT" in os.environ

@@ -1,0 +1,77 @@
+"""Shares the input out among tasks: a large file in several pieces, and small files together."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import polars as pl
+
+from streambird.batch.mapreduce import File
+from streambird.formats import ROW, Block, Decoded, Decoder, json_arrays, read_blocks
+from streambird.formats.byte_stream import CODECS
+from streambird.job.job import Job
+from streambird.job.records import Records
+
+_BLOCK = 8 * 2**20
+_MOST_FILES = 128  # In one task.
+
+
+class Split(NamedTuple):
+    """The records of a file that come after a block's `(end, mark)`, and start before the line or row `end`."""
+
+    file: File
+    size: int
+    after: tuple[int, str] | None = None
+    end: int | None = None
+
+    def blocks(self, job: Job) -> Iterator[Records]:
+        decoder = job.sources[self.file.source].decoder
+        for block in read_blocks(self.file.path, after=self.after, columns_of=decoder):
+            yield block if self.end is None or block.end <= self.end else _Before(block, self.end)
+            if self.end is not None and block.end >= self.end:
+                return
+
+
+def divisible(whole: Split, size: int) -> bool:
+    """To go on in a compressed file is to read it again from its start."""
+    return whole.size > size and whole.file.path.suffix.lower() not in CODECS
+
+
+def divide(job: Job, whole: Split, size: int) -> list[Split]:
+    """Pieces of about `size` bytes. Only a pass from the start can find the line numbers, and the quotes of a CSV."""
+    file, splits, after, taken = whole.file, [], None, 0
+    for block in read_blocks(file.path, columns_of=job.sources[file.source].decoder, size=min(size, _BLOCK)):
+        if block.mark.startswith(json_arrays.MARK):
+            return [whole]
+        taken += block.size
+        if taken >= size and not block.unterminated:
+            splits.append(Split(file, taken, after, block.end))
+            after, taken = (block.end, block.mark), 0
+    return [*splits, Split(file, taken, after)] if taken or not splits else splits
+
+
+def share(splits: Iterable[Split], size: int) -> list[list[Split]]:
+    tasks: list[list[Split]] = []
+    for split in splits:
+        if not tasks or len(tasks[-1]) == _MOST_FILES or split.size + sum(one.size for one in tasks[-1]) > size:
+            tasks.append([])
+        tasks[-1].append(split)
+    return tasks
+
+
+@dataclass(frozen=True)
+class _Before:
+    """A block without the records that belong to the next split."""
+
+    block: Block
+    end: int
+
+    def decode(self, decoder: Decoder) -> Decoded:
+        decoded, ours = self.block.decode(decoder), pl.col(ROW) < self.end
+        return Decoded(decoded.events.filter(ours), decoded.rejects.filter(ours))
+
+    def place(self, row: int) -> str:
+        return self.block.place(row)
+
+    def payloads(self, rows: Sequence[int]) -> list[bytes]:
+        return self.block.payloads(rows)

@@ -1,0 +1,155 @@
+"""What runs on the executors. All that a task has to say is in its rows, of which Spark keeps one attempt's."""
+
+import asyncio
+import contextlib
+import pickle
+import secrets
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+from pyspark import SparkFiles
+
+from streambird.algebra import items
+from streambird.algebra.blobs import Array
+from streambird.batch.mapreduce import File, MapReduce, Parts, Reducer, Settings, StoreReducer, Tally, Task
+from streambird.batch.spark import parcel, splits
+from streambird.batch.spark.parcel import Parcel
+from streambird.batch.spark.splits import Split
+from streambird.errors import InputError, RegistryUnavailable, StoreUnavailable, StreambirdError
+from streambird.formats import Registry
+from streambird.job.fold import Cut
+from streambird.job.identity import hash_text
+from streambird.job.job import Job
+from streambird.job.table import START, Table
+from streambird.store import cells, open_store
+from streambird.store.seam import Ledger
+from streambird.store.shards import Shards
+
+T = TypeVar("T")
+
+SCHEMA = "home int, seal string, name string, data binary"
+"""A row has cells of the table `name` for the reducer of `home`, or else a pickled result or error."""
+RESULT = -1
+
+_ARROW = pa.schema({"home": pa.int32(), "seal": pa.string(), "name": pa.string(), "data": pa.binary()})
+_ROW_BYTES = 4 * 2**20
+_REJECTS_DESCRIBED = 20
+_STORE_TIMEOUT = 60.0  # Many executors write at once.
+
+Rows = Iterator[pa.RecordBatch]
+
+
+class Read(NamedTuple):
+    """What one task has read. Each of its rows bears the `seal`, which a later attempt shares if it read the same."""
+
+    number: int
+    seal: str
+    ledgers: dict[File, dict[int, Ledger]]
+    tally: Tally
+
+
+@dataclass(frozen=True)
+class Errand:
+    """What all tasks of one run share."""
+
+    parcel: Parcel
+    folder: Path
+    """The driver's, so that a relative path names the same file and reads the same in an answer."""
+    registry: Registry | None
+    homes: int
+    shards: int | None
+    """Their number, if the cells are for a store."""
+
+    def perform(self, task: Callable[[Job, Rows], Rows], rows: Rows) -> Rows:
+        """An error that would only come again is a result, which spares the retries and Spark's stack traces."""
+        try:
+            job = parcel.unpack(self.parcel, Path(SparkFiles.get(self.parcel.name))).using(self.registry)
+            with contextlib.chdir(self.folder) if self.folder.is_dir() else contextlib.nullcontext():
+                yield from task(job, rows)
+        except (StoreUnavailable, RegistryUnavailable):
+            raise
+        except StreambirdError as error:
+            for _ in rows:  # Spark takes a task that leaves its input unread for a broken one.
+                pass
+            yield _result(error)
+
+    def divide(self, files: Sequence[Split], size: int, job: Job, rows: Rows) -> Rows:
+        for number in _numbers(rows):
+            yield _result(splits.divide(job, files[number], size))
+
+    def map(self, cuts: Sequence[Cut], shares: Sequence[Sequence[Split]], job: Job, rows: Rows) -> Rows:
+        for number in _numbers(rows):
+            with MapReduce(job, cuts, Settings(workers=1), for_store=self.shards is not None) as work:
+                work.map(_tasks(work, shares[number]))
+                tally = work.settings.tally
+                tally.rejects = [reject._replace(payload=b"") for reject in tally.rejects[:_REJECTS_DESCRIBED]]
+                seal = hash_text(repr((shares[number], tally.records, tally.rejected, work.ledgers)))
+                for name, part in work.parts():
+                    yield from _scatter(seal, name, part, self._homes(job.tables[name], part))
+                yield _result(Read(number, seal, work.ledgers, tally), seal)
+
+    def reduce(self, cuts: Sequence[Cut], seals: Container[str], reducer: Reducer[T], job: Job, rows: Rows) -> Rows:
+        with MapReduce(job, cuts, Settings(), for_store=self.shards is not None) as work:
+            for batch in rows:
+                for home, seal, name, data in zip(*batch.to_pydict().values(), strict=True):
+                    if seal not in seals:
+                        raise InputError("a file changed or went away before Spark had to read it again: try again")
+                    if home != RESULT:
+                        work.shuffles[name].add(pl.read_ipc_stream(data))
+            yield _result(reducer(job, work.parts()))
+
+    def _homes(self, table: Table, part: pl.DataFrame) -> Array:
+        """They follow from the cells' labels alone, so every attempt sends a cell the same way."""
+        if self.shards is None:
+            labels = part.select(START, *(name for name in table.key if name in part))
+            return np.asarray(items.hashes(items.encode_rows(labels)) % self.homes)
+        batches = items.hashes(pl.Series(table.batch.floors(part[START].to_numpy()))) % self.homes
+        return (batches.astype(np.int64) + cells.encode_keys(table, part, self.shards)[1]) % self.homes
+
+
+@dataclass(frozen=True)
+class WithStore:
+    """Makes a plain reducer of one that needs the store."""
+
+    url: str | None = field(repr=False)
+    shards: int
+    reducer: StoreReducer[object]
+
+    def __call__(self, job: Job, parts: Parts) -> object:
+        async def reduce() -> object:
+            shards = Shards(job, open_store(self.url, job.name, _STORE_TIMEOUT))
+            shards.count = self.shards
+            try:
+                return await self.reducer(shards, parts, secrets.token_hex(6))
+            finally:
+                await shards.store.close()
+
+        return asyncio.run(reduce())
+
+
+def _numbers(rows: Rows) -> list[int]:
+    return [number for batch in rows for number in batch["id"].to_pylist()]
+
+
+def _tasks(work: MapReduce, share: Iterable[Split]) -> Iterator[Task]:
+    for split in share:
+        work.ledgers.setdefault(split.file, {})
+        for block in split.blocks(work.job):
+            yield Task(split.file, block, 0, max(_REJECTS_DESCRIBED - len(work.settings.tally.rejects), 0))
+
+
+def _scatter(seal: str, name: str, part: pl.DataFrame, homes: Array) -> Rows:
+    step = max(1, int(part.height * _ROW_BYTES // (part.estimated_size() + 1)))
+    for (home,), some in part.group_by(pl.Series("__home", homes)):
+        for piece in some.select(part.columns).iter_slices(step):
+            data = piece.write_ipc_stream(None, compat_level=pl.CompatLevel.oldest()).getvalue()
+            yield pa.record_batch([[home], [seal], [name], [data]], _ARROW)
+
+
+def _result(result: object, seal: str = "") -> pa.RecordBatch:
+    return pa.record_batch([[RESULT], [seal], [""], [pickle.dumps(result)]], _ARROW)

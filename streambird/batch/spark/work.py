@@ -1,0 +1,118 @@
+"""The driver's side. It hands out splits, and takes back only what tasks say of their work, never their cells."""
+
+import asyncio
+import pickle
+import re
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import cached_property, partial, reduce
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pyspark import StorageLevel
+from pyspark.sql import DataFrame, SparkSession
+
+from streambird.batch.mapreduce import File, Reducer, Settings, StoreReducer
+from streambird.batch.spark import parcel, splits
+from streambird.batch.spark.session import Cluster, one_line
+from streambird.batch.spark.splits import Split
+from streambird.batch.spark.tasks import RESULT, SCHEMA, Errand, Read, Rows, WithStore
+from streambird.errors import StreambirdError, UsageError
+from streambird.formats import size_of
+from streambird.job.fold import Cut
+from streambird.job.job import Job
+from streambird.store import seam
+from streambird.store.seam import Ledger
+from streambird.store.shards import Shards
+
+T = TypeVar("T")
+
+
+class SparkWork(ExitStack):
+    """Spark starts with the first file, so a backfill with nothing new does without it."""
+
+    def __init__(
+        self, cluster: Cluster, job: Job, cuts: Sequence[Cut], settings: Settings, *, shards: int | None = None
+    ) -> None:
+        super().__init__()
+        cluster.check(for_store=shards is not None)
+        self.cluster, self.job, self.cuts, self.settings, self.shards = cluster, job, cuts, settings, shards
+        self.ledgers: dict[File, dict[int, Ledger]] = {}
+        self._mapped: list[DataFrame] = []
+        self._seals: set[str] = set()
+
+    def read(self, files: Sequence[File]) -> None:
+        if pipes := [file.path for file in files if isinstance(file.path, Path) and not file.path.is_file()]:
+            raise UsageError(f"Spark's executors cannot read {pipes[0]}: name a file that all of them can reach")
+        with one_line():
+            shares = self._shares(files)
+            # The cells wait on the executors' disks while the driver looks at the ledgers and the rejects.
+            mapped = self._each(len(shares), partial(self._errand.map, self.cuts, shares))
+            self._mapped.append(mapped.persist(StorageLevel.DISK_ONLY))
+            for read in sorted(_results(mapped), key=lambda read: read.number):
+                self._note(read)
+
+    def reduce(self, reducer: Reducer[T]) -> list[T]:
+        with one_line():
+            shuffled = reduce(lambda a, b: a.union(b), self._mapped).repartition("home")
+            return _results(self._apply(shuffled, partial(self._errand.reduce, self.cuts, self._seals, reducer)))
+
+    async def reduce_with(self, shards: Shards, reducer: StoreReducer[T]) -> list[T]:
+        results: list[Any] = await asyncio.to_thread(self.reduce, WithStore(self.cluster.store, shards.count, reducer))
+        return results
+
+    @cached_property
+    def _spark(self) -> SparkSession:
+        return self.enter_context(self.cluster.session(self.job.name, for_store=self.shards is not None))
+
+    @cached_property
+    def _errand(self) -> Errand:
+        folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="streambird-")))
+        packed = parcel.pack(self.job, folder)
+        self._spark.addArtifact(str(folder / packed.name), archive=True)
+        homes = int(str(self._spark.conf.get("spark.sql.shuffle.partitions")))
+        return Errand(packed, Path.cwd(), self.job.registry, homes, self.shards)
+
+    def _shares(self, files: Sequence[File]) -> list[list[Split]]:
+        size = _bytes(str(self._spark.conf.get("spark.sql.files.maxPartitionBytes")))
+        pieces = {file: [Split(file, size_of(file.path))] for file in files}
+        if large := [whole for (whole,) in pieces.values() if splits.divisible(whole, size)]:
+            divided = _results(self._each(len(large), partial(self._errand.divide, large, size)))
+            pieces |= {some[0].file: some for some in divided}
+        return splits.share((split for some in pieces.values() for split in some), size)
+
+    def _each(self, count: int, task: Callable[[Job, Rows], Rows]) -> DataFrame:
+        return self._apply(self._spark.range(0, count, 1, count), task)
+
+    def _apply(self, rows: DataFrame, task: Callable[[Job, Rows], Rows]) -> DataFrame:
+        errand = self._errand
+
+        def streambird(batches: Any) -> Rows:  # Its name is all that Spark's UI shows of it.
+            return errand.perform(task, batches)
+
+        return rows.mapInArrow(streambird, SCHEMA)
+
+    def _note(self, read: Read) -> None:
+        self._seals.add(read.seal)
+        self.settings.tally.add(read.tally)
+        for file, more in read.ledgers.items():
+            ledgers = self.ledgers.setdefault(file, {})
+            ledgers |= {batch: ledgers.get(batch, seam.EMPTY).plus(ledger) for batch, ledger in more.items()}
+
+
+def _results(rows: DataFrame) -> list[Any]:
+    results = [pickle.loads(data) for (data,) in rows.where(f"home = {RESULT}").select("data").collect()]
+    if error := next((result for result in results if isinstance(result, StreambirdError)), None):
+        raise error
+    return results
+
+
+def _bytes(setting: str) -> int:
+    """A size as Spark writes it.
+
+    >>> _bytes("134217728b"), _bytes("128MB")
+    (134217728, 134217728)
+    """
+    number, unit = re.findall(r"(\d+)([kmgtp]?)", setting.lower())[0]
+    return int(number) << 10 * " kmgtp".index(unit or " ")
