@@ -61,6 +61,20 @@ class SecureKafka(NamedTuple):
         return f"kafka://{host}:{self.ports[protocol]}/{topic}"
 
 
+class Broker(Kafka):
+    """One that a test may crash, and start again with the same port and data."""
+
+    def __init__(self, port: int, command: list[str], folder: Path) -> None:
+        super().__init__(f"{HOST}:{port}")
+        self.port, self.command, self.folder = port, command, folder
+
+    def start(self) -> None:
+        self.process = launch(self.command, self.folder, ready="Kafka Server started")
+
+    def stop(self) -> None:
+        kill(self.process)
+
+
 @contextmanager
 def secure_kafka_server(certificates: Certificates) -> Iterator[SecureKafka]:
     """Run an empty broker with a port for each security protocol."""
@@ -80,7 +94,9 @@ def secure_kafka_server(certificates: Certificates) -> Iterator[SecureKafka]:
 
 
 @contextmanager
-def kafka_server(listeners: str = "", more_properties: str = "", format_options: Sequence[str] = ()) -> Iterator[Kafka]:
+def kafka_server(
+    listeners: str = "", more_properties: str = "", format_options: Sequence[str] = ()
+) -> Iterator[Broker]:
     """Run an empty broker."""
     java = [program("java"), "-Xmx1g", "-XX:+UseSerialGC", "-cp", f"{jars()}/*"]
     with TemporaryDirectory(prefix="streambird-kafka-") as name:
@@ -93,11 +109,12 @@ def kafka_server(listeners: str = "", more_properties: str = "", format_options:
             [*java, "kafka.tools.StorageTool", "format", "-t", CLUSTER_ID, "-c", properties.name, *format_options],
             folder,
         )
-        process = launch([*java, "kafka.Kafka", properties.name], folder, ready="Kafka Server started")
+        broker = Broker(port, [*java, "kafka.Kafka", properties.name], folder)
+        broker.start()
         try:
-            yield Kafka(f"{HOST}:{port}")
+            yield broker
         finally:
-            kill(process)
+            broker.stop()
 
 
 def jars() -> Path:
