@@ -108,8 +108,8 @@ def engine(
     try:
         from streambird.batch.spark.session import Cluster
         from streambird.batch.spark.work import SparkWork
-    except ModuleNotFoundError as error:
-        raise UsageError(f"--engine spark needs {error.name}: pip install 'streambird[spark]'") from None
+    except ModuleNotFoundError:
+        raise UsageError("--engine spark needs PySpark: pip install 'streambird[spark]'") from None
     return partial(SparkWork, Cluster(master, dict(setting.split("=", 1) for setting in conf or ()), store))
 
 

@@ -42,8 +42,8 @@ from pathlib import Path
 
 def pause(caller):
     """If the test asks for it, the first task that comes here from `caller` names its worker and waits to die."""
-    gate = Path({folder!r})
-    if (gate / caller).exists() and any(frame.f_code.co_name == caller for frame, _ in traceback.walk_stack(sys._getframe())):
+    gate, callers = Path({folder!r}), (frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe()))
+    if (gate / caller).exists() and caller in callers:
         try:
             (gate / "paused").symlink_to(os.environ["WORKER"])
         except FileExistsError:

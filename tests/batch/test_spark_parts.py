@@ -1,0 +1,152 @@
+"""The parts of the Spark engine that need no Spark running."""
+
+import json
+import pickle
+import sys
+import zipfile
+from pathlib import Path
+
+import polars as pl
+import pyarrow as pa
+import pytest
+
+import streambird as sb
+from streambird.batch import backfill
+from streambird.batch.engine import local
+from streambird.batch.mapreduce import File, MapReduce, Settings
+from streambird.batch.spark import parcel, splits
+from streambird.batch.spark.splits import Split
+from streambird.batch.spark.tasks import Errand
+from streambird.formats import ROW, size_of
+from streambird.job.fold import Cut
+from streambird.job.loading import load
+from streambird.store import layout
+from tests.batch.visits import make_project
+from tests.cli.support import click, clicks, streambird, write_job, write_lines
+from tests.store.clicks import Site, make_job
+from tests.store.clicks import clicks as hours
+
+TS = "2026-01-01T10:00:00Z"
+FILES = {
+    "a.jsonl": lambda: b"\n".join([*clicks(400), b"?", b"", *clicks(400)]),
+    "a.csv": lambda: ("ts,url,user,ms\n" + "".join(f'{TS},"/{n}\n""\n",u,{n or "x"}\n' for n in range(900))).encode(),
+    "a.json": lambda: json.dumps([{"ts": TS, "url": str(n)} for n in range(900)]).encode(),
+}
+
+
+@pytest.fixture(autouse=True)
+def job(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_lines(tmp_path / "events.jsonl", [click()])
+    return load(str(write_job(tmp_path / "job.py")))
+
+
+def decoded(job, pieces):
+    blocks = [block.decode(job.sources["clicks"].decoder) for piece in pieces for block in piece.blocks(job)]
+    return pl.concat(block.events for block in blocks).rows(), [row for block in blocks for row in block.rejects[ROW]]
+
+
+@pytest.mark.parametrize("size", [777, 10_000])
+@pytest.mark.parametrize("name", FILES)
+def test_splits_hold_each_record_once(job, name, size):
+    Path(name).write_bytes(FILES[name]())
+    whole = Split(File("clicks", Path(name)), size_of(Path(name)))
+    pieces = splits.divide(job, whole, size)
+    assert (len(pieces) > 1) == (name != "a.json")
+    assert decoded(job, pieces) == decoded(job, [whole])
+
+
+def test_parquet_is_split_by_rows(job):
+    pl.select(ts=pl.lit(TS), url=None, user=None, ms=pl.int_range(700_000)).write_parquet("a.parquet")
+    pieces = splits.divide(job, Split(File("clicks", Path("a.parquet")), size_of(Path("a.parquet"))), 1000)
+    bounds = [(block.start, block.end) for piece in pieces for block in piece.blocks(job)]
+    assert len(pieces) == 2
+    assert bounds == [(1, pieces[0].end), (pieces[0].end, 700_001)]
+
+
+def test_small_files_share_a_task():
+    pieces = [Split(File("clicks", Path()), size) for size in [40, 40, 40, 500, *[0] * 130]]
+    assert list(map(len, splits.share(pieces, 100))) == [2, 1, 1, 128, 2]
+
+
+def test_only_the_modules_that_a_job_imports_are_shipped(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path / "code")
+    path = make_project(tmp_path, "visits")
+    path.with_name("credentials.py").write_text("KEY = 1")
+    with zipfile.ZipFile(parcel.pack(load(f"{path}:job"), tmp_path).name) as archive:
+        assert sorted(archive.namelist()) == [".lookups", "job.py", "site_names/private.py", "site_rules.py"]
+
+
+def test_a_reducer_refuses_cells_of_a_file_that_changed_between_attempts(job, tmp_path):
+    errand, cuts = Errand(None, tmp_path, None, 4, 8), [Cut.stored(job.tables["pages"])]
+
+    def attempt():
+        share = [Split(File("clicks", Path("events.jsonl")), 1)]
+        return list(errand.map(cuts, [share], job, iter([pa.record_batch({"id": [0]})])))
+
+    def reduce(rows):
+        (result,) = errand.reduce(cuts, seals, lambda job, parts: [part.height for _, part in parts], job, iter(rows))
+        return pickle.loads(result["data"][0].as_py())
+
+    seals = {attempt()[-1]["seal"][0].as_py()}
+    assert reduce(attempt()) == [1]
+    write_lines(tmp_path / "events.jsonl", [])
+    with pytest.raises(sb.InputError, match="a file changed"):
+        reduce(attempt())
+
+
+async def test_of_two_attempts_that_both_finish_one_counts(store_url, job_name, tmp_path):
+    """As under speculation. The loser has other states, and a key that the winner lacks."""
+
+    class Twice(MapReduce):
+        async def reduce_with(self, shards, reducer):
+            with local(self.job, self.cuts, Settings(), shards=shards.count) as loser:
+                loser.read([site.file("other", [*hours(1), *hours(1, page="/stray")])])
+                await reducer(shards, loser.parts(), "first")
+                receipts = await reducer(shards, self.parts(), "second")
+                await reducer(shards, loser.parts(), "third")
+            staged.extend(await site.stored(layout.stage(*map(bytes.decode, await site.stored(layout.RUNS)))))
+            runs.extend(await site.stored(layout.RUNS))
+            return [receipts]
+
+    def engine(*arguments, shards):
+        return Twice(*arguments, for_store=True)
+
+    async with sb.connect(make_job(job_name), store_url, timeout=60) as client:
+        site, staged, runs = Site(client, tmp_path, []), [], []
+        await backfill.backfill(site.shards, [site.file("a", hours(1, 1, 2))], Settings(), engine=engine)
+        assert (await client.scan("pages")).rows() == [("/", 3)]
+        assert any(name.endswith(b":third") for name in staged)
+        assert not any([await site.stored(layout.stage(runs[0].decode(), name.decode())) for name in staged])
+
+
+@pytest.mark.parametrize(
+    ("command", "complaint"),
+    [
+        ("backfill job.py events.jsonl --engine spark --master spark://127.0.0.1:1", "cannot share an SQLite file"),
+        ("run job.py - --engine spark", "executors cannot read -"),
+        ("run job.py events.jsonl --master local", "are for --engine spark"),
+        ("run job.py events.jsonl --engine spark --workers 2", "is for the local engine"),
+        ("run job.py events.jsonl --engine spark --conf memory", "KEY=VALUE"),
+        ("run job.py events.jsonl --engine spark --sort n --out a.csv", "parts that have no order"),
+        ("run job.py events.jsonl --engine spark --out notes.csv", "a folder with other files"),
+    ],
+)
+def test_mistakes_are_refused_before_spark_starts(tmp_path, command, complaint):
+    (tmp_path / "notes.csv" / "mine").mkdir(parents=True)
+    assert complaint in streambird(*command.split(), status=2).error
+
+
+def test_spark_submit_may_not_be_given_a_password(monkeypatch):
+    command = ["backfill", "job.py", "events.jsonl", "--engine", "spark"]
+    monkeypatch.setenv("PYSPARK_GATEWAY_PORT", "1")
+    monkeypatch.setattr(sys, "argv", [*command, "--store", "redis://:hunter2@127.0.0.1:1"])
+    error = streambird(*command, status=2).error
+    assert "STREAMBIRD_STORE" in error
+    assert "hunter2" not in error
+
+
+def test_without_the_extra_it_says_how_to_install_it(monkeypatch):
+    monkeypatch.delitem(sys.modules, "streambird.batch.spark.session", raising=False)
+    monkeypatch.setitem(sys.modules, "py4j.protocol", None)
+    assert "'streambird[spark]'" in streambird("run", "job.py", "events.jsonl", "--engine", "spark", status=2).error

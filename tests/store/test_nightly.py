@@ -1,0 +1,246 @@
+"""A backfill that is given the whole archive every night, for months."""
+
+import asyncio
+import builtins
+import io
+import multiprocessing
+import os
+import signal
+
+import pytest
+
+import streambird as sb
+from streambird.batch import mapreduce
+from streambird.batch.backfill import Policy, backfill
+from streambird.batch.mapreduce import File, Settings
+from streambird.batch.shuffle import Shuffle
+from streambird.job import periods
+from streambird.job.table import START
+from streambird.store import backfills, layout, swap
+from tests.store.clicks import Site, clicks, instant, make_job
+
+
+@pytest.fixture
+def archive(site):
+    """Two files for each of three days."""
+    for hour in (1, 13, 25, 37, 49, 61):
+        site.file(f"{hour:03}", clicks(hour, hour + 1))
+    return site.folder
+
+
+async def night(site, settings=None, **policy):
+    """How many files were read, and what became of each batch."""
+    files, settings = [File("clicks", path) for path in sorted(site.folder.glob("*.jsonl"))], settings or Settings()
+    results = await backfill(site.shards, files, settings, Policy(**policy))
+    return settings.tally.files, [result.outcome for result in results]
+
+
+async def counts(site):
+    return (await site.client.scan("pages", by="1d"))["n"].to_list()
+
+
+async def held(site):
+    return (await backfills.last(site.shards)).held_back
+
+
+@pytest.mark.parametrize("store_url", ["sqlite"], indirect=True)
+async def test_with_nothing_new_none_of_ten_thousand_files_is_opened(site, monkeypatch):
+    for number in range(10_000):  # An empty file is listed like any other, and is quick to read the first time.
+        site.file(number, clicks(number // 100) if number % 100 == 0 else [])
+    opened, real = [], io.open
+
+    def spy(file, *more, **options):
+        opened.append(str(file))
+        return real(file, *more, **options)
+
+    monkeypatch.setattr(io, "open", spy)
+    monkeypatch.setattr(builtins, "open", spy)
+    assert await night(site) == (10_000, ["published"] * 5)
+    assert len({name for name in opened if name.endswith(".jsonl")}) == 10_000
+    opened.clear()
+    assert await night(site) == (0, ["unchanged"] * 5)
+    assert not [name for name in opened if name.endswith(".jsonl")]
+
+
+async def test_a_late_event_costs_the_files_of_its_batch_and_keeps_no_other_cells(site, archive, monkeypatch):
+    site.file("mixed", clicks(3, 27, 51))
+    site.file("outer", clicks(4, 52))
+    await night(site)
+    starts, add = set(), Shuffle.add
+    monkeypatch.setattr(Shuffle, "add", lambda self, cells: (starts.update(cells[START]), add(self, cells)))
+    site.file("late", clicks(30))
+    assert await night(site) == (4, ["unchanged", "published", "unchanged"])
+    assert starts == set(map(instant, (25, 26, 27, 30, 37, 38)))
+    assert await counts(site) == [6, 6, 6]
+
+
+async def test_pruning_loses_nothing_raises_no_alarm_and_shortens_the_list(site, archive):
+    await night(site)
+    (archive / "001.jsonl").unlink()
+    assert await night(site) == (1, ["kept", "unchanged", "unchanged"])
+    assert await night(site) == (0, ["kept", "unchanged", "unchanged"])
+    (archive / "013.jsonl").unlink()
+    assert await night(site) == (0, ["unchanged", "unchanged"])
+    assert len(await site.stored(layout.FILES)) == 4
+    site.file("late", clicks(0))
+    assert await night(site) == (1, ["kept", "unchanged", "unchanged"])
+    assert (await counts(site), await held(site)) == ([4, 4, 4], [])
+    assert await night(site, allow_shrink=True) == (1, ["published", "unchanged", "unchanged"])
+    assert (await counts(site), await site.stored(layout.KEPT)) == ([1, 4, 4], {})
+
+
+async def test_rotation_prunes_too(site):
+    for name, hours in {"log.2": (1, 2), "log.1": (13, 25), "log": (26,)}.items():
+        site.file(name, clicks(*hours))
+    await night(site)
+    for old, new in [("log.1", "log.2"), ("log", "log.1")]:
+        (site.folder / f"{old}.jsonl").replace(site.folder / f"{new}.jsonl")
+    site.file("log", clicks(27))
+    assert (await night(site), await counts(site)) == ((3, ["kept", "published"]), [3, 3])
+
+
+async def test_a_hole_is_held_back_until_it_is_accepted(site, archive):
+    await night(site)
+    (archive / "037.jsonl").unlink()
+    for _ in range(2):
+        assert await night(site) == (1, ["unchanged", "held back", "unchanged"])
+    assert await night(site, start=instant(48)) == (0, ["unchanged"])
+    assert await held(site) == [instant(24)]
+    assert await night(site, keep_stored=True) == (1, ["unchanged", "kept", "unchanged"])
+    assert await night(site) == (0, ["unchanged", "kept", "unchanged"])
+    assert (await counts(site), await held(site)) == ([4, 4, 4], [])
+    site.file("037", clicks(37, 38, 39))
+    assert (await night(site), await counts(site)) == ((2, ["unchanged", "published", "unchanged"]), [4, 5, 4])
+
+
+async def test_a_held_batch_is_let_go_with_its_last_file(site, archive):
+    await site.stream(clicks(0))
+    assert await night(site) == (6, ["held back", "published", "published"])
+    await backfill(
+        site.shards, [File("clicks", archive / "061.jsonl"), File("clicks", archive / "049.jsonl")], Settings()
+    )
+    assert await held(site) == [instant(0)]
+    for name in ("001", "013"):
+        (archive / f"{name}.jsonl").unlink()
+    assert (await night(site), await held(site)) == ((0, ["unchanged"] * 2), [])
+
+
+def changing(monkeypatch, change):
+    """Calls `change` once, when the first file has been read."""
+    read_blocks, changes = mapreduce.read_blocks, [change]
+
+    def read(path, **options):
+        yield from read_blocks(path, **options)
+        while changes:
+            changes.pop()()
+
+    monkeypatch.setattr(mapreduce, "read_blocks", read)
+
+
+async def test_a_file_that_grows_while_it_is_read_is_read_again(site, archive, monkeypatch):
+    changing(monkeypatch, lambda: site.file("001", clicks(1, 2, 3)))
+    assert (await night(site), await counts(site)) == ((6, ["published"] * 3), [4, 4, 4])
+    assert (await night(site), await counts(site)) == ((2, ["published", "unchanged", "unchanged"]), [5, 4, 4])
+
+
+async def test_a_file_that_is_rewritten_while_it_is_read_publishes_nothing(site, archive, monkeypatch):
+    changing(monkeypatch, lambda: site.file("001", clicks(3)))
+    with pytest.raises(sb.InputError, match=r"001\.jsonl was rewritten"):
+        await night(site)
+    assert await counts(site) == []
+    assert (await night(site), await counts(site)) == ((6, ["published"] * 3), [3, 4, 4])
+
+
+async def test_max_bad_judges_new_records_among_a_fair_sample(site):
+    site.file("big", clicks(*[1] * 20_000))
+    await night(site)
+    site.file("tiny", [*clicks(25), b"?"])
+    assert await night(site) == (1, ["unchanged", "published"])
+    site.file("wrong", [b"{}"] * 101)
+    with pytest.raises(sb.InputError, match="101 of 101 records"):
+        await night(site)
+
+
+async def test_rejects_that_were_accepted_once_do_not_count_again(site):
+    site.file("bad", [*clicks(1), b"?"])
+    await night(site, Settings(max_bad=1))
+    site.file("late", clicks(2))
+    assert await night(site, Settings(max_bad=0)) == (2, ["published"])
+
+
+async def test_each_outcome_is_on_record(site, archive, set_clock):
+    assert await backfills.last(site.shards) is None
+    set_clock(100)
+    site.file("bad", [b"?"])
+    await night(site, Settings(max_bad=1))
+    last, good, _ = await backfills.last(site.shards)
+    assert (last.time, last.failed, last.records, last.rejected, good) == (instant(100), False, 13, 1, instant(100))
+    assert last.batches == dict.fromkeys(backfills.OUTCOMES, 0) | {"published": 3}
+    set_clock(124)
+    site.file("worse", [b"?"] * 2)
+    with pytest.raises(sb.InputError):
+        await night(site)
+    last, good, _ = await backfills.last(site.shards)
+    assert (last.time, last.failed, last.rejected, good) == (instant(124), True, 2, instant(100))
+
+
+async def test_replaced_cells_are_freed(own_redis, tmp_path):
+    def used():
+        return {key: own_redis.client.memory_usage(key, samples=0) for key in own_redis.client.keys("*cells:*")}
+
+    async with sb.connect(make_job("clicks"), own_redis.url, timeout=60) as client:
+        site = Site(client, tmp_path, [])
+        await site.stream([click for n in range(2000) for click in clicks(1 + n % 20, page=f"/{n}")])
+        before = used()
+        await site.backfill(clicks(*[1, 20] * 1000))
+    assert (len(before), len(used())) == (160, 2)
+    assert sum(used().values()) < sum(before.values()) / 50
+
+
+def die_before_the_swap(url, name, folder):
+    async def work():
+        async with sb.connect(make_job(name), url, timeout=60) as client:
+            await night(Site(client, folder, []))
+
+    swap.Run.publish = lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL)
+    asyncio.run(work())
+
+
+async def test_a_killed_run_is_cleared_once_it_has_been_silent(site, archive, store_url, job_name, monkeypatch):
+    victim = multiprocessing.get_context("spawn").Process(
+        target=die_before_the_swap, args=(store_url, job_name, archive)
+    )
+    victim.start()
+    await asyncio.to_thread(victim.join)
+    (run,) = map(bytes.decode, await site.stored(layout.RUNS))
+    maps = [layout.stage(run), *(layout.stage(run, name.decode()) for name in await site.stored(layout.stage(run)))]
+    assert (victim.exitcode, await counts(site)) == (-signal.SIGKILL, [])
+    assert sum([bool(await site.stored(name)) for name in maps]) == 13
+    later = periods.now() + swap.DEAD_AFTER + 1
+    monkeypatch.setattr(periods, "now", lambda: later)
+    await night(site)
+    assert not any([await site.stored(name) for name in (*maps, layout.RUNS, layout.ALIVE)])
+    assert await counts(site) == [4, 4, 4]
+
+
+async def test_a_slow_run_is_left_alone(site, open_site, archive, set_clock, monkeypatch):
+    monkeypatch.setattr(swap, "_SIGN_EVERY", 0.01)
+    other, publish, rivals = await open_site(), swap.Run.publish, [None]
+
+    async def signs():
+        return {
+            sign for shard in await site.shards.read_all({layout.ALIVE: None}) for sign in shard[layout.ALIVE].values()
+        }
+
+    async def slowly(*arguments, **options):
+        while rivals:
+            rivals.pop()
+            set_clock(200)
+            while await signs() != {b"%d" % instant(200)}:
+                await asyncio.sleep(0.01)
+            await night(other, start=instant(48))
+        return await publish(*arguments, **options)
+
+    monkeypatch.setattr(swap.Run, "publish", slowly)
+    set_clock(100)
+    assert (await night(site), await counts(site)) == ((6, ["published"] * 3), [4, 4, 4])
