@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from aiokafka import ConsumerRebalanceListener, TopicPartition
@@ -95,26 +95,24 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
     async def origins(self, known: Mapping[str, Position]) -> dict[str, Position]:
         if any(name.startswith(f"{self.topic.name}/") for name in known):  # Partitions added since count from 0.
             return {name: Position(0, 0) for name in (*self._ends, *self.unsettled) if name not in known}
-        with self.topic.errors():
+        with self._unless_away():
             return await find_origins(self.probe, self.start)
+        return {}
 
     async def seek(self, positions: Mapping[str, Position]) -> list[Break]:
         wanted = {p: positions[name_of(p)] for p in self.consumer.assignment() if name_of(p) in positions}
-        try:
+        breaks = None
+        with self._unless_away():
             breaks = await find_breaks(self.probe, wanted)
-        except (KafkaError, OSError) as error:
-            with self.topic.errors():
-                if isinstance(error, KafkaError) and not (error.retriable or isinstance(error, OffsetOutOfRangeError)):
-                    raise
-            log.warning("cannot reach Kafka at %s; trying again", self.topic.brokers)
-            return []
         for partition in filter(self._holds, wanted):
-            if all(found.partition != name_of(partition) for found in breaks):
+            if breaks is None:  # Also one that was being read, or it would never go back.
+                self._unsettle(partition)
+            elif all(found.partition != name_of(partition) for found in breaks):
                 position = wanted[partition]
                 self.consumer.seek(partition, position.offset)
                 self._reading[partition] = _Reading(position.epoch, position.mark, periods.now())
                 self.unsettled.discard(name_of(partition))
-        return breaks
+        return breaks or []
 
     async def read(self, interval: float) -> Delivery | None:
         spans, runs = await self.read_runs(interval)
@@ -207,6 +205,17 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
         for partition in doubtful:
             if name_of(partition) in broken:
                 self._unsettle(partition)
+
+    @contextlib.contextmanager
+    def _unless_away(self) -> Iterator[None]:
+        """Leave the block if the broker does not answer. What stays unsettled is asked about again."""
+        with self.topic.errors():
+            try:
+                yield
+            except (KafkaError, OSError) as error:
+                if isinstance(error, KafkaError) and not (error.retriable or isinstance(error, OffsetOutOfRangeError)):
+                    raise
+                log.warning("cannot reach Kafka at %s; trying again", self.topic.brokers)
 
     async def _committed(self, name: str) -> int | None:
         topic, _, number = name.rpartition("/")

@@ -1,0 +1,44 @@
+"""Once a worker has started, a question that the broker does not answer is asked again."""
+
+import asyncio
+
+import pytest
+
+from streambird.stream import kafka as kafka_log
+from tests.cli.support import clicks
+from tests.stream.support import Deployment
+
+
+def unanswered_once(monkeypatch, name):
+    """Lets the next call of a function that asks the broker time out. Returns a list that is empty once it has."""
+    ask, due = getattr(kafka_log, name), [TimeoutError]
+
+    async def asking(*arguments):
+        if due:
+            raise due.pop()
+        return await ask(*arguments)
+
+    monkeypatch.setattr(kafka_log, name, asking)
+    return due
+
+
+@pytest.mark.parametrize("question", ["find_origins", "find_breaks"])
+def test_at_the_first_start(app, kafka, topic, monkeypatch, question):
+    kafka.produce(topic, clicks(3))
+    due = unanswered_once(monkeypatch, question)
+    app.catch_up(kafka.url(topic))
+    assert (due, app.count()) == ([], 3)
+
+
+def test_when_a_wiped_store_is_to_be_healed_from_a_quiet_topic(
+    tmp_path, job_name, own_redis, kafka, topic, monkeypatch
+):
+    app = Deployment(tmp_path, job_name, own_redis.url)
+    kafka.produce(topic, clicks(10))
+    monkeypatch.setattr(kafka_log.KafkaLog, "_check_silent", lambda _: asyncio.sleep(0))  # It asks the same question.
+    with app.worker(kafka.url(topic)):
+        app.wait_for(10)
+        due = unanswered_once(monkeypatch, "find_breaks")
+        own_redis.client.flushall()
+        app.wait_for(10)
+    assert not due
