@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from aiokafka import ConsumerRebalanceListener, TopicPartition
-from aiokafka.errors import KafkaError, OffsetOutOfRangeError
+from aiokafka.errors import KafkaError, KafkaTimeoutError, KafkaUnavailableError, OffsetOutOfRangeError
 
 from streambird.job import periods
 from streambird.store.microbatch import Span
@@ -26,6 +26,7 @@ MOST_RECORDS = 250_000
 MOST_BYTES = 48 * 2**20
 _CATCHING_UP = 4  # How many intervals a micro-batch may stay open while whole ones are waiting.
 _SILENCE = 5000  # After this many milliseconds without a word from a partition, it may have been replaced.
+_PASSING = (KafkaTimeoutError, KafkaUnavailableError, OffsetOutOfRangeError)  # Though aiokafka does not call them so.
 
 
 @dataclass
@@ -213,7 +214,7 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
             try:
                 yield
             except (KafkaError, OSError) as error:
-                if isinstance(error, KafkaError) and not (error.retriable or isinstance(error, OffsetOutOfRangeError)):
+                if isinstance(error, KafkaError) and not (error.retriable or isinstance(error, _PASSING)):
                     raise
                 log.warning("cannot reach Kafka at %s; trying again", self.topic.brokers)
 

@@ -3,15 +3,16 @@
 import asyncio
 
 import pytest
+from aiokafka.errors import KafkaTimeoutError
 
 from streambird.stream import kafka as kafka_log
 from tests.cli.support import clicks
 from tests.stream.support import Deployment
 
 
-def unanswered_once(monkeypatch, name):
+def unanswered_once(monkeypatch, name, error=TimeoutError):
     """Lets the next call of a function that asks the broker time out. Returns a list that is empty once it has."""
-    ask, due = getattr(kafka_log, name), [TimeoutError]
+    ask, due = getattr(kafka_log, name), [error]
 
     async def asking(*arguments):
         if due:
@@ -22,10 +23,10 @@ def unanswered_once(monkeypatch, name):
     return due
 
 
-@pytest.mark.parametrize("question", ["find_origins", "find_breaks"])
-def test_at_the_first_start(app, kafka, topic, monkeypatch, question):
+@pytest.mark.parametrize(("question", "error"), [("find_origins", TimeoutError), ("find_breaks", KafkaTimeoutError)])
+def test_at_the_first_start(app, kafka, topic, monkeypatch, question, error):
     kafka.produce(topic, clicks(3))
-    due = unanswered_once(monkeypatch, question)
+    due = unanswered_once(monkeypatch, question, error)
     app.catch_up(kafka.url(topic))
     assert (due, app.count()) == ([], 3)
 
