@@ -106,7 +106,7 @@ class _Order:
             raise UsageError("--workers shares out a topic's partitions; files are streamed by one worker")
         workers = Workers()
         if self.metrics:
-            expose(self.metrics, workers, workers.check)
+            expose(self.metrics, workers.registry, workers.check)
         return workers.run(self._worker, self.settings.workers)
 
     async def _worker(self, number: int, stop: asyncio.Event) -> daemon.Totals:

@@ -3,7 +3,8 @@
 import time
 from typing import NamedTuple, Self
 
-STUCK_SECONDS = 120.0
+SLOW_SECONDS = 30.0
+STUCK_SECONDS = 300.0  # Long, or a slow job would be restarted in the midst of each large micro-batch.
 
 _hearts: list["Heartbeat"] = []
 
@@ -45,8 +46,16 @@ class Health(NamedTuple):
     unready: list[str]
 
 
+def of_silence(name: str, seconds: float) -> Health:
+    reason = f"{name} has not moved for {seconds:.0f} s"
+    return Health([reason] if seconds > STUCK_SECONDS else [], [reason] if seconds > SLOW_SECONDS else [])
+
+
 def check() -> Health:
     now, hearts = time.monotonic(), list(_hearts)
-    stuck = [f"{h.name} has been stuck for {now - h.time:.0f} s" for h in hearts if now - h.time > STUCK_SECONDS]
-    troubles = [f"{heart.name} {trouble}" for heart in hearts if (trouble := heart.trouble)]
-    return Health(stuck, stuck + troubles if hearts else ["not at work yet"])
+    total = Health([], [] if hearts else ["not at work yet"])
+    for heart in hearts:
+        stuck, slow = of_silence(heart.name, now - heart.time)
+        total.stuck.extend(stuck)
+        total.unready.extend([f"{heart.name} {trouble}"] if (trouble := heart.trouble) else slow)
+    return total

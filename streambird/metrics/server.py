@@ -7,9 +7,8 @@ from typing import Any
 from wsgiref.simple_server import WSGIRequestHandler
 from wsgiref.types import StartResponse, WSGIEnvironment
 
-from prometheus_client import REGISTRY, Gauge, make_wsgi_app
+from prometheus_client import REGISTRY, CollectorRegistry, Gauge, make_wsgi_app
 from prometheus_client.exposition import ThreadingWSGIServer
-from prometheus_client.registry import Collector
 
 from streambird.errors import StreambirdError, UsageError
 from streambird.metrics import health
@@ -18,7 +17,9 @@ Gauge("streambird_healthy", "Whether /healthz passes").set_function(lambda: not 
 Gauge("streambird_ready", "Whether /readyz passes").set_function(lambda: not health.check().unready)
 
 
-def expose(address: str, registry: Collector = REGISTRY, check: Callable[[], health.Health] = health.check) -> None:
+def expose(
+    address: str, registry: CollectorRegistry = REGISTRY, check: Callable[[], health.Health] = health.check
+) -> None:
     """Serve on HOST:PORT until the process ends. The host is loopback if left out."""
     host, _, port = address.rpartition(":")
     if not port.isdecimal() or int(port) > 65535:

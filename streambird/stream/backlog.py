@@ -42,7 +42,8 @@ class Backlog:
             self._sightings.append((time, ends))
             self._forget_the_stored()
             if len(self._sightings) > _MOST_SIGHTINGS:  # A long outage costs precision, and not memory.
-                self._sightings = self._sightings[::2]
+                times = [time for time, _ in self._sightings]
+                del self._sightings[min(range(1, len(times) - 1), key=lambda n: times[n + 1] - times[n - 1])]
 
     def lags(self) -> dict[str, int]:
         """Of this worker's partitions."""

@@ -174,6 +174,7 @@ class _Feed:
         except StoreUnavailable:
             self.rewind |= wanted
             raise
+        self.meter.reviewed(stored)
         self.reached |= {partition: stored[partition].rank for partition in wanted & stored.keys()}
 
     async def _commit(self, micro: MicroBatch) -> None:

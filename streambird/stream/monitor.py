@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from aiokafka.errors import KafkaError
 from prometheus_client import Gauge
 
-from streambird.errors import InputError, StoreError
+from streambird.errors import StoreError
 from streambird.job.job import Job
 from streambird.metrics import Heartbeat
 from streambird.store import backfills, layout, open_store
@@ -84,7 +84,7 @@ async def _watch_topic(job: str, source: str, topic: Topic) -> None:
                     heart.beat()
                     KAFKA_UP.labels(job, source).set(1)
                     await asyncio.sleep(_KAFKA_SECONDS)
-            except (InputError, KafkaError, OSError):
+            except Exception:  # A topic that is being deleted fails in many ways, and the daemon says what matters.
                 heart.waiting("Kafka")
                 KAFKA_UP.labels(job, source).set(0)
             finally:

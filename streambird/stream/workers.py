@@ -17,7 +17,7 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import NamedTuple
 
-from prometheus_client import REGISTRY, Metric
+from prometheus_client import REGISTRY, CollectorRegistry, Metric
 from prometheus_client.registry import Collector
 
 from streambird.batch import pools
@@ -53,6 +53,8 @@ class Workers(Collector):
     def __init__(self) -> None:
         self._workers: dict[Connection, _Worker] = {}
         self._stopping = False
+        self.registry = CollectorRegistry()
+        self.registry.register(self)
 
     def run(self, work: Work, count: int) -> Totals:
         """SIGTERM and Ctrl-C stop all of them. So does the first that ends, and if it failed its error is raised."""
@@ -106,9 +108,8 @@ class Workers(Collector):
             signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
 
     def _health_of(self, worker: _Worker) -> Health:
-        if worker.result is None and (silence := time.monotonic() - worker.heard) > health.STUCK_SECONDS:
-            return Health(*2 * [[f"silent for {silence:.0f} s"]])
-        return worker.report.health
+        silence = health.of_silence("its process", time.monotonic() - worker.heard)
+        return silence if silence.unready else worker.report.health
 
     def _signalled(self, number: int, _: object) -> None:
         if self._stopping:  # A second signal ends all at once, which is as safe.
