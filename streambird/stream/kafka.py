@@ -48,6 +48,7 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
         self._reading: dict[TopicPartition, _Reading] = {}
         self._ends: dict[str, int] = {}
         self._acknowledged: dict[TopicPartition, int] = {}
+        self._telling: asyncio.Task[None] | None = None
         self._warned, self._joined = 0, False
         self._strangers = Strangers(group, self._committed)
 
@@ -64,6 +65,8 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
         self.consumer.subscribe([self.topic.name], listener=self)
 
     async def close(self) -> None:
+        if self._telling:
+            self._telling.cancel()
         for closing in (self.probe.close, self.consumer.stop):
             with contextlib.suppress(KafkaError, OSError):
                 await asyncio.wait_for(closing(), PATIENCE)
@@ -146,11 +149,9 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
         offsets = {
             partition: stored[name_of(partition)].offset for partition in self._reading if name_of(partition) in stored
         }
-        if offsets and offsets != self._acknowledged:
-            with contextlib.suppress(KafkaError, OSError):
-                async with asyncio.timeout(1):
-                    await self.consumer.commit(offsets)
-                self._acknowledged = offsets
+        if offsets and offsets != self._acknowledged and (not self._telling or self._telling.done()):
+            self._telling = asyncio.create_task(self._tell_group(offsets))
+            await asyncio.wait([self._telling], timeout=1)  # If it were cancelled, its error would be a traceback.
         others = {name for name in stored if name.startswith(f"{self.topic.name}/")}
         others -= set(map(name_of, self.consumer.assignment()))
         await self._strangers.look({name: stored[name].offset for name in others if self._joined})
@@ -217,6 +218,11 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
                 if isinstance(error, KafkaError) and not (error.retriable or isinstance(error, _PASSING)):
                     raise
                 log.warning("cannot reach Kafka at %s; trying again", self.topic.brokers)
+
+    async def _tell_group(self, offsets: dict[TopicPartition, int]) -> None:
+        with contextlib.suppress(KafkaError, OSError):
+            await self.consumer.commit(offsets)
+            self._acknowledged = offsets
 
     async def _committed(self, name: str) -> int | None:
         topic, _, number = name.rpartition("/")

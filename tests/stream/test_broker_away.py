@@ -1,13 +1,16 @@
 """Once a worker has started, a question that the broker does not answer is asked again."""
 
 import asyncio
+import gc
 
 import pytest
-from aiokafka.errors import KafkaTimeoutError
+from aiokafka.consumer.group_coordinator import GroupCoordinator
+from aiokafka.errors import GroupLoadInProgressError, KafkaTimeoutError
 
 from streambird.stream import kafka as kafka_log
 from tests.cli.support import clicks
-from tests.stream.support import Deployment
+from tests.services.process import wait_until
+from tests.stream.support import PATIENCE, Deployment
 
 
 def unanswered_once(monkeypatch, name, error=TimeoutError):
@@ -43,3 +46,21 @@ def test_when_a_wiped_store_is_to_be_healed_from_a_quiet_topic(
         own_redis.client.flushall()
         app.wait_for(10)
     assert not due
+
+
+def test_when_the_group_refuses_offsets_after_a_long_wait(app, kafka, topic, monkeypatch, caplog):
+    commit, calls = GroupCoordinator._do_commit_offsets, []
+
+    async def committing(*arguments):
+        calls.append(None)
+        if len(calls) == 1:
+            await asyncio.sleep(1.5)
+            raise GroupLoadInProgressError
+        await commit(*arguments)
+
+    monkeypatch.setattr(GroupCoordinator, "_do_commit_offsets", committing)
+    kafka.produce(topic, clicks(3))
+    with app.worker(kafka.url(topic)):
+        wait_until(lambda: len(calls) > 1, "another try", PATIENCE)
+    gc.collect()
+    assert "never retrieved" not in caplog.text
