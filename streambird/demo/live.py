@@ -78,7 +78,7 @@ class Site:
             bad = self._bad(self._written // 30_000) if before // 30_000 < self._written // 30_000 else b""
             self._append(self._events(before, self._written), bad)
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(0.25):
+                async with asyncio.timeout(1):
                     await stop.wait()
 
     def _append(self, events: pl.DataFrame, more: bytes = b"") -> None:

@@ -107,7 +107,9 @@ def range_of(question: Question) -> dict[str, datetime | None]:
     }
 
 
-def _following(question: Question, key: list[object]) -> Question:
+def _following(question: Question, key: object) -> Question:
+    if not isinstance(key, list) or any(isinstance(value, list | dict) for value in key):
+        raise TypeError
     types = {name: question.table.key[name] for name in question.key} | ({START: pl.Int64()} if question.by else {})
     after = {
         name: items.parse([unspelled(value, dtype)], dtype, name)

@@ -69,8 +69,20 @@ function showKeys({ table, field, sort, keys, charted, chosen }) {
 
   const focused = { ...document.activeElement.dataset };
   const heading = (one) =>
-    html("th", { class: kind(one), scope: "col" }, html("button", { type: "button", "data-value": one.name }, one.name));
-  show($("keys").tHead, html("tr", {}, table.key.map(({ name }) => html("th", { scope: "col" }, name)), table.fields.map(heading)));
+    html(
+      "th",
+      { class: kind(one), scope: "col" },
+      html("button", { type: "button", "data-value": one.name }, one.name),
+    );
+  show(
+    $("keys").tHead,
+    html(
+      "tr",
+      {},
+      table.key.map(({ name }) => html("th", { scope: "col" }, name)),
+      table.fields.map(heading),
+    ),
+  );
   show(
     $("keys").tBodies[0],
     keys.map(({ id, key, row }) =>
@@ -83,6 +95,7 @@ function showKeys({ table, field, sort, keys, charted, chosen }) {
     ),
   );
   for (const button of $("keys").querySelectorAll("button")) {
-    if (button.dataset.key === focused.key && button.dataset.value === focused.value) button.focus({ preventScroll: true });
+    if (button.dataset.key === focused.key && button.dataset.value === focused.value)
+      button.focus({ preventScroll: true });
   }
 }

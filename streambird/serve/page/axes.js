@@ -30,7 +30,8 @@ export function timeTicks(edges, most) {
     const round = edges.filter((time) => seconds(time) % step === 0);
     if (round.length > 1 && (days * 86_400) / step <= most) return labelled(round, timeOrDay);
   }
-  const firstOfEach = (length) => edges.filter((time, n) => n && time.slice(0, length) !== edges[n - 1].slice(0, length));
+  const firstOfEach = (length) =>
+    edges.filter((time, n) => n && time.slice(0, length) !== edges[n - 1].slice(0, length));
   if (days > 120) return labelled(everyNth(firstOfEach(7), most), month);
   return labelled(everyNth(days > 2 ? firstOfEach(10) : edges, most), timeOrDay);
 }

@@ -28,7 +28,10 @@ function periodsOf({ timeline, from, to, lines, coverage }) {
     const spans = coverage.filter((span) => Date.parse(span.from) < last && Date.parse(span.to) > first);
     const counted = start <= now && spans.some(({ layer }) => layer !== "none" && layer !== "expired");
     return {
-      start, first, last, spans,
+      start,
+      first,
+      last,
+      spans,
       label: range(start < low ? from : timeline.edges[n], end > high ? to : edge),
       whole: start >= low && end <= Math.min(high, now),
       values: lines.map(({ values, empty }) => (values.has(start) ? values.get(start) : counted ? empty : null)),
@@ -51,8 +54,17 @@ function draw() {
   x = (at) => left + ((right - left) * (Math.min(Math.max(at, low), high) - low)) / (high - low);
   const y = (value) => floor - (floor - TOP) * ((value - ticks[0].value) / (ticks.at(-1).value - ticks[0].value));
   const edges = view.timeline.edges.filter((time) => Date.parse(time) >= low && Date.parse(time) <= high);
-  const times = timeTicks(edges.length > 1 ? edges : [view.from, view.to], Math.max(2, Math.floor((right - left) / 72)));
-  const stripes = { id: "stripes", width: 7, height: 7, patternUnits: "userSpaceOnUse", patternTransform: "rotate(45)" };
+  const times = timeTicks(
+    edges.length > 1 ? edges : [view.from, view.to],
+    Math.max(2, Math.floor((right - left) / 72)),
+  );
+  const stripes = {
+    id: "stripes",
+    width: 7,
+    height: 7,
+    patternUnits: "userSpaceOnUse",
+    patternTransform: "rotate(45)",
+  };
 
   canvas.replaceChildren(
     svg("pattern", stripes, svg("rect", { width: 2, height: 7 })),
@@ -97,7 +109,9 @@ function curve(n, y) {
   const paths = { whole: "", open: "" };
   spots.forEach((to, at) => {
     const from = spots[at - 1];
-    if (from && to) paths[periods[at].whole && periods[at - 1].whole ? "whole" : "open"] += `M${from.cx} ${from.cy}L${to.cx} ${to.cy}`;
+    if (from && to)
+      paths[periods[at].whole && periods[at - 1].whole ? "whole" : "open"] +=
+        `M${from.cx} ${from.cy}L${to.cx} ${to.cy}`;
   });
   return [
     ...Object.entries(paths).map(([kind, d]) => svg("path", { class: kind, d })),
@@ -117,14 +131,18 @@ function runs(n, floor) {
     if (found.at(-1)?.label === label) found.at(-1).last = last;
     else found.push({ label, first, last });
   }
-  const blocks = found.filter(({ label }) => label !== null).flatMap(({ label, first, last }) => {
-    const width = x(last) - x(first);
-    const room = Math.floor((width - 10) / LETTER);
-    return [
-      svg("rect", { x: x(first), y: top + 17, width: Math.max(width - 1, 0.5), height, rx: 3 }),
-      room >= Math.min(4, label.length) ? svg("text", { x: x(first) + 5, y: top + 21 + height / 2 }, cut(label, room)) : null,
-    ];
-  });
+  const blocks = found
+    .filter(({ label }) => label !== null)
+    .flatMap(({ label, first, last }) => {
+      const width = x(last) - x(first);
+      const room = Math.floor((width - 10) / LETTER);
+      return [
+        svg("rect", { x: x(first), y: top + 17, width: Math.max(width - 1, 0.5), height, rx: 3 }),
+        room >= Math.min(4, label.length)
+          ? svg("text", { x: x(first) + 5, y: top + 21 + height / 2 }, cut(label, room))
+          : null,
+      ];
+    });
   return [svg("text", { x: 4, y: top + 11 }, cut(view.lines[n].label, 48)), ...blocks];
 }
 
@@ -146,7 +164,13 @@ function point(at) {
     tip,
     html("strong", {}, period.label),
     view.lines.map(({ label, colour }, n) =>
-      html("p", { class: `row c${colour}` }, html("span", { class: "dot" }), html("bdi", {}, label), html("b", {}, spell(period.values[n]))),
+      html(
+        "p",
+        { class: `row c${colour}` },
+        html("span", { class: "dot" }),
+        html("bdi", {}, label),
+        html("b", {}, spell(period.values[n])),
+      ),
     ),
     html("p", { class: "quiet" }, [...layers, ...(period.whole ? [] : ["not a whole period"])].join(" · ")),
     reasons.map((reason) => html("p", { class: "doubt" }, `May be short: ${reason}`)),

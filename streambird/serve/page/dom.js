@@ -15,8 +15,7 @@ export const svg = (tag, attributes = {}, ...children) =>
 
 /** Give a parent these children, changing only what differs, so that a refresh keeps focus and selected text. */
 export function show(parent, ...children) {
-  const wanted = html("div", {}, ...children);
-  patch(parent, wanted);
+  patch(parent, html("div", {}, ...children));
 }
 
 function patch(parent, wanted) {

@@ -48,7 +48,12 @@ export function range(from, to) {
 }
 
 export function ago(milliseconds) {
-  const units = [[172_800, 86_400, "d"], [7200, 3600, "h"], [120, 60, "min"], [2, 1, "s"]];
+  const units = [
+    [172_800, 86_400, "d"],
+    [7200, 3600, "h"],
+    [120, 60, "min"],
+    [2, 1, "s"],
+  ];
   const unit = units.find(([least]) => milliseconds / 1000 >= least);
   return unit ? `${Math.floor(milliseconds / 1000 / unit[1])} ${unit[2]} ago` : "just now";
 }

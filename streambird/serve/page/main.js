@@ -24,7 +24,10 @@ function loop(step) {
   async function start() {
     stop();
     const [{ signal }, began] = [(running = new AbortController()), performance.now()];
-    const failure = await step(signal).then(() => null, (error) => error);
+    const failure = await step(signal).then(
+      () => null,
+      (error) => error,
+    );
     if (signal.aborted) return;
     if (failure?.status === 401) return askForToken();
     report(step, failure);
@@ -39,7 +42,10 @@ function report(step, failure) {
   const [first] = failures.values();
   $("loading").hidden = true;
   $("error").hidden = !first;
-  show($("error"), first ? `${first.message.replace(/\.$/, "")}.${shown ? " What is dimmed is out of date." : ""}` : "");
+  show(
+    $("error"),
+    first ? `${first.message.replace(/\.$/, "")}.${shown ? " What is dimmed is out of date." : ""}` : "",
+  );
   $("answers").classList.toggle("stale", failures.has(refreshAnswers));
   document.querySelector("aside").classList.toggle("stale", failures.has(refreshStream));
   if (step === refreshAnswers) $("answers").setAttribute("aria-busy", false);
@@ -115,14 +121,25 @@ function go(changes) {
 }
 
 function offer(select, names, chosen, label = (name) => name) {
-  show(select, names.map((name) => html("option", { value: name }, label(name))));
+  show(
+    select,
+    names.map((name) => html("option", { value: name }, label(name))),
+  );
   select.value = chosen;
 }
 
 function navigated() {
   const { table, field, last, range, rows } = state();
-  offer($("table"), job.tables.map(({ name }) => name), table.name);
-  offer($("value"), table.fields.map(({ name }) => name), field.name);
+  offer(
+    $("table"),
+    job.tables.map(({ name }) => name),
+    table.name,
+  );
+  offer(
+    $("value"),
+    table.fields.map(({ name }) => name),
+    field.name,
+  );
   offerSteps([]);
   $("rows").value = rows;
   for (const radio of $("ranges").elements) radio.checked = radio.value === last;
@@ -170,25 +187,36 @@ function wake() {
 }
 
 const on = (id, type, listener) => $(id).addEventListener(type, listener);
-const submitted = (id, act) => on(id, "submit", (event) => (event.preventDefault(), act()));
 
 $("ranges").append(
-  ...Object.entries(RANGES).map(([value, label]) => html("label", {}, html("input", { type: "radio", name: "range", value }), label)),
+  ...Object.entries(RANGES).map(([value, label]) =>
+    html("label", {}, html("input", { type: "radio", name: "range", value }), label),
+  ),
 );
 on("table", "change", ({ target }) => go({ table: target.value, value: null, key: null, by: null }));
 for (const name of ["value", "by", "rows"]) on(name, "change", ({ target }) => go({ [name]: target.value || null }));
 on("ranges", "change", ({ target }) => chooseRange(target.value));
 on("all-time", "click", () => chooseRange("all"));
 on("sum", "click", () => toggle(ALL_KEYS));
-on("reset", "click", () => ($("sum").focus(), go({ key: null })));
+on("reset", "click", () => {
+  $("sum").focus(); // This button is about to be hidden.
+  go({ key: null });
+});
 on("keys", "click", ({ target }) => {
   const { key, value } = target.closest("button")?.dataset ?? {};
   if (key) toggle(key);
   else if (value) go({ value });
 });
-on("live", "click", () => ((paused = !paused), wake()));
-submitted("controls", () => go({ from: $("from").value, to: $("to").value, last: null, by: null }));
-submitted("sign-in", () => (token.set($("token").value.trim()), opening.start()));
+on("live", "click", () => {
+  paused = !paused;
+  wake();
+});
+on("controls", "submit", () => go({ from: $("from").value, to: $("to").value, last: null, by: null }));
+on("sign-in", "submit", () => {
+  token.set($("token").value.trim());
+  opening.start();
+});
+addEventListener("submit", (event) => event.preventDefault());
 addEventListener("popstate", () => main.hidden || navigated());
 document.addEventListener("visibilitychange", wake);
 opening.start();

@@ -26,7 +26,11 @@ export async function read({ table, field, range, by, rows, chosen }, signal) {
     ask("keys", { body: { ...same, keys: objects } }),
     field === sort ? ask("rows", { query: { ...same, group: "none", value: field.value } }) : null,
   ]);
-  view.keys = keys.map((key, n) => ({ id: JSON.stringify(key), key, row: { ...others.answers[n].values, ...top.rows[n] } }));
+  view.keys = keys.map((key, n) => ({
+    id: JSON.stringify(key),
+    key,
+    row: { ...others.answers[n].values, ...top.rows[n] },
+  }));
 
   const entries = view.keys.some(({ row }) => entriesOf(pick(field, row)));
   const usual = entries || !table.key.length ? [ALL_KEYS] : view.keys.slice(0, 5).map(({ id }) => id);
@@ -44,13 +48,24 @@ export async function read({ table, field, range, by, rows, chosen }, signal) {
       return { id, label: key ? key.map(keyText).join(" · ") : table.key.length ? "all keys" : field.name, values };
     }),
   );
-  return { ...view, from, to, timeline, total: total && pick(field, total.rows[0]), ...toLines(series, field, entries) };
+  return {
+    ...view,
+    from,
+    to,
+    timeline,
+    total: total && pick(field, total.rows[0]),
+    ...toLines(series, field, entries),
+  };
 }
 
 /** A value that is no number cannot rank the keys, so the table's first number does. Only a read shows an unknown. */
 async function readTop(ask, table, field, range, rows) {
   const by = async (sort) => {
-    const query = { ...range, value: (sort ?? field).value, ...(sort ? { sort: sort.name, top: rows } : { limit: rows }) };
+    const query = {
+      ...range,
+      value: (sort ?? field).value,
+      ...(sort ? { sort: sort.name, top: rows } : { limit: rows }),
+    };
     return { sort, top: await ask("rows", { query }) };
   };
   const fallback = () => by(table.fields.find(({ shape }) => shape === "number"));
@@ -84,7 +99,12 @@ function toLines(series, field, entries) {
     for (const one of tables.values()) for (const [name, n] of one) sums.set(name, (sums.get(name) ?? 0) + Number(n));
     const names = [...sums.keys()].sort((a, b) => sums.get(b) - sums.get(a)).slice(0, MOST_LINES);
     const empty = [...values.values()].some(Array.isArray) ? null : 0; // What a top list leaves out is not zero.
-    const line = (name) => ({ id: `:${name}`, label: name, empty, values: mapped(tables, (one) => one.get(name) ?? empty) });
+    const line = (name) => ({
+      id: `:${name}`,
+      label: name,
+      empty,
+      values: mapped(tables, (one) => one.get(name) ?? empty),
+    });
     const note = `of ${label}${sums.size > names.length ? `, largest ${names.length} of ${sums.size}` : ""}`;
     return { kind: "entries", lines: names.map(line), note };
   }

@@ -41,14 +41,20 @@ function showLag({ partitions, version, current }) {
   $("partitions").hidden = !worst.length;
   show(
     $("partitions").tBodies[0],
-    partitions.filter((one) => worst.includes(one)).map(({ source, partition, offset, lag }) =>
-      html(
-        "tr",
-        {},
-        html("th", { scope: "row" }, html("bdi", { title: partition }, several ? `${source}: ` : "", baseName(partition))),
-        [offset, lag].map((value) => html("td", { class: "number" }, number(value))),
+    partitions
+      .filter((one) => worst.includes(one))
+      .map(({ source, partition, offset, lag }) =>
+        html(
+          "tr",
+          {},
+          html(
+            "th",
+            { scope: "row" },
+            html("bdi", { title: partition }, several ? `${source}: ` : "", baseName(partition)),
+          ),
+          [offset, lag].map((value) => html("td", { class: "number" }, number(value))),
+        ),
       ),
-    ),
   );
 }
 
