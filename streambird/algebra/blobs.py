@@ -1,4 +1,7 @@
-"""Columns of bytes, moved to and from NumPy without a Python object for each row."""
+"""Columns of bytes, moved to and from NumPy without a Python object for each row.
+
+Most methods of a Series plan and run a query, which takes 50 microseconds however few the rows. These do not.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,35 +14,46 @@ from numpy.typing import DTypeLike, NDArray
 Array = NDArray[Any]
 
 _NULL = 0xFFFFFFFF  # The length that a frame gives for a null.
+_OFFSETS, _VIEWS = pl.CompatLevel.oldest(), pl.CompatLevel.newest()
+_FEW_RUNS = 40  # A step of NumPy takes as long as this many of Python.
+
+
+def edges(sizes: Array) -> Array:
+    """Where each of consecutive pieces starts, and then where the last one ends."""
+    found = np.zeros(len(sizes) + 1, np.int64)
+    sizes.cumsum(dtype=np.int64, out=found[1:])
+    return found
 
 
 def cut(data: Array, sizes: Array) -> pl.Series:
     """Cut the bytes of `data` into consecutive pieces of `sizes` bytes."""
-    offsets = np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(np.ascontiguousarray(data).reshape(-1).view(np.uint8))]
+    buffers = [None, pa.py_buffer(edges(sizes)), pa.py_buffer(np.ascontiguousarray(data).reshape(-1).view(np.uint8))]
     return pl.Series(pa.Array.from_buffers(pa.large_binary(), len(sizes), buffers))
-
-
-def ranges(data: bytes, starts: Array, ends: Array) -> pl.Series:
-    """The bytes from each start to its end, without copying them. The ranges are in order, and do not overlap."""
-    # Arrow's values touch each other, so what lies between ours is made into values too, and then left out.
-    edges = np.full(2 * len(starts) + 1, len(data), np.int64)
-    edges[:-1:2], edges[1::2] = starts, ends
-    pieces = pa.Array.from_buffers(pa.large_binary(), len(edges) - 1, [None, pa.py_buffer(edges), pa.py_buffer(data)])
-    return pl.Series(pieces).gather(np.arange(0, len(pieces), 2, dtype=np.uint32))
 
 
 def join(blobs: pl.Series) -> tuple[Array, Array]:
     """All the bytes end to end, and the size of each piece: the reverse of `cut`. A null is empty."""
-    array = fill(blobs, b"").to_arrow(compat_level=pl.CompatLevel.oldest())
+    array = fill(blobs, b"").to_arrow(compat_level=_OFFSETS)
     _, offsets, data = array.buffers()
     edges = np.frombuffer(offsets, np.int64, len(array) + 1, array.offset * 8)
-    return np.frombuffer(data or b"", np.uint8)[edges[0] : edges[-1]], np.diff(edges)
+    return np.frombuffer(data or b"", np.uint8)[edges[0] : edges[-1]], edges[1:] - edges[:-1]
+
+
+def take(column: pl.Series, rows: Array) -> pl.Series:
+    """`gather`."""
+    return column[pl.Series(rows.astype(np.uint32))]
+
+
+def behead(data: Array, sizes: Array, heads: Array | int) -> pl.Series:
+    """`cut`, without the first bytes of each piece."""
+    parts = np.empty(2 * len(sizes), np.int64)
+    parts[::2], parts[1::2] = heads, sizes - heads
+    return take(cut(data, parts), np.arange(1, len(parts), 2))
 
 
 def lengths(blobs: pl.Series) -> Array:
     """The size of each piece, read straight from its view. That of a null is not defined."""
-    array = blobs.to_arrow(compat_level=pl.CompatLevel.newest())
+    array = blobs.to_arrow(compat_level=_VIEWS)
     return np.frombuffer(array.buffers()[1] or b"", "<i4", 4 * len(array), 16 * array.offset)[::4].astype(np.int64)
 
 
@@ -61,8 +75,10 @@ def to_rows(blobs: pl.Series, dtype: DTypeLike) -> Array:
 
 def frame(blobs: pl.Series) -> pl.Series:
     """Put each piece's length before it, in four bytes, so that pieces can be told apart when joined."""
-    lengths = fill(blobs.bin.size(), _NULL).to_numpy().astype("<u4")
-    return from_rows(lengths) + fill(blobs, b"")
+    sizes = lengths(blobs).astype("<u4")
+    if blobs.has_nulls():
+        sizes[blobs.is_null().to_numpy()] = _NULL
+    return from_rows(sizes) + fill(blobs, b"")
 
 
 def unframe(blobs: pl.Series) -> tuple[Array, pl.Series]:
@@ -72,14 +88,18 @@ def unframe(blobs: pl.Series) -> tuple[Array, pl.Series]:
     ends = np.cumsum(sizes)
     at, end = (ends - sizes)[sizes > 0], ends[sizes > 0]
     found = [at]
-    while len(at):  # Once for each frame of the longest run.
+    while len(at) > _FEW_RUNS:  # Once for each frame, of all runs together.
         length = length_at[at]
         at = at + 4 + np.where(length == _NULL, 0, length)
         at, end = at[at < end], end[at < end]
         found.append(at)
-    starts = np.sort(np.concatenate(found))
-    frames = cut(data, np.diff(starts, append=len(data)))
-    return np.searchsorted(ends, starts, side="right"), nullify(frames.bin.slice(4), length_at[starts] == _NULL)
+    later = []
+    for start, stop in zip(at.tolist(), end.tolist(), strict=True):
+        while (start := start + 4 + length_at.item(start) % _NULL) < stop:
+            later.append(start)
+    starts = np.sort(np.concatenate([*found, np.array([*later, len(data)])]))
+    frames = behead(data, starts[1:] - starts[:-1], 4)
+    return ends.searchsorted(starts[:-1], side="right"), nullify(frames, length_at[starts[:-1]] == _NULL)
 
 
 def concat(columns: Sequence[pl.Series]) -> pl.Series:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -12,7 +13,7 @@ import xxhash
 from streambird.errors import InputError
 from streambird.formats.blocks import Block, Rewritten
 from streambird.formats.byte_stream import ByteStream
-from streambird.formats.text import MAX_RECORD
+from streambird.formats.text import MAX_RECORD, line_starts
 from streambird.formats.text_files import TextBlock
 
 MARK = "array:"
@@ -59,9 +60,8 @@ def array_blocks(stream: ByteStream, after: tuple[int, str] | None, growing: boo
         if count := len(ends) - known:
             digest.update(lines[begin:].translate(None, b" \t"))
             mark, share = MARK + digest.hexdigest(), stream.on_disk - counted
-            yield ArrayBlock(
-                path=stream.path, start=row, end=row + count, size=share, mark=mark, data=lines[begin:], spans=[]
-            )
+            text: dict[str, Any] = {"data": lines[begin:], "line_starts": line_starts(lines[begin:]), "spans": []}
+            yield ArrayBlock(path=stream.path, start=row, end=row + count, size=share, mark=mark, **text)
             row, counted = row + count, stream.on_disk
     if row < first and not growing:
         raise Rewritten.of(stream.path)

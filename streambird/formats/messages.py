@@ -56,7 +56,7 @@ class Json(Format):
     """
 
     def fields(self, values: pl.Series, event: Record, faults: Faults, file: str | None) -> list[Raw]:
-        return json_text.messages(to_text(values, faults), event, faults)
+        return json_text.messages(values, event, faults)
 
 
 @dataclass

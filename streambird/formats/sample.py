@@ -55,7 +55,7 @@ def fields_of(records: pl.Series) -> dict[str, Found]:
     objects = [found for record in records if isinstance(found := _parsed(record), dict)]
     if len(objects) <= len(records) / 2:
         return {}
-    return _members(_structure(objects), objects, 1)
+    return _members(objects, 1)
 
 
 def _parsed(record: bytes) -> object:
@@ -67,39 +67,25 @@ def _parsed(record: bytes) -> object:
     return found
 
 
-def _structure(objects: list[Any]) -> dict[str, Any]:
-    """The keys of all these objects. Each has a dict, a list of its items' structure, or the name of an SQL type."""
-    import duckdb
-
-    with duckdb.connect() as connection:
-        texts = connection.from_arrow(pl.DataFrame({"text": list(map(json.dumps, objects))}).to_arrow())
-        ((structure,),) = texts.aggregate("json_group_structure(text::JSON)").fetchall()
-    found = json.loads(structure)
-    return found if isinstance(found, dict) else {}
+def _members(objects: list[dict[str, Any]], depth: int) -> dict[str, Found]:
+    names = dict.fromkeys(name for each in objects for name in each)
+    if depth > 1 and len(names) > _MOST_FIELDS:
+        return {}
+    found = {name: _describe(name, [each.get(name) for each in objects], depth) for name in names if name}
+    return {name: field for name, field in found.items() if field is not None}
 
 
-def _members(structure: dict[str, Any], objects: list[Any], depth: int) -> dict[str, Found]:
-    found = {
-        name: _describe(name, inner, [each.get(name) for each in objects], depth) for name, inner in structure.items()
-    }
-    return {name: field for name, field in found.items() if name and field is not None}
-
-
-def _describe(name: str, structure: Any, values: list[Any], depth: int) -> Found | None:
+def _describe(name: str, values: list[Any], depth: int) -> Found | None:
     """None for what has no one type, or is nested too deep for a starter."""
     present = [value for value in values if value is not None]
-    if not isinstance(structure, dict | list):
-        plain = [value for value in present if not isinstance(value, dict | list)]
-        return _column(name, plain, len(values)) if len(plain) == len(present) else None
-    if depth == _DEEPEST or len(structure) > _MOST_FIELDS:
+    classes = set(map(type, present))
+    if classes.isdisjoint((dict, list)):
+        return _column(name, present, len(values))
+    if depth == _DEEPEST or len(classes) > 1:
         return None
-    if isinstance(structure, dict):
-        return _members(structure, present, depth + 1) or None
-    item = (
-        _describe(name, structure[0], [item for value in present for item in value], depth + 1)
-        if any(present)
-        else None
-    )
+    if dict in classes:
+        return _members(present, depth + 1) or None
+    item = _describe(name, [item for value in present for item in value], depth + 1) if any(present) else None
     return None if item is None else [item]
 
 

@@ -1,13 +1,13 @@
 """Bytes to lines and text, a column at a time."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
 from streambird.algebra import blobs
+from streambird.formats import views
 from streambird.formats.rejects import Faults, Mask, shown
+from streambird.kernels import records
 
 MAX_RECORD = 16 * 2**20
 BOM = b"\xef\xbb\xbf"
@@ -21,29 +21,16 @@ _UTF8 = (
 
 def line_starts(data: bytes) -> np.ndarray:
     """Where each line starts, and then where the last one ends. `data` is empty or ends with a line end."""
-    return np.concatenate([[0], *(np.flatnonzero(ends) + (start + 1) for start, ends in _line_ends(data))])
-
-
-def count_lines(data: bytes) -> int:
-    return sum(int(np.count_nonzero(ends)) for _, ends in _line_ends(data))
-
-
-def _line_ends(data: bytes) -> Iterator[tuple[int, Mask]]:
-    """A piece at a time, so that the mask stays in the processor's cache."""
-    array, step = np.frombuffer(data, np.uint8), 2**18
-    return ((start, array[start : start + step] == ord("\n")) for start in range(0, len(array), step))
+    starts = np.empty(len(data) + 1, np.int64)
+    starts[0] = 0
+    return starts[: 1 + records.line_starts(np.frombuffer(data, np.uint8), len(data), starts[1:])].copy()
 
 
 def cut(data: bytes, starts: np.ndarray) -> pl.Series:
     """The records from each start to the next, without their line end or a byte-order mark. No bytes are copied."""
-    array = np.frombuffer(data, np.uint8)
-    begins, ends = starts[:-1].copy(), starts[1:] - 1
-    ends -= (array[ends - 1] == ord("\r")) & (ends > begins)
-    marked = np.flatnonzero(array[begins] == BOM[0])
-    for offset in (1, 2):
-        marked = marked[array[begins[marked] + offset] == BOM[offset]]
-    begins[marked] += len(BOM)
-    return blobs.ranges(data, begins, ends).alias("value")
+    array, found = np.frombuffer(data, np.uint8), views.blank(len(starts) - 1)
+    records.lines(array, starts, len(found), found)
+    return views.to_column(found, array).alias("value")
 
 
 def matches(values: pl.Series, pattern: str) -> Mask:
@@ -55,18 +42,16 @@ def matches(values: pl.Series, pattern: str) -> Mask:
 
 def screen(values: pl.Series, rows: pl.Series, *, binary: bool = False) -> tuple[pl.Series, pl.Series, Mask, Faults]:
     """Drop null records, and blank ones unless `binary`. Null those that are too large. Also gives which were kept."""
-    value = pl.col("value")
-    sizes, first = values.to_frame("value").select(
-        size=value.bin.size().fill_null(0), first=value.bin.get(0, null_on_oob=True).fill_null(0)
-    )
-    kept = values.is_not_null().to_numpy() if binary else sizes.to_numpy() > 0
-    doubtful = np.flatnonzero(kept & (first.to_numpy() <= ord(" ")) & (sizes.to_numpy() <= MAX_RECORD))
+    values = values.rechunk()
+    found, _ = views.of_column(blobs.fill(values, b""))
+    sizes = views.sizes(found).copy()
+    kept, large = values.is_not_null().to_numpy() if binary else sizes > 0, sizes > MAX_RECORD
+    doubtful = np.flatnonzero(kept & (views.first_bytes(found) <= ord(" ")) & ~large)
     if len(doubtful) and not binary:
         kept[doubtful] = ~matches(values.gather(doubtful), r"^\s*$")
     if not kept.all():
-        values, rows, sizes = (column.filter(pl.Series(kept)) for column in (values, rows, sizes))
+        values, rows, large = values.filter(kept), rows.filter(kept), large[kept]
     faults = Faults()
-    large = sizes.to_numpy() > MAX_RECORD
     if large.any():
         faults.add_where(large, "size", values, lambda data: f"the record is over 16 MiB: {shown(data[:60])}")
         values = without(values, large)
@@ -78,12 +63,16 @@ def to_text(values: pl.Series, faults: Faults, prefix: str = "") -> pl.Series:
     try:
         return values.cast(pl.String)
     except pl.exceptions.ComputeError:
-        wrong = _not_utf8(values)
-        faults.add_where(wrong, "decode", values, lambda data: f"{prefix}{shown(data)} is not UTF-8; save it as UTF-8")
+        wrong = _undecodable(values)
+        faults.add_where(wrong, "decode", values, lambda data: prefix + not_utf8(data))
         return without(values, wrong).cast(pl.String)
 
 
-def _not_utf8(values: pl.Series) -> Mask:
+def not_utf8(data: bytes) -> str:
+    return f"{shown(data)} is not UTF-8; save it as UTF-8"
+
+
+def _undecodable(values: pl.Series) -> Mask:
     """The pattern is slow, so it sees only the values that are not ASCII."""
     import pyarrow.compute as pc
 

@@ -14,7 +14,7 @@ from streambird.formats.byte_stream import ByteStream
 from streambird.formats.decoder import Decoder
 from streambird.formats.locations import Location
 from streambird.formats.rejects import ROW, Decoded
-from streambird.formats.text import BOM, MAX_RECORD, count_lines, cut, line_starts, screen
+from streambird.formats.text import BOM, MAX_RECORD, cut, line_starts, screen
 
 # A mark vouches for this many bytes before its position.
 _TAIL = 1024
@@ -38,6 +38,7 @@ class TextBlock(Block):
     """`data` always ends with a line end. Each line is a record, but for those in `spans`."""
 
     data: bytes = field(repr=False)
+    line_starts: np.ndarray = field(repr=False, compare=False)
     spans: Spans = field(repr=False)
 
     def decode(self, decoder: Decoder, received: int | None = None) -> Decoded:
@@ -63,8 +64,7 @@ class TextBlock(Block):
 
     def _starts(self) -> tuple[np.ndarray, np.ndarray]:
         """The position and the line at which each record starts, and then those of the block's end."""
-        starts = line_starts(self.data)
-        rows = np.arange(self.start, self.end + 1)
+        starts, rows = self.line_starts, np.arange(self.start, self.end + 1)
         if self.spans:
             begins, ends = np.array(self.spans).T
             outside = np.searchsorted(begins, starts, "left") == np.searchsorted(ends, starts, "right")
@@ -120,8 +120,10 @@ class Cutter:
         while wanted > 0:
             if not (chunk := self.stream.read()):
                 return b"".join(chunks), False
-            self.stream.put_back(chunk[wanted:])
-            chunks.append(chunk[:wanted])
+            # What ends with a line end need not be copied again to be cut.
+            taken = chunk.rfind(b"\n", 0, wanted) + 1 or wanted if wanted <= len(chunk) else len(chunk)
+            self.stream.put_back(chunk[taken:])
+            chunks.append(chunk[:taken])
             wanted -= len(chunk)
             if self._growing and self.stream.path == STDIN and b"\n" in chunk:
                 break  # Lines that trickle in through a pipe must not wait for a block to fill.
@@ -147,8 +149,8 @@ class Cutter:
         return f"{self._position}:{xxhash.xxh3_64_hexdigest(self._tail)}"
 
     def _bounds(self, data: bytes) -> dict[str, Any]:
-        start, counted = self._line, self._counted
-        self._line += count_lines(data)
+        start, counted, starts = self._line, self._counted, line_starts(data)
+        self._line += len(starts) - 1
         self._counted = self.stream.on_disk if self.stream.codec else self._position
         size = self._counted - counted
         return {
@@ -158,6 +160,7 @@ class Cutter:
             "size": size,
             "mark": self._mark(),
             "data": data,
+            "line_starts": starts,
         }
 
     def _resume(self, mark: str) -> None:

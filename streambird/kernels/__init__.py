@@ -1,0 +1,1 @@
+"""Loops over bytes that NumPy cannot express, written in plain Python and run as machine code."""

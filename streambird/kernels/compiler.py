@@ -1,0 +1,77 @@
+"""Writes the machine code of a module's kernels to standard output. `native.py` runs it."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from functools import wraps
+from importlib import import_module
+from typing import Any
+
+import numba
+from llvmlite import binding as llvm
+from llvmlite import ir
+from numba.extending import lower_builtin, register_jitable, type_callable
+
+from streambird.kernels.native import ELEMENTS, target
+from streambird.kernels.words import load, store, trailing_zeros
+
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "forceinline": True}  # Nothing raises, and nothing is allocated.
+
+
+_WORD, _BYTES = ir.IntType(64), numba.types.CPointer(numba.uint8)
+
+
+def _instruction(function: Callable[..., Any], signature: Any, emit: Callable[..., Any]) -> None:
+    """Compile calls of `function` to what `emit` builds from their arguments."""
+
+    def lower(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        return emit(builder, *arguments) or context.get_dummy_value()
+
+    type_callable(function)(lambda _: wraps(function)(lambda *_: signature))
+    lower_builtin(function, *signature.args)(lower)
+
+
+def _word(builder: Any, data: Any, at: Any) -> Any:
+    return builder.bitcast(builder.gep(data, [at]), _WORD.as_pointer())
+
+
+def _store(builder: Any, data: Any, at: Any, word: Any) -> None:
+    builder.store(word, _word(builder, data, at), align=1)
+
+
+_instruction(load, numba.int64(_BYTES, numba.int64), lambda b, *place: b.load(_word(b, *place), align=1))
+_instruction(store, numba.none(_BYTES, numba.int64, numba.int64), _store)
+_instruction(trailing_zeros, numba.int64(numba.int64), lambda b, word: b.cttz(word, ir.IntType(1)(1)))
+
+
+def machine_code(module: str) -> bytes:
+    kernels = {name: inspect.unwrap(f) for name, f in vars(import_module(module)).items() if hasattr(f, "__wrapped__")}
+    for helper in set().union(*map(_helpers, kernels.values())) - {load, store, trailing_zeros}:
+        register_jitable(**_OPTIONS)(helper)
+    code, machine = llvm.parse_assembly(""), target()
+    for name, function in kernels.items():
+        *hints, _ = function.__annotations__.values()
+        types = [numba.int64 if h is int else numba.types.CPointer(getattr(numba, ELEMENTS[h])) for h in hints]
+        compiled = numba.cfunc(numba.int64(*types), **_OPTIONS)(function)
+        code.link_in(llvm.parse_assembly(compiled.inspect_llvm()))
+        code.get_function(compiled.native_name).name = name
+    for found in (*code.functions, *code.global_variables):
+        if not found.is_declaration and found.name not in kernels:
+            found.linkage = "internal"
+    tuning = llvm.create_pipeline_tuning_options(speed_level=3)
+    tuning.loop_vectorization = False  # These loops are too short for it.
+    passes = llvm.create_pass_builder(machine, tuning)
+    passes.getModulePassManager().run(code, passes)
+    # A name that is left unresolved would crash the process that loads it.
+    if foreign := [f.name for f in code.functions if f.is_declaration and not f.name.startswith("llvm.")]:
+        raise TypeError(f"a kernel may not raise or allocate, but these are called: {foreign}")
+    return bytes(machine.emit_object(code))
+
+
+def _helpers(function: Callable[..., Any]) -> set[Callable[..., Any]]:
+    called = set(filter(inspect.isfunction, map(function.__globals__.get, function.__code__.co_names)))
+    return called.union(*map(_helpers, called))
+
+
+if __name__ == "__main__":
+    sys.stdout.buffer.write(machine_code(sys.argv[1]))

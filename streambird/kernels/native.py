@@ -1,0 +1,110 @@
+"""`@kernel`: a function that Numba compiles once on each machine.
+
+Numba takes a second and 120 MB to start, even with a cache of its own. So it runs in another process, and only the
+machine code is kept and loaded.
+
+A kernel takes integers and arrays, returns an integer, and releases the GIL. It allocates nothing and cannot raise.
+Nothing checks its indexes, so the tests also run each one as Python, where a wrong index does raise.
+"""
+
+import contextlib
+import ctypes
+import functools
+import logging
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, ParamSpec
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from streambird.errors import StreambirdError
+
+log = logging.getLogger(__name__)
+
+P = ParamSpec("P")
+Bytes = NDArray[np.uint8]
+Ints = NDArray[np.int64]
+
+ELEMENTS = {Bytes: "uint8", Ints: "int64"}
+_loading = threading.Lock()
+
+
+def kernel(function: Callable[P, int]) -> Callable[P, int]:
+    """It may use constants, and call plain functions that keep to the same rules."""
+
+    @functools.cache
+    def compiled() -> Any:
+        hints = [hint for name, hint in function.__annotations__.items() if name != "return"]
+        types = [ctypes.c_int64 if h is int else np.ctypeslib.ndpointer(ELEMENTS[h], flags="C") for h in hints]
+        with _loading:
+            address = _engine(function.__module__).get_function_address(function.__name__)
+        return ctypes.CFUNCTYPE(ctypes.c_int64, *types)(address)
+
+    @functools.wraps(function)
+    def call(*arguments: P.args, **named: P.kwargs) -> int:
+        return int(compiled()(*arguments, **named))
+
+    return call
+
+
+def target() -> Any:
+    """Any processor of this family, so that code compiled into an image runs wherever the image does."""
+    from llvmlite import binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(opt=3, jit=True)
+
+
+@functools.cache
+def _engine(module: str) -> Any:
+    from llvmlite import __version__
+    from llvmlite import binding as llvm
+
+    machine = target()
+    sources = sorted((file.name, file.read_bytes()) for file in files(__package__).iterdir() if file.is_file())
+    digest = xxhash.xxh3_64_hexdigest(repr((sources, machine.triple, __version__)).encode())
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+    engine.add_object_file(llvm.ObjectFileRef.from_data(_cached(module, f"{module}-{digest}.o")))
+    engine.finalize_object()
+    return engine
+
+
+def _cached(module: str, name: str) -> bytes:
+    """A file ends with the hash of its code, since a damaged one would crash the process."""
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "streambird")  # noqa: PTH111
+    with contextlib.suppress(OSError):
+        data = (folder / name).read_bytes()
+        if xxhash.xxh3_64_digest(data[:-8]) == data[-8:]:
+            return data[:-8]
+    code = _compile(module)
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
+            file.write(code + xxhash.xxh3_64_digest(code))
+        Path(file.name).replace(folder / name)
+    except OSError as error:
+        log.warning("cannot keep compiled code in %s (%s), so each start is slow: set XDG_CACHE_HOME", folder, error)
+    return code
+
+
+def _compile(module: str) -> bytes:
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
+    log.info("compiling %s, which is done once on each machine", module)
+    done = subprocess.run(
+        [sys.executable, "-P", "-m", "streambird.kernels.compiler", module],
+        env=environment | {"PYTHONPATH": os.pathsep.join(sys.path), "NUMBA_OPT": "0"},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+    )
+    if done.returncode:
+        raise StreambirdError(f"Numba cannot compile {module}: {done.stderr.decode(errors='replace')[-1000:]}")
+    return done.stdout

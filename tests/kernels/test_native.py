@@ -1,0 +1,28 @@
+"""Where machine code is kept, and what happens when it cannot be."""
+
+import os
+import subprocess
+import sys
+
+PROGRAM = "from streambird.formats.text import line_starts; print(line_starts(b'a\\nb\\n').tolist())"
+
+
+def run(cache):
+    program = f"import logging, sys; logging.basicConfig(level='INFO'); {PROGRAM}; assert 'numba' not in sys.modules"
+    environment = os.environ | {"XDG_CACHE_HOME": str(cache), "NUMBA_DISABLE_JIT": "1"}
+    done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True, timeout=240)
+    assert (done.returncode, done.stdout) == (0, "[0, 2, 4]\n"), done.stderr
+    return done.stderr
+
+
+def test_code_is_compiled_once_and_again_if_it_is_damaged(tmp_path):
+    assert "compiling" in run(tmp_path)
+    assert run(tmp_path) == ""
+    (kept,) = (tmp_path / "streambird").iterdir()
+    kept.write_bytes(kept.read_bytes()[:-100])
+    assert "compiling" in run(tmp_path)
+
+
+def test_it_works_with_nowhere_to_keep_the_code(tmp_path):
+    (tmp_path / "file").touch()
+    assert "set XDG_CACHE_HOME" in run(tmp_path / "file")

@@ -1,0 +1,59 @@
+import random
+
+import pytest
+from aiokafka.record.default_records import DefaultRecordBatchBuilder
+
+from streambird.formats import text
+from streambird.stream import wire
+
+pytestmark = pytest.mark.usefixtures("both_ways")
+
+HEADER = 61
+
+
+def test_lines_are_those_of_split():
+    rng = random.Random(1)
+    pieces = [b"\n", b"\r\n", b"\r", text.BOM, b"\x8a", b"\x0b", b"\xef", b"x", b"over twelve bytes"]
+    for _ in range(300):
+        data = b"".join(rng.choices(pieces, k=rng.randrange(12))) + b"\n"
+        lines = [line.removesuffix(b"\r").removeprefix(text.BOM) for line in data.split(b"\n")[:-1]]
+        assert text.cut(data, text.line_starts(data)).to_list() == lines
+
+
+def batch(rng, records):
+    builder = DefaultRecordBatchBuilder(2, 0, False, -1, -1, -1, 2**24)
+    for offset, timestamp, value, key in records:
+        builder.append(offset, timestamp, key, value, [("name", b"header")] * rng.randrange(2))
+    return wire.Batch(bytes(builder.build())[HEADER:], len(records), 0, records[0][1], True)
+
+
+def some_records(rng):
+    def blob():
+        return rng.choice([None, *(rng.randbytes(size) for size in (0, 1, 12, 13, 63, 64, 200))])
+
+    return [(n * 70, rng.choice([0, 5, 2**41, 2**62]), blob(), blob()) for n in range(1 + rng.randrange(5))]
+
+
+def test_kafka_records_are_those_that_were_written():
+    rng = random.Random(2)
+    written = [some_records(rng) for _ in range(100)]
+    columns = wire.columns([batch(rng, records) for records in written], keyed=True)
+    assert list(zip(*columns, strict=True)) == [record for records in written for record in records]
+
+
+def test_damaged_kafka_records_never_reach_outside_their_batch():
+    rng, refused = random.Random(3), 0
+    for _ in range(1500):
+        sound = batch(rng, some_records(rng))
+        at = rng.randrange(len(sound.data))
+        data = sound.data[:at] + rng.choice(
+            [b"", b"\x00", b"\x01", b"\x7e", b"\xfe" + b"\xff" * 8 + b"\x01", b"\xff" * 11]
+        )
+        data += rng.choice([b"", sound.data[at + 1 :]])
+        try:
+            _, _, values, keys = wire.columns([sound._replace(data=data)], keyed=True)
+        except ValueError:
+            refused += 1
+        else:
+            assert all(blob in data for blob in (*values, *keys) if blob)
+    assert 500 < refused < 1500
