@@ -1,49 +1,5 @@
 """Summingbird for Python: one monoid-typed job, run as MapReduce over files and as a daemon from Kafka into Redis."""
 
-from streambird import testing as testing
-from streambird.algebra.bloom import Bloom as Bloom
-from streambird.algebra.chosen import First as First
-from streambird.algebra.chosen import Last as Last
-from streambird.algebra.chosen import MaxBy as MaxBy
-from streambird.algebra.chosen import MinBy as MinBy
-from streambird.algebra.collect import Collect as Collect
-from streambird.algebra.count import Count as Count
-from streambird.algebra.count_by import CountBy as CountBy
-from streambird.algebra.count_min import CountMin as CountMin
-from streambird.algebra.decayed import Decayed as Decayed
-from streambird.algebra.distinct import Distinct as Distinct
-from streambird.algebra.extremes import Max as Max
-from streambird.algebra.extremes import Min as Min
-from streambird.algebra.fold import Fold as Fold
-from streambird.algebra.histogram import Histogram as Histogram
-from streambird.algebra.hyperloglog import HyperLogLog as HyperLogLog
-from streambird.algebra.largest import Largest as Largest
-from streambird.algebra.mean import Mean as Mean
-from streambird.algebra.min_hash import MinHash as MinHash
-from streambird.algebra.monoid import Monoid as Monoid
-from streambird.algebra.quantiles import Quantiles as Quantiles
-from streambird.algebra.sum import Sum as Sum
-from streambird.algebra.top_k import TopK as TopK
-from streambird.algebra.value import Value as Value
-from streambird.algebra.variance import Variance as Variance
-from streambird.batch.run import run as run
-from streambird.errors import InputError as InputError
-from streambird.errors import JobError as JobError
-from streambird.errors import StoreError as StoreError
-from streambird.errors import StoreUnavailable as StoreUnavailable
-from streambird.errors import StreambirdError as StreambirdError
-from streambird.errors import UsageError as UsageError
-from streambird.formats import AccessLog as AccessLog
-from streambird.formats import Avro as Avro
-from streambird.formats import Field as Field
-from streambird.formats import Json as Json
-from streambird.formats import Line as Line
-from streambird.formats import Lines as Lines
-from streambird.formats import Protobuf as Protobuf
-from streambird.formats import Regex as Regex
-from streambird.formats import Request as Request
-from streambird.job.job import Job as Job
-from streambird.job.stream import Stream as Stream
-from streambird.serve.answer import Answer as Answer
-from streambird.serve.client import Client as Client
-from streambird.serve.connect import connect as connect
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -41,8 +41,8 @@ class _Commands(TyperGroup):
     """Imports only the command that is run, so that none waits for the libraries of another."""
 
     def __init__(self, **settings: Any) -> None:
-        listed = [TyperCommand(name, help=summary) for name, summary in COMMANDS.items()]
-        super().__init__(**settings | {"commands": listed})
+        settings["commands"] = [TyperCommand(name, help=summary) for name, summary in COMMANDS.items()]
+        super().__init__(**settings)
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         if (name := args[0]) in COMMANDS:
