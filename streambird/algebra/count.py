@@ -6,6 +6,8 @@ from streambird.algebra.blobs import Array
 from streambird.algebra.groups import Groups
 from streambird.algebra.value import Column, Value
 
+_POWERS = 256 ** np.arange(8)
+
 
 class Count(Value):
     """The number of events, or of those where `x` is not null.
@@ -31,6 +33,6 @@ class Count(Value):
 
 def _encode(counts: Array) -> pl.Series:
     """Little-endian, without the high bytes that are zero."""
-    sizes = np.searchsorted(256 ** np.arange(8), counts, side="right")
+    sizes = _POWERS.searchsorted(counts, side="right")
     digits = counts.astype("<i8").view(np.uint8).reshape(-1, 8)
     return blobs.cut(digits[np.arange(8) < sizes[:, None]], sizes)

@@ -106,13 +106,14 @@ def _carry(matrix: Array) -> Array:
 
 def split(sums: pl.Series) -> tuple[Array, Array, Array, Array]:
     """The flags of each sum; then for each word its sum's row, its place, and its value with the sum's sign."""
-    headers = blobs.to_rows(sums.bin.head(4), "<u4").astype(np.int64)
-    data, sizes = blobs.join(sums.bin.slice(4))
-    counts = sizes // 4
+    data, sizes = blobs.join(sums)
+    words, filled = np.frombuffer(data, "<u4"), sizes > 0
+    firsts, headers = (sizes.cumsum() - sizes)[filled] // 4, np.zeros(len(sums), np.int64)
+    headers[filled], counts = words[firsts], sizes // 4 - filled
     rows = np.repeat(np.arange(len(sums)), counts)
     places = np.arange(len(rows)) + ((headers >> 8) - (np.cumsum(counts) - counts))[rows]
     signs = 1 - 2 * (headers & NEGATIVE)
-    return headers & 0xFF, rows, places, np.frombuffer(data, "<u4") * signs[rows]
+    return headers & 0xFF, rows, places, np.delete(words, firsts) * signs[rows]
 
 
 def to_floats(sums: pl.Series, divisors: Array | float = 1.0) -> Array:

@@ -23,9 +23,9 @@ class Groups:
     def of(cls, columns: Iterable[pl.Series], height: int) -> "Groups":
         """Group rows that are equal in all `columns`. Null is a value like any other."""
         ids, size = np.zeros(height, np.int64), min(height, 1)
-        for column in columns:
-            codes, count = _codes(column)
-            ids, size = (codes, count) if size <= 1 else _renumber(ids * count + codes, size * count)
+        for codes, count in map(_codes, columns):
+            if count > 1:
+                ids, size = (codes, count) if size == 1 else _renumber(ids * count + codes, size * count)
         return cls(ids, size)
 
     @classmethod
@@ -59,22 +59,22 @@ class Groups:
 
 def _codes(column: pl.Series) -> tuple[Array, int]:
     if column.dtype == pl.Int64 and not column.has_nulls():
-        numbers = column.to_numpy()
-        if len(numbers) and numbers.min() == numbers.max():
-            return np.zeros(len(numbers), np.int64), 1
-        return _dictionary(pa.array(numbers))
+        if len(column) and column.min() == column.max():
+            return np.zeros(len(column), np.int64), 1
+        return _dictionary(column.to_arrow())
     return _dictionary(items.encode(column).to_arrow(compat_level=pl.CompatLevel.newest()))
 
 
 def _dictionary(array: pa.Array) -> tuple[Array, int]:
     encoded = array.dictionary_encode(null_encoding="encode")
-    return encoded.indices.to_numpy().astype(np.int64), len(encoded.dictionary)
+    codes = np.frombuffer(encoded.indices.buffers()[1] or b"", np.int32, len(array))  # to_numpy would import pandas.
+    return codes.astype(np.int64), len(encoded.dictionary)
 
 
 def _renumber(codes: Array, span: int) -> tuple[Array, int]:
     """Close the gaps among `codes`, which lie in `range(span)`."""
     if span > 8 * len(codes):
-        return _dictionary(pa.array(codes))
+        return _dictionary(pl.Series(codes).to_arrow())
     used = np.zeros(span, np.bool_)
     used[codes] = True
     numbers = np.cumsum(used) - 1

@@ -1,5 +1,6 @@
 import math
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,7 @@ class HyperLogLog(Sketch):
         for row, registers in zip(rows, arrays, strict=True):
             ranks = np.bincount(registers, minlength=len(_HALVES))
             used[row], harmonic[row] = self.cells - ranks[0], ranks[1:] @ _HALVES[1:]
-        estimates = self.cells**2 / (2 * math.log(2)) / (self.cells * _sigma(1 - used / self.cells) + harmonic)
+        estimates = self.cells**2 / (2 * math.log(2)) / (self.cells * _sigmas(self.cells)[used] + harmonic)
         return pl.Series(np.rint(estimates).astype(np.int64))
 
     def inspect(self, state: bytes) -> "HyperLogLogState":
@@ -55,8 +56,10 @@ class HyperLogLog(Sketch):
 _HALVES = 0.5 ** np.arange(64)
 
 
-def _sigma(x: Array) -> Array:
-    """x + x^2 + 2x^4 + 4x^8 + ..., which stands in for the registers that are still zero."""
+@cache
+def _sigmas(cells: int) -> Array:
+    """For each number of used registers, x + x^2 + 2x^4 + 4x^8 + ..., where x is the share that are still zero."""
+    x = 1 - np.arange(cells + 1) / cells
     total, factor = x.copy(), 1.0
     for _ in range(24):  # Enough for one used register in 2^16. With none the total is huge and the estimate 0.
         x = x * x

@@ -17,6 +17,7 @@ from streambird.algebra.blobs import Array
 from streambird.errors import UsageError
 
 _INT64 = (pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32)
+_XXH3 = polars_hash.col("item").nchash.xxh3_64()
 
 
 def widen(dtype: pl.DataType) -> pl.DataType:
@@ -98,7 +99,7 @@ def encode(column: pl.Series) -> pl.Series:
     else:
         numbers = blobs.fill(column.to_physical().cast(pl.Int64), 0).to_numpy()
         encoded = blobs.from_rows(numbers.astype("u1" if dtype == pl.Boolean else "<i8", copy=False))
-    return blobs.nullify(encoded, column.is_null())
+    return blobs.nullify(encoded, column.is_null()) if column.has_nulls() else encoded
 
 
 def decode(encoded: pl.Series, dtype: pl.DataType) -> pl.Series:
@@ -123,22 +124,23 @@ def decode(encoded: pl.Series, dtype: pl.DataType) -> pl.Series:
 
 def encode_rows(columns: pl.DataFrame) -> pl.Series:
     """One frame for each column of a row. This is how keys are stored."""
-    empty = blobs.cut(np.empty(0, np.uint8), np.zeros(columns.height, np.int64))
-    return blobs.concat([blobs.frame(encode(column)) for column in columns] or [empty])
+    frames = [blobs.frame(encode(column)) for column in columns]
+    return blobs.concat(frames) if frames else blobs.cut(np.empty(0, np.uint8), np.zeros(columns.height, np.int64))
 
 
 def decode_rows(encoded: pl.Series, schema: pl.Schema) -> pl.DataFrame:
     """The reverse of `encode_rows`."""
     _, fields = blobs.unframe(encoded)
     columns = {
-        name: decode(fields.gather_every(len(schema), n), dtype) for n, (name, dtype) in enumerate(schema.items())
+        name: decode(blobs.take(fields, np.arange(n, len(fields), len(schema))), dtype)
+        for n, (name, dtype) in enumerate(schema.items())
     }
     return pl.DataFrame(columns or None, height=len(encoded))
 
 
 def hashes(column: pl.Series) -> Array:
     """XXH3 (64 bits, seed 0) of each item's encoding. The column has no nulls."""
-    return encode(column).to_frame("item").select(polars_hash.col("item").nchash.xxh3_64()).to_series().to_numpy()
+    return encode(column).to_frame("item").select_seq(_XXH3).to_series().to_numpy()
 
 
 def parse(values: Sequence[object], dtype: pl.DataType, what: str) -> pl.Series:

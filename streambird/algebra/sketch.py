@@ -10,6 +10,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 import polars as pl
+from numpy.typing import DTypeLike
 
 from streambird.algebra import blobs
 from streambird.algebra.blobs import Array
@@ -63,21 +64,26 @@ class Sketch(Value):
         return self._encode(groups.size, entries if entries.weights.all() else entries.take(entries.weights > 0))
 
     def plus(self, groups: Groups, states: pl.Series) -> pl.Series:
-        entries, rows, arrays = self.decode(states)
-        return self._encode(groups.size, entries._replace(rows=groups.ids[entries.rows]), groups.ids[rows], arrays)
+        return self._encode(groups.size, *self.decode(states, groups.ids))
 
-    def decode(self, states: pl.Series) -> Decoded:
-        """The entries of the states that are lists; then the rows of the other states, and their arrays."""
-        widths, bodies = blobs.to_rows(states.bin.head(1), "u1"), states.bin.slice(1)
+    def decode(self, states: pl.Series, rows: Array | None = None) -> Decoded:
+        """The entries of the states that are lists; then the `rows` of the other states, and their arrays."""
+        data, sizes = blobs.join(states)
+        filled = sizes.nonzero()[0]
+        rows, sizes = filled if rows is None else rows[filled], sizes[filled]
+        widths, bodies = data[sizes.cumsum() - sizes], blobs.behead(data, sizes, 1)
+
+        def of_width(width: int, dtype: DTypeLike) -> tuple[Array, Array]:
+            chosen = (widths == width).nonzero()[0]
+            return chosen, np.frombuffer(blobs.join(blobs.take(bodies, chosen))[0] if len(chosen) else b"", dtype)
+
         parts = []
-        for width in np.unique(np.append(widths[widths > 0], 1)):
-            rows = np.flatnonzero(widths == width)
-            data, sizes = blobs.join(bodies.gather(rows))
-            pairs = np.frombuffer(data, self._pair(width))
-            parts.append((np.repeat(rows, sizes // pairs.itemsize), pairs["item"], pairs["weight"]))
-        rows = np.flatnonzero((widths == 0) & (bodies.bin.size().to_numpy() > 0))
-        arrays = np.frombuffer(blobs.join(bodies.gather(rows))[0], self.cell_type).reshape(len(rows), self.cells)
-        return Entries(*map(np.concatenate, zip(*parts, strict=True))), rows, arrays
+        for width in set(widths.tobytes()) - {0} or [1]:
+            chosen, pairs = of_width(width, self._pair(width))
+            parts.append((rows[chosen].repeat((sizes[chosen] - 1) // pairs.itemsize), pairs["item"], pairs["weight"]))
+        chosen, arrays = of_width(0, self.cell_type)
+        entries = Entries(*map(np.concatenate, zip(*parts, strict=True)))
+        return entries, rows[chosen], arrays.reshape(len(chosen), self.cells)
 
     def decode_one(self, state: bytes) -> Decoded:
         """`decode` for one state, without copying it."""
@@ -111,7 +117,7 @@ class Sketch(Value):
 
         filled = dense | (counts > 0)
         parts = [blobs.cut(widths[filled].astype(np.uint8), filled)]
-        for width in np.unique(widths[filled & ~dense]):
+        for width in set(widths[filled & ~dense].astype(np.uint8).tobytes()):
             chosen = widths == width
             listed = slice(None) if chosen[filled].all() else chosen.repeat(counts)
             pairs = np.empty(counts[chosen].sum(), self._pair(width))
@@ -138,7 +144,16 @@ def _collapse(entries: Entries, size: int, combine: np.ufunc) -> Entries:
     if not len(rows):
         return entries
     lowest = items.min()
-    item_bits, weight_bits = int(items.max() - lowest).bit_length(), int(weights.max()).bit_length()
+    span = int(items.max() - lowest) + 1
+    if size * span <= len(rows):  # A table of them all is smaller than the list.
+        table = np.zeros(size * span, np.uint64 if combine is np.add else weights.dtype)
+        slots = (items - lowest).astype(np.int64)
+        combine.at(table, slots if size == 1 else slots + rows * span, weights.astype(table.dtype, copy=False))
+        slots = (table != 0).nonzero()[0]
+        rows = slots // span
+        return Entries(rows, (slots - rows * span).astype(items.dtype) + lowest, table[slots])
+
+    item_bits, weight_bits = (span - 1).bit_length(), int(weights.max()).bit_length()
     if (bits := (size - 1).bit_length() + item_bits + weight_bits) >= 64:
         order = np.argsort(items)
         order = order[np.argsort(rows[order].astype(np.min_scalar_type(size)), kind="stable")]

@@ -15,7 +15,7 @@ BYTES_AT_ONCE = 2**18  # A sketch is many times larger decoded, and this many st
 def totals(value: Value, groups: Groups, states: pl.Series) -> pl.Series:
     """`value.plus`, on a few groups at a time. A state that is alone in its group is passed on as it is."""
     sizes = blobs.lengths(states)
-    if sizes.sum() <= BYTES_AT_ONCE:
+    if sizes.sum() <= BYTES_AT_ONCE or groups.size == 1:
         return value.plus(groups, states)
     shared = groups.counts > 1
     rows = np.flatnonzero(shared[groups.ids])
@@ -27,8 +27,8 @@ def totals(value: Value, groups: Groups, states: pl.Series) -> pl.Series:
     sums = []
     for start, end in pairwise(edges):
         ids = numbers[start:end] - numbers[start]
-        sums.append(value.plus(Groups(ids, int(ids[-1]) + 1), states.gather(rows[start:end])))
+        sums.append(value.plus(Groups(ids, int(ids[-1]) + 1), blobs.take(states, rows[start:end])))
 
     pool = pl.concat([states, pl.Series([b""]), *sums])
     chosen = np.where(shared, len(states) + np.cumsum(shared), np.where(groups.counts, groups.examples, len(states)))
-    return blobs.cut(*blobs.join(pool.gather(chosen)))  # A copy, which lets go of the states that were added.
+    return blobs.cut(*blobs.join(blobs.take(pool, chosen)))  # A copy, which lets go of the states that were added.

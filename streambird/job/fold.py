@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
+from streambird.algebra import blobs
 from streambird.algebra.blobs import Array
 from streambird.algebra.groups import Groups
 from streambird.algebra.totals import totals
@@ -120,7 +121,7 @@ def no_cells(table: Table, key: Sequence[str], values: Sequence[str]) -> pl.Data
 def _group(starts: Array, rows: pl.DataFrame, key: Iterable[str]) -> tuple[pl.DataFrame, Groups]:
     labels = pl.DataFrame([pl.Series(START, starts, pl.Int64), *(rows[name] for name in key)])
     groups = Groups.of(labels, labels.height)
-    return pl.DataFrame([_detached(column) for column in labels[groups.examples]]), groups
+    return pl.DataFrame([_detached(blobs.take(column, groups.examples)) for column in labels]), groups
 
 
 def _detached(column: pl.Series) -> pl.Series:

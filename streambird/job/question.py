@@ -110,7 +110,8 @@ class Question:
             elif (printable or self.item is not None) and not value.functions:
                 cells = cells.with_columns(value.as_of(ends).report(cells[name], self.item).alias(name))
             else:
-                cells = cells.with_columns(self._read(name, cells[name], ends).alias(name))
+                read = self._read(name, cells[name], ends).alias(name)
+                cells = cells.clone().replace_column(cells.get_column_index(name), read)
         return cells
 
     def _read(self, name: str, states: pl.Series, ends: Array | None) -> pl.Series:

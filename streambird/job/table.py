@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import polars as pl
 
-from streambird.algebra import items
+from streambird.algebra import blobs, items
 from streambird.algebra.value import Value, expression
 from streambird.errors import JobError, UsageError
 from streambird.formats import ROW, TIME
@@ -87,7 +87,7 @@ class Table:
         """The ROW of each key that is over the limit, with the reason."""
         for name, dtype in self.key.items():
             if dtype in (pl.String, pl.Binary):
-                sizes = (inputs[name].str.len_bytes() if dtype == pl.String else inputs[name].bin.size()).to_numpy()
+                sizes = blobs.lengths(blobs.fill(inputs[name].cast(pl.Binary), b""))
                 if (long := sizes > LONGEST_KEY).any():
                     for row, size in zip(inputs[ROW].filter(long), sizes[long], strict=True):
                         yield row, f"the key {name} of table {self.name} has {size:,.0f} bytes, which is over 16 KiB"

@@ -6,12 +6,15 @@ from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, TypedDict, Unpack
 
+import numpy as np
 import polars as pl
 
 from streambird.algebra import items
+from streambird.algebra.groups import Groups
+from streambird.algebra.totals import totals
 from streambird.batch.shuffle import Shuffle
 from streambird.errors import StoreUnavailable, UsageError
-from streambird.job import fold, periods
+from streambird.job import periods
 from streambird.job.job import Job
 from streambird.job.question import Options, Question, RangeOptions
 from streambird.job.records import Reject
@@ -20,7 +23,7 @@ from streambird.serve.answer import Answer, Rows
 from streambird.store import cells, layout, positions, rejects
 from streambird.store.contract import Store
 from streambird.store.coverage import Span
-from streambird.store.reading import Reading, Reshaped
+from streambird.store.reading import Found, Reading, Reshaped
 from streambird.store.shards import Shards
 
 
@@ -55,28 +58,42 @@ class Client:
         wanted = _key_rows(question.table, keys)
         if not wanted.height:
             return []
-        parts = [fold.no_cells(question.table, question.key, question.values)]
+        stored = items.encode_rows(wanted).to_list()
+        rows, seen = {key: row for row, key in enumerate(dict.fromkeys(stored))}, set[bytes]()
+        sums = dict.fromkeys(question.values, pl.Series([b""] * len(rows)))
+
+        def add(found: Found) -> None:
+            for name, before in sums.items():
+                states = cells.of_keys(question.table, name, found, rows)
+                if seen:
+                    both = Groups(np.tile(np.arange(len(rows)), 2), len(rows))
+                    states = totals(question.table.values[name], both, pl.concat([before, states]))
+                sums[name] = states
+            seen.update(*(entries for _, entries in found))
+
         async with self._deadline():
-            coverage = await self._read(question, wanted, parts.append)
-        found = pl.concat(parts) if len(parts) <= 2 else fold.add(question.table, pl.concat(parts))
-        rows = {key: row for row, key in enumerate(cells.encode_keys(question.table, found, 1)[0])}
-        numbers = [rows.get(key) for key in cells.encode_keys(question.table, wanted, 1)[0]]
-        states = [found[name].gather(pl.Series(numbers, dtype=pl.Int64)).fill_null(b"") for name in question.values]
-        shown = question.present(wanted.hstack(states), question.shown).select(question.shown)
-        return [
-            Answer(question.table, values, stored, number is not None, coverage)
-            for values, stored, number in zip(shown.to_dicts(), pl.DataFrame(states).to_dicts(), numbers, strict=True)
-        ]
+            coverage = await self._read(question, rows, add)
+        numbers = pl.Series([rows[key] for key in stored], dtype=pl.UInt32)
+        states = [column[numbers].alias(name) for name, column in sums.items()]
+        shown = question.present(wanted.hstack(states), question.shown)
+        values, sketches = _dicts([shown[name] for name in question.shown]), _dicts(states) or [{}] * len(stored)
+        return [Answer(question.table, values[n], sketches[n], key in seen, coverage) for n, key in enumerate(stored)]
 
     async def scan(self, table: str, **options: Unpack[Options]) -> Rows:
         """All keys, or those that `where` picks, with the options of `streambird query`."""
         return await self.answer(Question.of(self.job.table(table), **options))
 
     async def answer(self, question: Question, *, printable: bool = False) -> Rows:
-        table = question.table
-        whole_key = table.key and question.where.keys() == table.key.keys()
+        table, by, keys = question.table, question.by, None
+        if table.key and question.where.keys() == table.key.keys():
+            keys = cells.encode_keys(table, pl.DataFrame(question.where), 1)[0].to_list()
+
+        def add(found: Found) -> None:
+            relabelled = [(name._replace(start=by.floor(name.start) if by else 0), entries) for name, entries in found]
+            shuffle.add(question.regroup(cells.unpack(table, question.values, relabelled)))
+
         with Shuffle(table) as shuffle:
-            coverage = await self._read(question, pl.DataFrame(question.where) if whole_key else None, shuffle.add)
+            coverage = await self._read(question, keys, add)
             rows = Rows(await asyncio.to_thread(question.answer, shuffle.parts(), printable=printable))
         rows.coverage = coverage
         return rows
@@ -122,22 +139,16 @@ class Client:
         return positions.lowest(snapshots)
 
     async def _read(
-        self, question: Question, wanted: pl.DataFrame | None, sink: Callable[[pl.DataFrame], None]
+        self, question: Question, keys: Iterable[bytes] | None, sink: Callable[[Found], None]
     ) -> list[Span]:
         while True:
-            reading = Reading(self.shards, question, None if wanted is None else self._by_shard(question.table, wanted))
+            reading = Reading(self.shards, question, None if keys is None else cells.by_shard(keys, self.shards.count))
             try:
                 return await reading.run(sink)
             except Reshaped:
                 if reading.delivered:
                     raise StoreUnavailable(f"job {self.job.name} was reset during the read") from None
                 await self.shards.survey()
-
-    def _by_shard(self, table: Table, wanted: pl.DataFrame) -> dict[int, list[bytes]]:
-        by_shard, (keys, homes) = defaultdict(list), cells.encode_keys(table, wanted, self.shards.count)
-        for key, shard in dict(zip(keys, homes.tolist(), strict=True)).items():
-            by_shard[shard].append(key)
-        return by_shard
 
     @asynccontextmanager
     async def _deadline(self) -> AsyncIterator[None]:
@@ -146,6 +157,11 @@ class Client:
                 yield
         except TimeoutError:
             raise StoreUnavailable(f"the store gave no answer in {self.timeout} s") from None
+
+
+def _dicts(columns: Sequence[pl.Series]) -> list[dict[str, Any]]:
+    names = [column.name for column in columns]
+    return [dict(zip(names, row, strict=True)) for row in zip(*(column.to_list() for column in columns), strict=True)]
 
 
 def _key_rows(table: Table, keys: Iterable[object]) -> pl.DataFrame:
@@ -161,5 +177,5 @@ def _key_rows(table: Table, keys: Iterable[object]) -> pl.DataFrame:
             raise UsageError(
                 f"a key of table {table.name} is a dict of {', '.join(names) or 'nothing'}, unlike {key!r}"
             )
-    columns = {name: items.parse([row[n] for row in rows], table.key[name], name) for n, name in enumerate(names)}
+    columns = [items.parse([row[n] for row in rows], table.key[name], name).alias(name) for n, name in enumerate(names)]
     return pl.DataFrame(columns or None, height=len(rows))

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+import xxhash
 
 from streambird.algebra import blobs, items
 from streambird.algebra.blobs import Array
@@ -41,6 +42,14 @@ def encode_keys(table: Table, rows: pl.DataFrame, shards: int) -> tuple[pl.Serie
     return keys, (items.hashes(keys) % shards).astype(np.int64)
 
 
+def by_shard(keys: Iterable[bytes], shards: int) -> dict[int, list[bytes]]:
+    """The same shards, for a few keys that are already encoded."""
+    found = defaultdict(list)
+    for key in keys:
+        found[xxhash.xxh3_64_intdigest(key) % shards].append(key)
+    return found
+
+
 def pack(table: Table, grain: Period, cells: pl.DataFrame, shards: int, most: int | None = None) -> Iterator[Packet]:
     """Sort cells into packets, each with `most` cells at most."""
     if cells.is_empty():
@@ -48,7 +57,7 @@ def pack(table: Table, grain: Period, cells: pl.DataFrame, shards: int, most: in
     keys, homes = encode_keys(table, cells, shards)
     starts = cells[START].to_numpy()
     order = np.lexsort([homes.astype(np.uint16), starts])
-    homes, starts, keys = homes[order], starts[order], blobs.frame(keys.gather(order))
+    homes, starts, keys = homes[order], starts[order], blobs.frame(blobs.take(keys, order))
     new = np.append(True, (homes[1:] != homes[:-1]) | (starts[1:] != starts[:-1]))
     new[:: most or len(new)] = True
     firsts = np.flatnonzero(new)
@@ -56,7 +65,7 @@ def pack(table: Table, grain: Period, cells: pl.DataFrame, shards: int, most: in
         zip(*(a.tolist() for a in (homes[firsts], table.batch.floors(starts[firsts]), starts[firsts])), strict=True)
     )
     for value in table.values:
-        data, sizes = blobs.join(keys + blobs.frame(blobs.frame(cells[value].gather(order))))
+        data, sizes = blobs.join(keys + blobs.frame(blobs.frame(blobs.take(cells[value], order))))
         pieces = np.split(data, np.cumsum(sizes)[firsts[1:] - 1])
         for (shard, batch, start), piece in zip(labels, pieces, strict=True):
             yield Packet(shard, batch, CellMap(table.name, str(grain), start, value), piece.tobytes())
@@ -72,7 +81,7 @@ def unpack(table: Table, values: Sequence[str], maps: Iterable[tuple[CellMap, Ma
     keys = pl.Series([key for _, entries in ordered for key in entries], dtype=pl.Binary)
     groups = Groups.of([pl.Series(starts), keys], len(keys))
     columns, at = [pl.Series(START, starts[groups.examples])], 0
-    columns += items.decode_rows(keys.gather(groups.examples), table.key).get_columns()
+    columns += items.decode_rows(blobs.take(keys, groups.examples), table.key).get_columns()
     for value, pairs in found.items():
         stored = [cell for _, entries in pairs for cell in entries.values()]
         columns.append(
@@ -80,6 +89,13 @@ def unpack(table: Table, values: Sequence[str], maps: Iterable[tuple[CellMap, Ma
         )
         at += len(stored)
     return pl.DataFrame(columns)
+
+
+def of_keys(table: Table, value: str, maps: Iterable[tuple[CellMap, Map]], rows: Mapping[bytes, int]) -> pl.Series:
+    """One value's sum over all these maps, in the row that is given for each key."""
+    chosen = [entries for name, entries in maps if name.value == value]
+    groups = Groups(np.array([rows[key] for entries in chosen for key in entries], np.int64), len(rows))
+    return add_up(table.values[value], groups, [cell for entries in chosen for cell in entries.values()]).alias(value)
 
 
 def add_up(value: Value, groups: Groups, stored: Sequence[bytes]) -> pl.Series:

@@ -37,7 +37,7 @@ class CellMap(NamedTuple):
         return cls(table, grain, int(start), value)
 
     def expired(self, horizons: dict[str, int]) -> bool:
-        return self.start < horizons.get(horizon_name(self.table, self.grain), self.start)
+        return bool(horizons) and self.start < horizons.get(horizon_name(self.table, self.grain), self.start)
 
 
 def horizon_name(table: str, grain: object) -> str:

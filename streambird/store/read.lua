@@ -1,22 +1,21 @@
 #!lua flags=no-writes
--- Reads several maps at one instant. For each of KEYS, ARGV has a count and that many fields; -1 asks for all.
--- Each reply lists fields and values in turn.
+-- Reads several maps at one instant. ARGV has, for each run of KEYS that want the same fields, the length of the run,
+-- a count and that many fields. A reply lists their values; or for a count of -1, all fields and values in turn.
 
 local CHUNK = 1000
 local at, replies = 1, {}
-for n, map in ipairs(KEYS) do
-  local count, reply = tonumber(ARGV[at]), {}
-  if count < 0 then
-    reply, count = redis.call('HGETALL', map), 0
-  end
-  for first = at + 1, at + count, CHUNK do
-    for i, value in ipairs(redis.call('HMGET', map, unpack(ARGV, first, math.min(first + CHUNK - 1, at + count)))) do
-      if value then
-        reply[#reply + 1] = ARGV[first + i - 1]
+while at <= #ARGV do
+  local count = tonumber(ARGV[at + 1])
+  local last = at + 1 + math.max(count, 0)
+  for n = #replies + 1, #replies + tonumber(ARGV[at]) do
+    local reply = count < 0 and redis.call('HGETALL', KEYS[n]) or {}
+    for first = at + 2, last, CHUNK do
+      for _, value in ipairs(redis.call('HMGET', KEYS[n], unpack(ARGV, first, math.min(first + CHUNK - 1, last)))) do
         reply[#reply + 1] = value
       end
     end
+    replies[n] = reply
   end
-  replies[n], at = reply, at + count + 1
+  at = last + 1
 end
 return replies

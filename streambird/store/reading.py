@@ -5,12 +5,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 
-import polars as pl
-
 from streambird.job import periods
 from streambird.job.periods import Period
 from streambird.job.question import Question
-from streambird.store import cells, coverage, layout
+from streambird.store import coverage, layout
 from streambird.store.contract import Map
 from streambird.store.coverage import Evidence, Span
 from streambird.store.definition import Definition
@@ -45,8 +43,8 @@ class Reading:
         self._stored_horizons: dict[str, int] = {}
         self.delivered = False
 
-    async def run(self, sink: Callable[[pl.DataFrame], None]) -> list[Span]:
-        """Pass the cells to `sink`, summed as the question asks, a bounded number at a time."""
+    async def run(self, sink: Callable[[Found], None]) -> list[Span]:
+        """Pass the stored cells to `sink`, a bounded number at a time."""
         numbers = list(range(self.shards.count) if self.keys is None else self.keys)
         batches = await self._batches(numbers)
         found: Found = []
@@ -62,13 +60,9 @@ class Reading:
             self._deliver(found, sink)
         return await self._coverage()
 
-    def _deliver(self, found: Found, sink: Callable[[pl.DataFrame], None]) -> None:
-        by = self.question.by
-        relabelled = [
-            (name._replace(start=by.floor(name.start) if by else 0), entries) for name, entries in found if entries
-        ]
-        if relabelled:
-            sink(self.question.regroup(cells.unpack(self.table, self.values, relabelled)))
+    def _deliver(self, found: Found, sink: Callable[[Found], None]) -> None:
+        if found:
+            sink(found)
             self.delivered = True
 
     async def _batches(self, numbers: Sequence[int]) -> list[int]:
@@ -90,8 +84,9 @@ class Reading:
                 yield group
                 group = {}
             group[batch] = [
-                CellMap(self.table.name, str(grain), start, value)
+                CellMap(self.table.name, size, start, value)
                 for grain, low, high in self._cover(*self._clip(batch), self.table.grains)
+                for size in [str(grain)]
                 for start in grain.starts(max(low, self._horizons[grain] or low), high)
                 for value in self.values
             ]
@@ -127,7 +122,9 @@ class Reading:
             snapshot, maps = await self._scan(shard, state, list(map(layout.index, group)), names)
         self._note(snapshot, list(group))
         horizons = snapshot.horizons
-        return [(names[name], entries) for name, entries in maps.items() if not names[name].expired(horizons)]
+        return [
+            (names[name], entries) for name, entries in maps.items() if entries and not names[name].expired(horizons)
+        ]
 
     async def _scan(
         self,

@@ -5,6 +5,7 @@ import ssl
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.resources import files
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 from urllib.parse import SplitResult, parse_qsl, urlsplit
@@ -67,11 +68,11 @@ class RedisStore:
 
     async def read(self, shard: int, wanted: Mapping[str, Sequence[bytes] | None]) -> dict[str, Map]:
         arguments: list[bytes | int] = []
-        for fields in wanted.values():
-            arguments += [-1] if fields is None else [len(fields), *fields]
+        for fields, run in groupby(wanted.values()):
+            arguments += [len(list(run)), *([-1] if fields is None else [len(fields), *fields])]
         with self._errors():
             replies = await self._read([self._key(shard, name) for name in wanted], arguments)
-        return {name: dict(zip(r[::2], r[1::2], strict=True)) for name, r in zip(wanted, replies, strict=True)}
+        return {name: _as_map(fields, reply) for (name, fields), reply in zip(wanted.items(), replies, strict=True)}
 
     async def scan(self, shard: int, names: Sequence[str]) -> list[Map]:
         maps: list[Map] = [{} for _ in names]
@@ -160,6 +161,12 @@ class RedisStore:
             if isinstance(error, _PASSING) or _PASSING_REPLY.search(text):
                 raise StoreUnavailable(f"Redis at {self.address} is unavailable: {text}") from None
             raise StoreError(f"Redis at {self.address} refused: {text}") from None
+
+
+def _as_map(fields: Sequence[bytes] | None, reply: list[Any]) -> Map:
+    if fields is None:
+        fields, reply = reply[::2], reply[1::2]
+    return {field: value for field, value in zip(fields, reply, strict=True) if value is not None}
 
 
 def _check_tls_options(url: SplitResult) -> None:
