@@ -10,7 +10,9 @@ RUN python -m venv /opt/streambird \
     && /opt/streambird/bin/pip install --no-cache-dir --constraint constraints.txt .
 
 FROM python:3.11-slim
-RUN useradd --uid 10001 --create-home streambird
+# A new volume takes the owner of the folder that it is mounted on.
+RUN useradd --uid 10001 --create-home streambird \
+    && install --directory --owner 10001 /archive /secrets
 COPY --from=build /opt/streambird /opt/streambird
 ENV PATH="/opt/streambird/bin:$PATH" PYTHONUNBUFFERED=1
 USER 10001

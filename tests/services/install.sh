@@ -1,5 +1,6 @@
 #!/bin/sh
-# Install what is missing of Redis 7+, Java 17+ and Maven.  Usage: install.sh VENV
+# Install what is missing of Redis 7+, Java 17+, Maven, Prometheus, Docker Compose and Chromium.
+# Usage: install.sh VENV
 set -eu
 bin=$(cd "$1/bin" && pwd)
 PATH=$bin:$PATH
@@ -10,9 +11,25 @@ has_redis() { at_least 7 "$(redis-server --version 2>/dev/null | sed -n 's/.* v=
 has_java() { at_least 17 "$(java -version 2>&1 | sed -n 's/.* version "\([0-9]*\).*/\1/p')"; }
 needs_java() { [ -z "${STREAMBIRD_TEST_KAFKA:-}" ] && ! has_java; }
 needs_maven() { [ -z "${STREAMBIRD_TEST_KAFKA:-}" ] && ! has mvn; }
-has_all() { has_redis && ! needs_java && ! needs_maven; }
+has_prometheus() { has prometheus && has promtool; }
+needs_systemd() { [ "$(uname)" = Linux ] && ! has systemd-analyze; }
+has_tools() { has_prometheus && has docker-compose && has chromium && ! needs_systemd; }
+has_all() { has_redis && ! needs_java && ! needs_maven && has_tools; }
 as_root() { if [ "$(id -u)" -eq 0 ]; then "$@"; else sudo "$@"; fi; }
-apt_get() { as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -y --no-install-recommends "$@"; }
+apt_get() {
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -y --no-install-recommends -o DPkg::Lock::Timeout=300 "$@"
+}
+
+# Installing the package would start a system service, so its two programs are only unpacked.
+unpack_prometheus() (
+    folder=$(mktemp -d)
+    trap 'rm -rf "$folder"' EXIT
+    cd "$folder"
+    apt-get -qq download prometheus
+    if apt-cache show promtool 2>/dev/null | grep -q .; then apt-get -qq download promtool; fi # Apart since Debian 13.
+    for package in *.deb; do dpkg-deb --extract "$package" .; done
+    cp usr/bin/prometheus usr/bin/promtool "$bin"
+)
 
 if has_all; then exit 0; fi
 
@@ -26,6 +43,10 @@ if has apt-get && { [ "$(id -u)" -eq 0 ] || has sudo; }; then
     if needs_java; then apt_get install default-jre-headless; fi
     if needs_java; then apt_get install openjdk-17-jre-headless; fi # Where the default is older.
     if needs_maven; then apt_get install maven; fi
+    if ! has_prometheus; then unpack_prometheus; fi
+    if ! has docker-compose; then apt_get install docker-compose; fi # Only to check the file: it brings no engine.
+    if ! has chromium; then apt_get install chromium; fi
+    if needs_systemd; then apt_get install systemd; fi # Only to check the units: it does not become init.
 elif has brew; then
     if ! has_redis; then brew install redis; fi
     if needs_java; then
@@ -33,6 +54,9 @@ elif has brew; then
         ln -sf "$(brew --prefix openjdk)/bin/java" "$bin/java" # Homebrew leaves it off the PATH.
     fi
     if needs_maven; then brew install maven; fi
+    if ! has_prometheus; then brew install prometheus; fi
+    if ! has docker-compose; then brew install docker-compose; fi
+    if ! has chromium; then brew install --cask chromium; fi
 fi
 
 hash -r
@@ -41,6 +65,10 @@ if ! has_all; then
     if ! has_redis; then echo "  redis-server, version 7 or later" >&2; fi
     if needs_java; then echo "  java, version 17 or later (or set STREAMBIRD_TEST_KAFKA=host:port)" >&2; fi
     if needs_maven; then echo "  mvn (or set STREAMBIRD_TEST_KAFKA=host:port)" >&2; fi
+    for tool in prometheus promtool docker-compose chromium; do
+        if ! has $tool; then echo "  $tool" >&2; fi
+    done
+    if needs_systemd; then echo "  systemd-analyze" >&2; fi
     echo "'make quick' runs the tests that need none of them." >&2
     exit 1
 fi

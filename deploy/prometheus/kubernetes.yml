@@ -1,0 +1,18 @@
+# For a Prometheus in the namespace of deploy/kubernetes, with the token mounted. It finds the pods by their Services.
+rule_files:
+  - alerts.yml
+
+scrape_configs:
+  - job_name: streambird-stream
+    dns_sd_configs:
+      - {names: [streambird-stream-pods], type: A, port: 9464}
+
+  - job_name: streambird-archive
+    dns_sd_configs:
+      - {names: [streambird-archive-pods], type: A, port: 9464}
+
+  - job_name: streambird-serve
+    authorization:
+      credentials_file: /secrets/token
+    dns_sd_configs:
+      - {names: [streambird-serve-pods], type: A, port: 8000}

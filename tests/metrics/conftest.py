@@ -1,0 +1,1 @@
+from tests.stream.conftest import app, topic  # noqa: F401
