@@ -25,7 +25,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _THREADS = 16
-_LOST_A_FILE, _LOST_ALL = b"", b"-"
+_LOST_A_FILE, _PRUNED = b"", b"-"
 
 
 class Manifest:
@@ -44,7 +44,7 @@ class Manifest:
         self._stamps = {file: self._stamp(file) for file in files}
         self._entries: dict[bytes, Any] = {name: layout.load(entry) for name, entry in listed.items()}
         self._marks = {int(batch): mark for batch, mark in kept.items()}
-        """For a batch that is kept, the digest of its files then. Or else that it has lost some or all of them."""
+        """For a batch that is kept, the digest of its files then. Or else that it has lost one, or its oldest."""
         self._stored = {layout.KEPT: kept, layout.FILES: listed}
         for file in files:
             if (entry := self._entries.get(self._field(file))) and entry["stamp"] == self._stamps[file]:
@@ -115,7 +115,7 @@ class Manifest:
 
     async def save(self, kept: Iterable[int], whole: Callable[[int], bool]) -> None:
         """The marks go first, since it is the entries that show a file to be lost."""
-        marks = self._marks | dict.fromkeys(self.abandoned(), _LOST_ALL)
+        marks = self._marks | dict.fromkeys(self.abandoned(), _PRUNED)
         marks |= {batch: self.digest(batch).encode() for batch in kept}
         maps = {
             layout.KEPT: {layout.batch_field(batch): mark for batch, mark in marks.items() if not whole(batch)},
@@ -141,19 +141,32 @@ class Manifest:
         buckets = {_bucket(path) for path in self._paths.values() if path.startswith(S3)}
         deleted = _for_each(lambda name: _is_deleted(self._entries[name].get("path"), buckets), absent)
         for name in (name for name, gone in zip(absent, deleted, strict=True) if gone):
-            self._lose(self._entries.pop(name)["batches"])
+            entry = self._entries.pop(name)
+            self._lose(entry["batches"])
+            for batch in entry["batches"]:
+                if self._marks[batch] == _LOST_A_FILE and self._was_first(name, entry.get("path"), batch):
+                    self._marks[batch] = _PRUNED
+
+    def _was_first(self, field: bytes, path: str | None, batch: int) -> bool:
+        """By name. Where some clocks run ahead, a batch's oldest files need not hold its earliest event."""
+        rest = [file for file in self.files.get(batch, ()) if _field(file.source, path) == field]
+        return bool(path and rest and all(path < self._paths[file] for file in rest))
 
     def _lose(self, batches: Iterable[int]) -> None:
         for batch in batches:
             self._marks.setdefault(batch, _LOST_A_FILE)
 
     def _field(self, file: File) -> bytes:
-        return hash_text(f"{file.source}={self._paths[file]}").encode()
+        return _field(file.source, self._paths[file])
 
     def _stamp(self, file: File) -> str:
         """Changes when the file or the code does. A pipe never has the same one twice."""
         found = self._found[file]
         return hash_text(f"{self._field(file)!r} {found} {self.version}") if found else secrets.token_hex(8)
+
+
+def _field(source: str, path: str | None) -> bytes:
+    return hash_text(f"{source}={path}").encode()
 
 
 def _stamp_of(file: File) -> str | None:

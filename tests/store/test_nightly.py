@@ -89,6 +89,14 @@ async def test_pruning_loses_nothing_raises_no_alarm_and_shortens_the_list(site,
     assert (await counts(site), await site.stored(layout.KEPT)) == ([1, 4, 4], {})
 
 
+async def test_a_pruned_file_may_have_events_of_the_next_day(site, archive):
+    site.file("013", clicks(13, 30))
+    await night(site)
+    for name in ("001", "013"):
+        (archive / f"{name}.jsonl").unlink()
+    assert (await night(site), await counts(site)) == ((2, ["kept", "unchanged"]), [3, 5, 4])
+
+
 async def test_rotation_prunes_too(site):
     for name, hours in {"log.2": (1, 2), "log.1": (13, 25), "log": (26,)}.items():
         site.file(name, clicks(*hours))

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -47,6 +48,7 @@ class Cluster:
 
     @contextmanager
     def session(self, name: str, *, for_store: bool) -> Iterator[SparkSession]:
+        warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")  # No pandas is used here.
         with one_line():
             spark = self._builder(name).getOrCreate()
             remote = type(spark) is not SparkSession
@@ -56,7 +58,7 @@ class Cluster:
             with one_line():
                 if for_store:
                     self._check_store("sc://" if remote else str(spark.conf.get("spark.master")))
-                for setting in _NEEDED.items():
+                for setting in ({**self.conf, **_NEEDED} if remote else _NEEDED).items():
                     spark.conf.set(*setting)
             yield spark
         finally:
@@ -65,7 +67,7 @@ class Cluster:
     def _builder(self, name: str) -> SparkSession.Builder:
         builder, master = SparkSession.builder, self.master or os.environ.get("SPARK_REMOTE", "")
         if master.startswith("sc://"):
-            return builder.remote(master).config(map=dict(self.conf))
+            return builder.remote(master)
         if not _submitted():
             os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
             builder = builder.appName(f"streambird {name}").config("spark.ui.showConsoleProgress", sys.stderr.isatty())
