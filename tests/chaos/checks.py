@@ -1,0 +1,87 @@
+"""What must hold: at any time, at a quiet point, and at the end."""
+
+from datetime import UTC, datetime
+
+from tests.chaos import job
+from tests.chaos.events import BUCKET, DAY, PAGES, is_backfilled
+from tests.chaos.processes import require
+from tests.cli.support import streambird
+
+SHORT = "the stream counted more events than the files"
+SAMPLE = range(0, PAGES, 25)
+
+
+def never_too_much(world):
+    """The plain count is looked at after each read, and has every event before the topic or a file does."""
+    events = world.events
+    start = events.now() // DAY * DAY - 2 * DAY
+    since = datetime.fromtimestamp(start / 1000, UTC)
+    for cell, (count, size) in _cells(world.client.scan("pages", start=since, by="6h")).items():
+        made = events.counts[cell], events.sizes[cell]
+        require(count <= made[0] and size <= made[1], f"a scan gave {(count, size)} for {cell}, of {made} produced")
+    for page, answer in zip(SAMPLE, world.client.get_many("pages", SAMPLE, start=since), strict=True):
+        made = sum(events.counts[page, bucket] for bucket in range(start, events.now() + 1, BUCKET))
+        require(answer["n"] <= made, f"a get gave {answer['n']} for page {page}, of {made} produced")
+
+
+def exact(world):
+    """With the producer paused: every cell equals the plain count, but in a backfilled day that says it is short.
+
+    Returns the days that say so.
+    """
+    world.catch_up()
+    client = world.client
+    rows, status, offsets = world.until(
+        lambda: (client.scan("pages", by="6h"), client.status(), client.offsets()), "reads"
+    )
+    events, stored, short = world.events, _cells(rows), set()
+    require(world.topic.reached(offsets) == world.topic.ends, f"offsets {offsets} after {world.topic.ends} records")
+    require(status["rejects"] == events.bad, f"{status['rejects']} rejects of {events.bad} bad records")
+    for span in rows.coverage:
+        for day in range(_instant(span["from"]), _instant(span["to"]), DAY):
+            require(is_backfilled(day) or (span["layer"], span["partial"]) == ("stream", None), f"coverage {span}")
+            if SHORT in (span["partial"] or ""):
+                short.add(day)
+            world.figures[f"days checked: {'short, and saying so' if day in short else 'exact, ' + span['layer']}"] += 1
+    for cell in stored.keys() | events.counts.keys():
+        got, made = stored.get(cell, (0, 0)), (events.counts[cell], events.sizes[cell])
+        excused = cell[1] // DAY * DAY in short and got[0] < made[0]
+        require(got == made or excused, f"page and bucket {cell} has count and sum {got}, of {made} produced")
+    world.figures["quiet points checked"] += 1
+    return short
+
+
+def sketches(world, but_for):
+    """With the stream caught up: `query` prints what `run` prints, for each day but those given."""
+    options = ["--by", "1d", "--item", 0, "--format", "jsonl"]
+    files = [folder for folder in (world.producer.archive, world.producer.rest) if any(folder.iterdir())]
+    printed = (
+        streambird("run", job.__file__, *files, "--table", "sites", *options),
+        streambird("query", job.__file__, "sites", "--store", world.cluster.url, *options),
+    )
+    ran, stored = (
+        [row for row in result.rows if _instant(datetime.fromisoformat(row["start"])) not in but_for]
+        for result in printed
+    )
+    differing = [row for row in ran + stored if row not in ran or row not in stored]
+    require(ran and not differing, f"run and query differ in {differing[:4]}")
+    world.figures["rows of sketches equal to run's"] += len(ran)
+
+
+def mended(world):
+    """A backfill with complete files leaves no day short, and none in doubt."""
+    world.producer.close_file()
+    world.backfill.start()
+    require(world.backfill.process.wait() == 0, f"the last backfill failed:\n{world.backfill.said()}")
+    with world.producer.paused():
+        sketches(world, exact(world))
+    doubts = [span for span in world.client.scan("pages").coverage if span["partial"]]
+    require(not doubts, f"after the last backfill, the coverage has {doubts}")
+
+
+def _cells(rows):
+    return {(page, _instant(start)): (count, size) for page, start, count, size in rows.iter_rows()}
+
+
+def _instant(time):
+    return int(time.timestamp()) * 1000

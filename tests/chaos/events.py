@@ -1,0 +1,53 @@
+"""The events of a seed, and their count by a plain loop that shares nothing with the product."""
+
+import random
+from collections import Counter
+
+START = 1_735_689_600_000  # 2025-01-01
+HOUR = 3_600_000
+DAY, BUCKET = 24 * HOUR, 6 * HOUR
+DAYS, PAGES, SITES = 12, 500, 16
+LATE, LATEST = 0.2, 36 * HOUR
+BAD = 0.001
+BAD_RECORDS = [b"{bad", b"\xff\xfe", b"[]", b"{}", b'{"ts":"noon","page":1,"site":1,"user":1,"size":1}']
+
+
+def is_backfilled(instant):
+    """Every other day is left to the stream alone, so that no backfill can hide what the stream got wrong."""
+    return instant // DAY % 2 == 0
+
+
+class Events:
+    """The first `planned` take DAYS days. Late ones reach so far back that both kinds of day are always growing."""
+
+    def __init__(self, seed, planned):
+        self.random, self.step = random.Random(seed), DAYS * DAY / max(planned, 100_000)
+        self.made = self.bad = self.late = 0
+        self.counts, self.sizes = Counter(), Counter()
+        """By page and bucket."""
+
+    def now(self):
+        """No event is later than this."""
+        return START + int(self.made * self.step)
+
+    def make(self, count):
+        """That many more events, with bad records among them: those of the stream's own days, and the others."""
+        draw, lanes = self.random.random, ([], [])
+        for number in range(self.made, self.made + count):
+            instant = START + int(number * self.step)
+            if draw() < LATE:
+                instant -= int(draw() * LATEST)
+                self.late += 1
+            page, user, size = int(PAGES * draw() ** 2), int(1e6 * draw()), 1 + int(1e5 * draw() ** 3)
+            cell = page, instant - instant % BUCKET
+            self.counts[cell] += 1
+            self.sizes[cell] += size
+            lane = lanes[is_backfilled(instant)]
+            lane.append(
+                b'{"ts":%d,"page":%d,"site":%d,"user":%d,"size":%d}' % (instant, page, page % SITES, user, size)
+            )
+            if draw() < BAD:
+                lane.append(BAD_RECORDS[self.bad % len(BAD_RECORDS)])
+                self.bad += 1
+        self.made += count
+        return lanes

@@ -1,0 +1,50 @@
+"""A chaos run: rounds of faults under load, with a quiet point after each at which everything is checked."""
+
+import time
+from collections import Counter
+from random import Random
+
+from tests.chaos import checks, faults
+from tests.chaos.events import Events
+from tests.chaos.processes import require
+from tests.chaos.world import World
+
+ROUND = 4
+TRIES = 5
+
+
+def run(seed, event_count, fault_count, folder, say=print):
+    """Returns how many faults there were of each kind, and the other figures. Raises Broken if a promise is."""
+    began, events, done = time.monotonic(), Events(seed, event_count), Counter()
+
+    def note(text):
+        say(f"{time.monotonic() - began:5.0f} s {events.made:12,} events   {text}")
+
+    def check(*, with_sketches):
+        note("a quiet point")
+        with world.producer.paused():
+            short = checks.exact(world)
+            if with_sketches:
+                checks.sketches(world, short)
+
+    with World(events, folder) as world:
+        world.start()
+        world.until(lambda: events.made, "the first events")
+        for number, fault in enumerate(faults.schedule(Random(seed), fault_count)):
+            wipe = fault is faults.wipe_redis  # It would hide all that went wrong before it.
+            if wipe or (number and number % ROUND == 0):
+                check(with_sketches=wipe)
+            world.producer.target = event_count * (number + 1) // fault_count
+            name, random = fault.__name__.replace("_", " "), Random(f"{seed}/{number}")
+            note(f"{number + 1}. {name}")
+            require(any(fault(world, random) for _ in range(TRIES)), f"no evidence of '{name}' in {TRIES} tries")
+            done[name] += 1
+        world.until(lambda: events.made >= event_count, "the last events")
+        world.traffic.close()
+        check(with_sketches=True)
+        checks.mended(world)
+        for worker in world.workers.values():
+            worker.check_alive()
+            require("Traceback" not in worker.log.read_text(), f"{worker.log.name} has a traceback")
+    totals = {"events": events.made, "late events": events.late, "bad records": events.bad, "cells": len(events.counts)}
+    return done, {**totals, **dict(sorted(world.figures.items())), "seconds": round(time.monotonic() - began)}

@@ -1,0 +1,105 @@
+"""All that runs during a chaos run: the servers, three workers, the producer, the backfills and the reader."""
+
+import time
+from collections import Counter
+from contextlib import ExitStack, contextmanager, suppress
+
+import streambird as sb
+from streambird.errors import StoreUnavailable
+from tests.chaos import checks, job
+from tests.chaos.cluster import replicated_cluster
+from tests.chaos.processes import Broken, Command, repeating, require
+from tests.chaos.producer import Producer
+from tests.chaos.topic import Topic
+from tests.services import kafka_server
+from tests.services.process import HOST, free_ports
+from tests.stream.proxy import Proxy
+
+WORKERS = 3
+PATIENCE = 240
+BROKER = "broker.session.timeout.ms=3000\nbroker.heartbeat.interval.ms=500\n"  # So that it is soon back from a crash.
+CONSUMER = "session.timeout.ms=2000\nheartbeat.interval.ms=300\n"
+
+
+@contextmanager
+def proxied_broker():
+    """A broker that sends its clients to a proxy."""
+    with Proxy() as proxy:
+        (port,) = free_ports(1)
+        with kafka_server(more_properties=f"{BROKER}advertised.listeners=PLAINTEXT://{HOST}:{port}\n") as broker:
+            proxy.forward(broker.port, port)
+            broker.command.insert(1, "-XX:TieredStopAtLevel=1")  # Java restarts sooner.
+            yield broker, proxy
+
+
+class World(ExitStack):
+    def __init__(self, events, folder):
+        super().__init__()
+        self.events, self.folder, self.figures, self.watched = events, folder, Counter(), []
+
+    def start(self):
+        self.cluster = self.enter_context(replicated_cluster())
+        self.broker, self.kafka_proxy = self.enter_context(proxied_broker())
+        self.topic = Topic(self.broker)
+        self.callback(self.topic.close)
+        self.producer = Producer(self.events, self.topic, self.folder)
+        self.client = self.enter_context(sb.connect(job.job, self.cluster.url))
+        (config := self.folder / "kafka.properties").write_text(CONSUMER)
+        self.workers = {
+            name: self._command(name, "stream", self.topic.url, "--kafka-config", config)
+            for name in (f"worker-{number}" for number in range(WORKERS))
+        }
+        self.backfill = self._command("backfill", "backfill", self.producer.archive, "--workers", 1)
+        for worker in self.workers.values():
+            worker.start()
+            self.watched.append(worker.check_alive)
+        self.until(lambda: all(worker.has_joined() for worker in self.workers.values()), "the workers")
+        self.traffic = self.enter_context(ExitStack())
+        for step, pause in ((self.producer.tick, 0.1), (self._read, 0.5), (self._backfill, 1)):
+            self.watched.append(self.traffic.enter_context(repeating(step, pause)))
+
+    def until(self, condition, what):
+        """Wait for a true value, also while the store is away. Fail as soon as a worker or a thread has ended."""
+        deadline = time.monotonic() + PATIENCE
+        while time.monotonic() < deadline:
+            for check in self.watched:
+                check()
+            with suppress(StoreUnavailable):
+                if value := condition():
+                    return value
+            time.sleep(0.1)
+        raise Broken(f"waited {PATIENCE} s for {what}")
+
+    def catch_up(self):
+        """Wait until every shard has all that has been sent by now."""
+        ends = list(self.topic.ends)
+        self.until(lambda: all(map(int.__ge__, self.topic.reached(self.client.offsets()), ends)), "the stream")
+
+    def _command(self, name, verb, *arguments):
+        store = f"{self.cluster.url}?client_name={name}"
+        command = Command(self.folder / f"{name}.log", verb, job.__file__, *arguments, "--store", store)
+        self.callback(command.kill)
+        return command
+
+    def _read(self):
+        try:
+            checks.never_too_much(self)
+            self.figures["reads, none too high"] += 1
+        except StoreUnavailable:
+            self.figures["reads that found the store unavailable"] += 1
+
+    def _backfill(self):
+        self.producer.close_file()
+        if not any(self.producer.archive.iterdir()):
+            return
+        self.backfill.start()
+        status, said = self.backfill.process.wait(PATIENCE), self.backfill.said()
+        self.producer.send_closed()
+        if self.backfill.killed:
+            outcome = "were killed"
+        elif status == 1 and ("is unavailable" in said or "lost what this backfill had staged" in said):
+            outcome = "a fault made fail"
+        else:
+            require(status in (0, 3), f"a backfill failed:\n{said}")
+            outcome = "held a batch back" if status else "ended well"
+        self.figures[f"backfills that {outcome}"] += 1
