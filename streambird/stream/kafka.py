@@ -13,6 +13,7 @@ from aiokafka.errors import KafkaError, KafkaTimeoutError, KafkaUnavailableError
 from streambird.job import periods
 from streambird.store.microbatch import Span
 from streambird.store.positions import Position
+from streambird.stream import wire
 from streambird.stream.continuity import find_breaks, find_origins
 from streambird.stream.log import Break, Delivery
 from streambird.stream.messages import Mark, Messages
@@ -25,6 +26,7 @@ log = logging.getLogger(__name__)
 MOST_RECORDS = 250_000
 MOST_BYTES = 48 * 2**20
 _CATCHING_UP = 4  # How many intervals a micro-batch may stay open while whole ones are waiting.
+_FETCHES = 10  # The most in one interval, while it keeps up.
 _SILENCE = 5000  # After this many milliseconds without a word from a partition, it may have been replaced.
 _PASSING = (KafkaTimeoutError, KafkaUnavailableError, OffsetOutOfRangeError)  # Though aiokafka does not call them so.
 
@@ -53,6 +55,7 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
         self._strangers = Strangers(group, self._committed)
 
     async def open(self) -> None:
+        await asyncio.to_thread(wire.columns, [])  # The first use may compile, which must not hold up heartbeats.
         with self.topic.errors():
             await self.probe.open()
             bounds = await self.probe.bounds(await self.probe.partitions())
@@ -129,8 +132,10 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
         deadline = began + interval
         while (left := deadline - time.monotonic()) > 0 and not self._full():
             await self._poll(left)
-            if self._behind():  # Nothing is fresh anyway, and fewer, larger commits catch up sooner.
+            if (lag := self._lag()) > MOST_RECORDS:  # Nothing is fresh anyway, and larger commits catch up sooner.
                 deadline = began + _CATCHING_UP * interval
+            elif not lag:  # Or each of a producer's small batches would be a fetch of its own.
+                await asyncio.sleep(min(interval / _FETCHES, deadline - time.monotonic()))
         spans, runs, row = [], [], 0
         for partition, reading in self._reading.items():
             if reading.runs:
@@ -156,9 +161,10 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
         others -= set(map(name_of, self.consumer.assignment()))
         await self._strangers.look({name: stored[name].offset for name in others if self._joined})
 
-    def _behind(self) -> bool:
+    def _lag(self) -> int:
+        """Of the partitions that have moved."""
         ends = {partition: reading.runs[-1].end for partition, reading in self._reading.items() if reading.runs}
-        return sum(self.consumer.last_stable_offset(partition) - end for partition, end in ends.items()) > MOST_RECORDS
+        return sum(self.consumer.last_stable_offset(partition) - end for partition, end in ends.items())
 
     def _full(self) -> bool:
         runs = [run for reading in self._reading.values() for run in reading.runs]

@@ -2,7 +2,7 @@
 
 `getmany()` builds Python objects for each message, which costs several times what all the rest of the daemon does.
 So the iterator that it drains is replaced by one that gives a few `Run`s for each fetch. The group, the connections,
-the fetching, the checksums and the positions all stay aiokafka's.
+the fetching and the positions all stay aiokafka's.
 """
 
 import struct
@@ -14,13 +14,17 @@ import numpy as np
 import polars as pl
 from aiokafka import TopicPartition, codec
 from aiokafka.errors import CorruptRecordException, UnsupportedForMessageFormatError
+from aiokafka.record.util import calc_crc32c
 
 from streambird.algebra.blobs import Array
 from streambird.stream import wire
 
 _MOST_BYTES = 16 * 2**20  # Of one partition's fetch, once decompressed. The rest is fetched again.
 _RUN_BYTES = 2**23
-_HEADER = struct.Struct(">8xi45xi")  # A batch's length, counted from byte 12, and its number of records.
+_HEADER = struct.Struct(">qi5xIhiqqq6xi")  # The length in it counts from byte 12.
+_FORMAT_AT, _CHECKED_FROM = 16, 21
+_BROKERS_TIME, _TRANSACTION, _MARKER = 8, 16, 32  # A batch's flags, above three bits for its codec.
+_ABORT = bytes(2)  # A marker's type, which follows its version in its key.
 _CODECS: dict[int, Any] = {1: codec.gzip_decode, 2: codec.snappy_decode, 3: codec.lz4_decode, 4: codec.zstd_decode}
 
 
@@ -76,46 +80,50 @@ class _Fetched(OrderedDict[Any, Any]):
 
 
 def _runs(fetch: Any, data: memoryview, keyed: bool) -> Iterator[Run]:
-    total = 0
-    while fetch._records.has_next() and total < _MOST_BYTES:
-        start, batches, size = fetch.next_fetch_offset, [], 0
-        while fetch._records.has_next() and size < _RUN_BYTES:
-            batch = _next_batch(fetch)
-            length, count = _HEADER.unpack_from(data)
-            body, data = data[_HEADER.size : 12 + length], data[12 + length :]
-            if _is_data(fetch, batch) and count:
-                batches.append(_opened(batch, body, count))
-                size += len(batches[-1].data)
-            fetch.next_fetch_offset = max(start, batch.next_offset)
+    batches, total = _batches(fetch, data), 0
+    while total < _MOST_BYTES:
+        start, taken, size = fetch.next_fetch_offset, [], 0
         try:
-            offsets, timestamps, values, keys = wire.columns(batches, keyed=keyed)
-        except (ValueError, IndexError) as error:
+            for batch in batches:
+                taken.append(batch)
+                if (size := size + len(batch.data)) >= _RUN_BYTES:
+                    break
+            if fetch.next_fetch_offset == start and not taken:
+                return
+            offsets, timestamps, values, keys = wire.columns(taken, keyed=keyed)
+        except ValueError as error:
             raise CorruptRecordException(f"{fetch._tp}, from offset {start}: {error}") from None
         new = slice(int(np.searchsorted(offsets, start)), None)  # A seek can land in the middle of a batch.
         total += size
         yield Run(start, fetch.next_fetch_offset, size, offsets[new], timestamps[new], values[new], keys[new])
 
 
-def _next_batch(fetch: Any) -> Any:
-    batch = fetch._records.next_batch()
-    if batch.producer_id is None:
-        raise UnsupportedForMessageFormatError(f"{fetch._tp} has records in a format from before Kafka 0.11")
-    if not batch.validate_crc():
-        raise CorruptRecordException(f"Invalid CRC - {fetch._tp}")
-    return batch
+def _batches(fetch: Any, data: memoryview) -> Iterator[wire.Batch]:
+    """Those that hold committed records. A topic may have a batch for each record, so this loop is kept short."""
+    at, size = 0, len(data)
+    while at + _FORMAT_AT < size:
+        if data[at + _FORMAT_AT] != 2:
+            raise UnsupportedForMessageFormatError(f"{fetch._tp} has records in a format from before Kafka 0.11")
+        if at + _HEADER.size > size:
+            return
+        offset, length, crc, flags, last, first_time, last_time, producer, count = _HEADER.unpack_from(data, at)
+        if (end := at + 12 + length) > size:
+            return  # A fetch may end in the middle of a batch.
+        if end < at + _HEADER.size or calc_crc32c(data[at + _CHECKED_FROM : end]) != crc:
+            raise ValueError("a batch does not match its checksum")
+        body, at, own = data[at + _HEADER.size : end], end, not flags & _BROKERS_TIME
+        if offset + last >= fetch.next_fetch_offset:
+            fetch.next_fetch_offset = offset + last + 1
+        if count and (not flags & (_TRANSACTION | _MARKER) or _is_committed(fetch, offset, producer, flags, body)):
+            opened = _CODECS[flags & 7](body) if flags & 7 else body
+            yield wire.Batch(opened, count, offset, first_time if own else last_time, own)
 
 
-def _is_data(fetch: Any, batch: Any) -> bool:
+def _is_committed(fetch: Any, offset: int, producer: int, flags: int, body: memoryview) -> bool:
     """False for transaction markers and for aborted transactions."""
-    fetch._consume_aborted_up_to(batch.base_offset)
-    if batch.is_control_batch:
-        if batch.producer_id in fetch._aborted_producers and fetch._contains_abort_marker(batch):
-            fetch._aborted_producers.discard(batch.producer_id)
-        return False
-    return not (batch.is_transactional and batch.producer_id in fetch._aborted_producers)
-
-
-def _opened(batch: Any, body: memoryview, count: int) -> wire.Batch:
-    data = _CODECS[batch.compression_type](bytes(body)) if batch.compression_type else body
-    own = batch.timestamp_type == 0
-    return wire.Batch(data, count, batch.base_offset, batch.first_timestamp if own else batch.max_timestamp, own)
+    fetch._consume_aborted_up_to(offset)
+    if producer not in fetch._aborted_producers:
+        return not flags & _MARKER
+    if flags & _MARKER and wire.columns([wire.Batch(body, 1, 0, 0, True)], keyed=True)[3][0][2:4] == _ABORT:
+        fetch._aborted_producers.discard(producer)
+    return False

@@ -38,5 +38,5 @@ def test_any_keys_values_headers_times_and_gaps(batches):
 )
 def test_malformed_records_raise(damage):
     whole, _ = batch(0, [(1, 0, None, b"value", [])] * 2)
-    with pytest.raises((ValueError, IndexError)):
+    with pytest.raises(ValueError):
         wire.columns([whole._replace(data=damage(whole.data))])
