@@ -24,7 +24,7 @@ from streambird.formats.rejects import ROW, TIME, Decoded, Faults, shown
 from streambird.formats.text import screen
 
 _DEFAULT_FORMATS = {Request: AccessLog(), Line: Lines()}
-_OBJECTS_AT_ONCE = 256  # So few that a generator's objects are freed before they wake the garbage collector.
+OBJECTS_AT_ONCE = 256  # So few that a generator's objects are freed before they wake the garbage collector.
 
 
 class Decoder:
@@ -92,7 +92,7 @@ class Decoder:
                 self.require(events.columns, "the DataFrame")
             return self.table(events, pl.Series(np.arange(events.height)), faults)
         remaining, count, fields = iter(events), 0, [list[Any]() for _ in self.record.members]
-        while some := list(islice(remaining, _OBJECTS_AT_ONCE)):
+        while some := list(islice(remaining, OBJECTS_AT_ONCE)):
             found = python_values.members(some, self.record, "", faults.among(np.arange(count, count + len(some))))
             for field, values in zip(fields, found, strict=True):
                 field += values

@@ -3,8 +3,9 @@
 import dataclasses
 import typing
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import polars as pl
 
 from streambird.errors import JobError
 from streambird.formats import ROW, TIME, Decoder
+from streambird.formats.decoder import OBJECTS_AT_ONCE
 from streambird.job.expressions import check_condition, check_row_wise
 from streambird.job.failures import Failures
 from streambird.job.rows import rows_of
@@ -37,14 +39,18 @@ class Shape:
         hints = {name: hint for name, hint in self.hints.items() if schema.get(name) == self.schema[name]}
         return Shape(schema, self.row_type if schema == self.schema else None, hints)
 
-    def call(self, step: str, function: Function, rows: pl.DataFrame, failures: Failures) -> Iterator[Any]:
-        """The function's result for each row, or None where it raised."""
-        for number, row in enumerate(rows_of(rows.drop(ROW, TIME), self.row_type, self.hints)):
-            try:
-                yield function(row)
-            except Exception as error:
-                failures.raised(rows[ROW][number], step, error)
-                yield None
+    def call(self, step: str, function: Function, rows: pl.DataFrame, failures: Failures) -> Iterator[list[Any]]:
+        """The function's result for each row, or None where it raised; a few at a time."""
+        remaining = rows_of(rows.drop(ROW, TIME), self.row_type, self.hints)
+        for first in range(0, rows.height, OBJECTS_AT_ONCE):
+            results: list[Any] = []
+            for row in islice(remaining, OBJECTS_AT_ONCE):
+                try:
+                    results.append(function(row))
+                except Exception as error:
+                    failures.raised(rows[ROW][first + len(results)], step, error)
+                    results.append(None)
+            yield results
 
 
 class Step(ABC):
@@ -77,7 +83,7 @@ class FilterByFunction(Step):
 
     def apply(self, rows: pl.DataFrame, failures: Failures) -> pl.DataFrame:
         kept = self.shape.call("filter", lambda row: bool(self.function(row)), rows, failures)
-        return rows.filter(pl.Series(list(kept), dtype=pl.Boolean))
+        return rows.filter(pl.Series(list(chain.from_iterable(kept)), dtype=pl.Boolean))
 
 
 class WithColumns(Step):
@@ -122,23 +128,23 @@ class Map(Step):
 
     def apply(self, rows: pl.DataFrame, failures: Failures) -> pl.DataFrame:
         counts: list[int] = []
-        decoded = self.decoder.objects(self._results(rows, failures, counts))
+        decoded = self.decoder.objects(chain.from_iterable(self._results(rows, failures, counts)))
         origins = rows.select(ROW, TIME)[np.repeat(np.arange(rows.height), pl.Series(counts, dtype=pl.Int64))]
         for index, _, reason in decoded.rejects.iter_rows():
             failures.add(origins[ROW][index], f"{self.name} returned a wrong row: {reason}")
         return decoded.events.drop(ROW, TIME).hstack(origins[decoded.events[ROW]])
 
-    def _results(self, rows: pl.DataFrame, failures: Failures, counts: list[int]) -> Iterator[Any]:
+    def _results(self, rows: pl.DataFrame, failures: Failures, counts: list[int]) -> Iterator[Iterable[Any]]:
         """The new rows. `counts` is told how many each old row gave."""
         if self.flat:
-            for results in self.given.call(self.name, lambda row: list(self.function(row) or ()), rows, failures):
-                counts.append(len(results or ()))
-                yield from results or ()
+            for lists in self.given.call(self.name, lambda row: list(self.function(row) or ()), rows, failures):
+                counts += [len(results or ()) for results in lists]
+                yield chain.from_iterable(filter(None, lists))
         else:
-            for result in self.given.call(self.name, self.function, rows, failures):
-                counts.append(0 if result is None else 1)
-                if result is not None:
-                    yield result
+            for results in self.given.call(self.name, self.function, rows, failures):
+                kept = [result for result in results if result is not None]
+                counts += [1] * len(kept) if len(kept) == len(results) else [int(r is not None) for r in results]
+                yield kept
 
 
 def _returned_type(function: Function) -> type:
