@@ -80,7 +80,11 @@ def main() -> None:
         sys.stdout.reconfigure(encoding="utf-8")  # Data is UTF-8 in any locale, as it is in files.
     logs.set_up()
     sys.setswitchinterval(0.0005)  # Columnar calls take the GIL back often, and each time would wait 5 ms for it.
-    gc.freeze()  # What has been imported stays, so the collector need not walk it again and again.
+    gc.disable()  # What is imported stays, so the collector need not walk it, now or later.
+    for name in COMMANDS.keys() & sys.argv[1:2]:
+        import_module(f"{__name__}.{name}")
+    gc.freeze()
+    gc.enable()
     sys.exit(execute(sys.argv[1:]))
 
 
