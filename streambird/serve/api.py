@@ -9,7 +9,7 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from streambird.algebra.min_hash import MinHash
 from streambird.algebra.probe import Probed
 from streambird.errors import UsageError
-from streambird.job.question import Options, Question
+from streambird.job.question import Question
 from streambird.job.table import Table
 from streambird.serve import schemas
 from streambird.serve.answer import Answer
@@ -59,8 +59,10 @@ def job(lanes: Reads) -> Response:
 async def rows(table: Named, query: Annotated[schemas.RowsQuery, Query()], lanes: Reads) -> Response:
     """A page of what `streambird query` prints."""
     where = _where(table, query)
-    options = Options(by=query.by, group=query.group or None, top=query.top, sort=query.sort, item=query.item)
-    question = Question.of(table, **options | Options(where=where, **query.options))
+    by, group = query.by, query.group or None
+    question = Question.of(
+        table, where=where, by=by, group=group, top=query.top, sort=query.sort, item=query.item, **query.options
+    )
     check_item([question])
     page = Page(question, query.limit, query.cursor, [table.name, query.model_dump(exclude={"limit", "cursor"})])
     lane = lanes.lookups if where.keys() == table.key.keys() else lanes.scans
