@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import socket
 import sys
 import zipfile
 from pathlib import Path
@@ -23,6 +24,7 @@ from streambird.job.loading import load
 from streambird.store import layout
 from tests.batch.visits import make_project
 from tests.cli.support import click, clicks, streambird, write_job, write_lines
+from tests.services.process import HOST
 from tests.store.clicks import Site, make_job
 from tests.store.clicks import clicks as hours
 
@@ -39,6 +41,15 @@ def job(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_lines(tmp_path / "events.jsonl", [click()])
     return load(str(write_job(tmp_path / "job.py")))
+
+
+@pytest.fixture
+def closed_port(monkeypatch):
+    """A port that is ours and takes no connection. Spark is sent there unless a command says otherwise."""
+    with socket.socket() as held:
+        held.bind((HOST, 0))
+        monkeypatch.setenv("SPARK_REMOTE", f"sc://{HOST}:{held.getsockname()[1]}")
+        yield held.getsockname()[1]
 
 
 def decoded(job, pieces):
@@ -123,7 +134,7 @@ async def test_of_two_attempts_that_both_finish_one_counts(store_url, job_name, 
 @pytest.mark.parametrize(
     ("command", "complaint"),
     [
-        ("backfill job.py events.jsonl --engine spark --master spark://127.0.0.1:1", "cannot share an SQLite file"),
+        ("backfill job.py events.jsonl --engine spark --master spark://127.0.0.1:PORT", "cannot share an SQLite file"),
         ("run job.py - --engine spark", "executors cannot read -"),
         ("run job.py events.jsonl --master local", "are for --engine spark"),
         ("run job.py events.jsonl --engine spark --workers 2", "is for the local engine"),
@@ -132,21 +143,30 @@ async def test_of_two_attempts_that_both_finish_one_counts(store_url, job_name, 
         ("run job.py events.jsonl --engine spark --out notes.csv", "a folder with other files"),
     ],
 )
-def test_mistakes_are_refused_before_spark_starts(tmp_path, command, complaint):
+def test_mistakes_are_refused_before_spark_starts(tmp_path, closed_port, command, complaint):
     (tmp_path / "notes.csv" / "mine").mkdir(parents=True)
-    assert complaint in streambird(*command.split(), status=2).error
+    assert complaint in streambird(*command.replace("PORT", str(closed_port)).split(), status=2).error
 
 
-def test_spark_submit_may_not_be_given_a_password(monkeypatch):
+def test_a_connect_server_that_is_away_is_one_line_without_the_token(closed_port):
+    master = f"sc://{HOST}:{closed_port}/;x-key=hunter2"
+    error = streambird("run", "job.py", "events.jsonl", "--engine", "spark", "--master", master, status=1).err
+    assert error.startswith("error: Spark failed: ")
+    assert error.count("\n") == 1
+    assert str(closed_port) in error
+    assert "hunter2" not in error
+
+
+def test_spark_submit_may_not_be_given_a_password(monkeypatch, closed_port):
     command = ["backfill", "job.py", "events.jsonl", "--engine", "spark"]
-    monkeypatch.setenv("PYSPARK_GATEWAY_PORT", "1")
-    monkeypatch.setattr(sys, "argv", [*command, "--store", "redis://:hunter2@127.0.0.1:1"])
+    monkeypatch.setenv("PYSPARK_GATEWAY_PORT", str(closed_port))
+    monkeypatch.setattr(sys, "argv", [*command, "--store", f"redis://:hunter2@{HOST}:{closed_port}"])
     error = streambird(*command, status=2).error
     assert "STREAMBIRD_STORE" in error
     assert "hunter2" not in error
 
 
-def test_without_the_extra_it_says_how_to_install_it(monkeypatch):
+def test_without_the_extra_it_says_how_to_install_it(monkeypatch, closed_port):
     monkeypatch.delitem(sys.modules, "streambird.batch.spark.session", raising=False)
     monkeypatch.setitem(sys.modules, "py4j.protocol", None)
     assert "'streambird[spark]'" in streambird("run", "job.py", "events.jsonl", "--engine", "spark", status=2).error

@@ -48,14 +48,15 @@ class Cluster:
 
     @contextmanager
     def session(self, name: str, *, for_store: bool) -> Iterator[SparkSession]:
-        warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")  # No pandas is used here.
+        # No pandas is used here, and the error that follows the last retry says more.
+        warnings.filterwarnings("ignore", r"PySpark does not yet fully support pandas|\[RETRIES_EXCEEDED")
         with one_line():
             spark = self._builder(name).getOrCreate()
             remote = type(spark) is not SparkSession
-            if remote:
-                _greet(spark)
         try:
             with one_line():
+                if remote:
+                    _greet(spark)
                 if for_store:
                     self._check_store("sc://" if remote else str(spark.conf.get("spark.master")))
                 for setting in ({**self.conf, **_NEEDED} if remote else _NEEDED).items():
@@ -102,7 +103,11 @@ def _greet(spark: Any) -> None:
 
     policies = spark.client.get_retry_policies()
     spark.client.set_retry_policies([DefaultPolicy(max_retries=4)])
-    spark.conf.get("spark.sql.shuffle.partitions")
+    try:
+        spark.conf.get("spark.sql.shuffle.partitions")
+    except PySparkException as error:
+        cause = re.findall(r'details = "(.*)"', str(error.__cause__ or error)) or [_cause(str(error))]
+        raise StreambirdError(f"Spark failed: its Connect server cannot be used: {cause[0]}") from None
     spark.client.set_retry_policies(policies)
 
 
