@@ -74,7 +74,7 @@ services:
   setup:
     <<: *streambird
     restart: "no"
-    entrypoint: ["python", "/example/traffic.py", "setup", "kafka:19092", "views", "/secrets/token"]
+    entrypoint: ["python", "/example/traffic.py", "setup", "kafka:19092", "example-views", "/secrets/token"]
     volumes:
       - ./deploy/example:/example:ro
       - secrets:/secrets
@@ -84,13 +84,13 @@ services:
 
   generator:
     <<: *streambird
-    entrypoint: ["python", "/example/traffic.py", "flow", "kafka:19092", "views"]
+    entrypoint: ["python", "/example/traffic.py", "flow", "kafka:19092", "example-views"]
     volumes:
       - ./deploy/example:/example:ro
 
   stream:
     <<: *streambird
-    command: ["stream", "/example/website.py", "kafka://kafka:19092/views", "--metrics", "0.0.0.0:9464"]
+    command: ["stream", "/example/website.py", "kafka://kafka:19092/example-views", "--metrics", "0.0.0.0:9464"]
     volumes:
       - ./deploy/example:/example:ro
     healthcheck: *ready
@@ -98,7 +98,7 @@ services:
   archive:
     <<: *streambird
     command:
-      ["archive", "kafka://kafka:19092/views", "/archive/views", "--flush-seconds", "${FLUSH_SECONDS:-60}",
+      ["archive", "kafka://kafka:19092/example-views", "/archive/views", "--flush-seconds", "${FLUSH_SECONDS:-60}",
        "--metrics", "0.0.0.0:9464"]
     volumes:
       - archive:/archive

@@ -28,7 +28,11 @@ class Stack(ExitStack):
         super().__init__()
         self.folder, self.topic, self.services = folder, topic, services(**variables)
         self.addresses = {name: f"{HOST}:{port}" for name, port in zip(PORTS, free_ports(len(PORTS)), strict=True)}
-        self.hosts = {"kafka:19092/views": f"{kafka}/{topic}", "kafka:19092": kafka, "redis://redis:6379": redis_url}
+        self.hosts = {
+            "kafka:19092/example-views": f"{kafka}/{topic}",
+            "kafka:19092": kafka,
+            "redis://redis:6379": redis_url,
+        }
         self.hosts |= {f"{name}:{port}": self.addresses[name] for name, port in PORTS.items()}
         shutil.copytree(DEPLOY, folder / "deploy")
         config = folder / "deploy" / "prometheus" / "prometheus.yml"
@@ -45,7 +49,7 @@ class Stack(ExitStack):
             changes |= {f"{host}:{PORTS[name]}": self.addresses[name] for host in ("0.0.0.0", HOST)}
         text = re.sub(rf"({'|'.join(map(re.escape, changes))})(?![\w.])", lambda match: changes[match[0]], text)
         assert "0.0.0.0" not in text
-        return self.topic if text == "views" else text
+        return self.topic if text == "example-views" else text
 
     def start(self, name):
         service = self.services[name]

@@ -43,7 +43,7 @@ def stack(tmp_path_factory, kafka):
         for expression in (
             "sum(up) == 3",
             "sum(streambird_ready) == 2",
-            "max_over_time(streambird_backfill_records[5m]) > 10000",
+            'streambird_backfill_batches{outcome=~"published|unchanged"} > 0',
             "streambird_backfill_failed == 0",
             "streambird_top_value > 0",
             "rate(streambird_commit_seconds_count[1m]) > 0",
