@@ -13,7 +13,7 @@ import streambird as sb
 from streambird.job import periods
 from streambird.job.periods import DAY
 from streambird.stream.files import FileLog
-from streambird.stream.log import Delivery
+from streambird.stream.log import MOST_RECORDS, Delivery
 
 HOUR = DAY // 24
 PAGES = ["/", "/docs", "/pricing", "/blog/launch", "/signup", "/changelog", "/search", "/login"]
@@ -119,7 +119,7 @@ class SiteLog(FileLog):
         super().__init__([str(site.log)], job.sources["views"].decoder, follow=True)
         self.site = site
 
-    async def read(self, interval: float) -> Delivery | None:
-        if delivery := await super().read(interval):
+    async def read(self, interval: float, most: int = MOST_RECORDS) -> Delivery | None:
+        if delivery := await super().read(interval, most):
             return delivery._replace(spans=[one._replace(lag=self.site.lines + 1 - one.end) for one in delivery.spans])
         return None

@@ -50,6 +50,8 @@ class Share:
     presumed: Mapping[int, Ledger]
     packets: Mapping[int, Sequence[Packet]]
     """By shard."""
+    cells: int
+    """Of all values together."""
 
 
 class MicroBatch:
@@ -65,7 +67,8 @@ class MicroBatch:
         self.rejected = self.prepared.rejects[ROW].to_numpy()
         self._records = records if len(self.rejected) else None  # They take far more memory than all the rest.
         self._shares: dict[Admission, Share] = {}
-        self.share(Admission(tuple((span.start + span.shift, span.end + span.shift) for span in spans)))
+        everything = Admission(tuple((span.start + span.shift, span.end + span.shift) for span in spans))
+        self.cells = self.share(everything).cells
 
     def knows(self, admission: Admission) -> bool:
         return admission in self._shares
@@ -105,14 +108,16 @@ class MicroBatch:
                 presumed[batch], adding[in_files] = Ledger.of(self.instants[in_files]), False
             added[batch] = Ledger.of(self.instants[rows][adding[rows]])
         packets: dict[int, list[Packet]] = defaultdict(list)
+        count = 0
         for name, inputs in self.prepared.inputs.items():
             table = self.job.tables[name]
             if not adding.all():
                 inputs = inputs.filter(adding[np.searchsorted(self.rows, inputs[ROW].to_numpy())])
             for grain, sums in fold.coarsen(table, fold.fold(table, inputs, fold.Cut.stored(table))).items():
+                count += sums.height * len(table.values)
                 for packet in cells.pack(table, grain, sums, self.shards):
                     packets[packet.shard].append(packet)
-        return Share(added, presumed, packets)
+        return Share(added, presumed, packets, count)
 
 
 def _within(rows: Array, ranges: Sequence[tuple[int, int]]) -> Array:

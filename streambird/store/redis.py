@@ -1,9 +1,11 @@
 """The store on Redis 7 or later, single or Cluster. A map is a hash, and a shard is a hash tag."""
 
+import asyncio
 import re
 import ssl
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
 from importlib.resources import files
 from itertools import groupby
 from pathlib import Path
@@ -32,12 +34,14 @@ _PASSING = (
 )
 _PASSING_REPLY = re.compile(r"\b(BUSY|MISCONF|NOREPLICAS|OOM|READONLY|LOADING)\b")
 _MAPS_AT_ONCE = 64
+_LONG_WRITE = 2**15
 _ABSENT = "absent"  # No map has this name.
 
 
 class RedisStore:
     def __init__(self, url: str, job: str, timeout: float) -> None:
         self.job = job
+        self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         # One retry replaces a connection that went stale. Every write is safe to send twice.
         retry = Retry(ConstantBackoff(0.05), 1)
         options: dict[str, Any] = {"socket_timeout": timeout, "socket_connect_timeout": timeout, "retry": retry}
@@ -115,7 +119,8 @@ class RedisStore:
             number(_ABSENT)
         names, script = list(numbers), self._apply if change.append else self._apply_when_full
         with self._errors():
-            reply = await script([self._key(shard, name) for name in names], [*arguments, SLACK, MOST_OVERGROWN])
+            async with await self._turn(shard, change):
+                reply = await script([self._key(shard, name) for name in names], [*arguments, SLACK, MOST_OVERGROWN])
         return {(names[n - 1], field): value for n, field, value in reply} if isinstance(reply, list) else None
 
     async def check_durable(self) -> None:
@@ -142,6 +147,16 @@ class RedisStore:
 
     async def close(self) -> None:
         await self.client.aclose()
+
+    async def _turn(self, shard: int, change: Change) -> AbstractAsyncContextManager[None]:
+        """Redis runs all the scripts that it has before it looks for a reader, so a node gets long ones singly."""
+        size = sum(len(packed) for _, packed in change.append) + sum(old.length for old in change.shorten)
+        if size < _LONG_WRITE:
+            return nullcontext()
+        if not isinstance(self.client, RedisCluster):
+            return self._turns[self.address]
+        await self.client.initialize()
+        return self._turns[self.client.nodes_manager.get_node_from_slot(self.client.keyslot(self._key(shard, ""))).name]
 
     def _key(self, shard: int, name: str) -> str:
         return f"streambird:{{{self.job}:{shard}}}:{name}"

@@ -19,7 +19,7 @@ from streambird.store.expiry import Expiry
 from streambird.store.microbatch import MicroBatch
 from streambird.store.positions import Positions
 from streambird.store.shards import Shards
-from streambird.stream.log import Log
+from streambird.stream.log import MOST_RECORDS, Log
 from streambird.stream.meter import Meter, claim
 
 log = logging.getLogger(__name__)
@@ -28,6 +28,8 @@ Fold = Callable[[], MicroBatch]
 
 _REVIEW_SECONDS = 2.0
 _MOST_THREADS = 4
+_FEWEST_RECORDS = 1000
+_CELLS_A_WRITE = 5000  # Redis takes about 10 ms over this many, and serves no reader meanwhile.
 
 
 @dataclass(frozen=True)
@@ -111,6 +113,8 @@ class _Feed:
         self.reached: dict[str, tuple[int, int]] = {}
         """The rank of the position that every shard was last known to have, by partition."""
         self.caught_up = self.said_expired = False
+        self.most = min(_CELLS_A_WRITE * shards.count, MOST_RECORDS)
+        """The records for the next micro-batch, going by the cells that the last one came to."""
 
     async def read(self, pool: Executor) -> None:
         loop = asyncio.get_running_loop()
@@ -124,7 +128,7 @@ class _Feed:
                 continue
             if self.log.unsettled or self.rewind:
                 await self._patiently(self._settle, self.log.idle, self.meter.reader)
-            if delivery := await self.log.read(self.settings.interval):
+            if delivery := await self.log.read(self.settings.interval, self.most):
                 fold = partial(MicroBatch, self.shards.job, self.shards.count, self.source, *delivery)
                 self.queue.put_nowait(loop.run_in_executor(pool, _ahead, fold))
                 del fold, delivery  # Or the raw records would stay while the next are read.
@@ -150,6 +154,8 @@ class _Feed:
             micro = await folding
             if not isinstance(micro, MicroBatch):
                 micro = await self._patiently(partial(asyncio.to_thread, micro))
+            fitting = _CELLS_A_WRITE * self.shards.count * (len(micro.rows) + 1) // (micro.cells + 1)
+            self.most = min(max(fitting, _FEWEST_RECORDS), MOST_RECORDS)
             await self._commit(micro)
             self.room.release()
 

@@ -14,7 +14,7 @@ from streambird.formats.locations import S3
 from streambird.job import periods
 from streambird.store.microbatch import Span
 from streambird.store.positions import Position
-from streambird.stream.log import Break, Delivery
+from streambird.stream.log import MOST_RECORDS, Break, Delivery
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +74,7 @@ class FileLog:
     async def seek(self, positions: Mapping[str, Position]) -> list[Break]:
         return await asyncio.to_thread(self._seek, positions)
 
-    async def read(self, interval: float) -> Delivery | None:
+    async def read(self, interval: float, most: int = MOST_RECORDS) -> Delivery | None:
         if delivery := await asyncio.to_thread(next, self._deliveries, None):
             return delivery
         if all(file.drained for file in self._files.values()):

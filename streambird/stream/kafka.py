@@ -3,8 +3,9 @@
 import asyncio
 import contextlib
 import logging
+import math
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from aiokafka import ConsumerRebalanceListener, TopicPartition
@@ -15,7 +16,7 @@ from streambird.store.microbatch import Span
 from streambird.store.positions import Position
 from streambird.stream import wire
 from streambird.stream.continuity import find_breaks, find_origins
-from streambird.stream.log import Break, Delivery
+from streambird.stream.log import MOST_RECORDS, Break, Delivery
 from streambird.stream.messages import Mark, Messages
 from streambird.stream.record_batches import Run, take_runs
 from streambird.stream.strangers import Strangers
@@ -23,7 +24,6 @@ from streambird.stream.topic import PATIENCE, Probe, Topic, name_of
 
 log = logging.getLogger(__name__)
 
-MOST_RECORDS = 250_000
 MOST_BYTES = 48 * 2**20
 _CATCHING_UP = 4  # How many intervals a micro-batch may stay open while whole ones are waiting.
 _FETCHES = 10  # The most in one interval, while it keeps up.
@@ -36,9 +36,35 @@ class _Reading:
     """A settled partition."""
 
     epoch: int
-    mark: str | None
+    taken: str | None
+    """The mark of the last record that went into a micro-batch."""
     heard: int
     runs: list[Run] = field(default_factory=list)
+
+    @property
+    def records(self) -> int:
+        return sum(len(run.offsets) for run in self.runs)
+
+    @property
+    def mark(self) -> str | None:
+        """Of the last record that was fetched."""
+        return _last_mark(self.runs) or self.taken
+
+    def take(self, records: int) -> list[Run]:
+        taken = []
+        while self.runs and len(self.runs[0].offsets) <= records:
+            taken.append(self.runs.pop(0))
+            records -= len(taken[-1].offsets)
+        if self.runs and records:
+            first, self.runs[0] = self.runs[0].split(records)
+            taken.append(first)
+        self.taken = _last_mark(taken) or self.taken
+        return taken
+
+
+def _last_mark(runs: Sequence[Run]) -> str | None:
+    last = next((run for run in reversed(runs) if len(run.offsets)), None)
+    return str(Mark.of(last.offsets[-1], last.timestamps[-1], last.values[-1])) if last else None
 
 
 class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
@@ -121,29 +147,30 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
                 self.unsettled.discard(name_of(partition))
         return breaks or []
 
-    async def read(self, interval: float) -> Delivery | None:
-        spans, runs = await self.read_runs(interval)
+    async def read(self, interval: float, most: int = MOST_RECORDS) -> Delivery | None:
+        spans, runs = await self.read_runs(interval, most)
         return Delivery(Messages(spans, runs), spans) if spans else None
 
-    async def read_runs(self, interval: float) -> tuple[list[Span], list[list[Run]]]:
+    async def read_runs(self, interval: float, most: int = MOST_RECORDS) -> tuple[list[Span], list[list[Run]]]:
         """A span for each partition that has moved, and its runs."""
         self.consumer.resume(*(self._reading.keys() & self.consumer.paused()))
         began = time.monotonic()
         deadline = began + interval
-        while (left := deadline - time.monotonic()) > 0 and not self._full():
+        while (left := deadline - time.monotonic()) > 0 and not self._full(most):
             await self._poll(left)
             if (lag := self._lag()) > MOST_RECORDS:  # Nothing is fresh anyway, and larger commits catch up sooner.
                 deadline = began + _CATCHING_UP * interval
             elif not lag:  # Or each of a producer's small batches would be a fetch of its own.
                 await asyncio.sleep(min(interval / _FETCHES, deadline - time.monotonic()))
         spans, runs, row = [], [], 0
+        share = most / max(most, sum(reading.records for reading in self._reading.values()))
         for partition, reading in self._reading.items():
-            if reading.runs:
-                start, end = reading.runs[0].start, reading.runs[-1].end
+            if taken := reading.take(math.ceil(share * reading.records)):
+                start, end = taken[0].start, taken[-1].end
                 lag = max(0, self.consumer.last_stable_offset(partition) - end)
-                spans.append(Span(name_of(partition), reading.epoch, start, end, row - start, reading.mark, lag))
-                runs.append(reading.runs)
-                reading.runs, row = [], row + end - start
+                spans.append(Span(name_of(partition), reading.epoch, start, end, row - start, reading.taken, lag))
+                runs.append(taken)
+                row += end - start
         return spans, runs
 
     async def idle(self) -> None:
@@ -166,19 +193,15 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
         ends = {partition: reading.runs[-1].end for partition, reading in self._reading.items() if reading.runs}
         return sum(self.consumer.last_stable_offset(partition) - end for partition, end in ends.items())
 
-    def _full(self) -> bool:
+    def _full(self, most: int) -> bool:
         runs = [run for reading in self._reading.values() for run in reading.runs]
-        return sum(len(run.offsets) for run in runs) >= MOST_RECORDS or sum(run.size for run in runs) >= MOST_BYTES
+        return sum(len(run.offsets) for run in runs) >= most or sum(run.size for run in runs) >= MOST_BYTES
 
     async def _poll(self, seconds: float) -> None:
         fetched = await self._fetch(seconds)
         await self._check_silent()
         for partition in fetched.keys() & self._reading.keys():
-            reading = self._reading[partition]
-            for run in fetched[partition]:
-                reading.runs += [run] if run.end > run.start else []
-                if len(run.offsets):
-                    reading.mark = str(Mark.of(run.offsets[-1], run.timestamps[-1], run.values[-1]))
+            self._reading[partition].runs += [run for run in fetched[partition] if run.end > run.start]
         await asyncio.sleep(0)  # Unpacking holds the loop, which the heartbeats and the commits share.
 
     async def _fetch(self, seconds: float) -> dict[TopicPartition, list[Run]]:

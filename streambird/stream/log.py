@@ -7,6 +7,8 @@ from streambird.job.records import Records
 from streambird.store.microbatch import Span
 from streambird.store.positions import Position
 
+MOST_RECORDS = 250_000
+
 
 class Delivery(NamedTuple):
     """The raw records of one micro-batch."""
@@ -42,8 +44,8 @@ class Log(Protocol):
     async def seek(self, positions: Mapping[str, Position]) -> list[Break]:
         """Settle these partitions, except those that break or that cannot be checked just now."""
 
-    async def read(self, interval: float) -> Delivery | None:
-        """The next micro-batch. It ends on size, or after `interval` seconds."""
+    async def read(self, interval: float, most: int = MOST_RECORDS) -> Delivery | None:
+        """The next micro-batch. It ends after `interval` seconds, or as near to `most` records as the log can cut."""
 
     async def idle(self) -> None:
         """Take nothing in, but stay a member of the group."""

@@ -41,6 +41,14 @@ class Run(NamedTuple):
     keys: pl.Series
     """Empty unless they were asked for."""
 
+    def split(self, records: int) -> tuple["Run", "Run"]:
+        """Its first records, and the others. They share its memory."""
+        edge, size = int(self.offsets[records]), self.size * records // len(self.offsets)
+        columns = self.offsets, self.timestamps, self.values, self.keys
+        first: list[Any] = [column[:records] for column in columns]
+        rest: list[Any] = [column[records:] for column in columns]
+        return Run(self.start, edge, size, *first), Run(edge, self.end, self.size - size, *rest)
+
 
 def take_runs(consumer: Any, *, keyed: bool = False) -> None:
     """Make a started `read_committed` consumer's `getmany()` give lists of runs. Call it before subscribing."""

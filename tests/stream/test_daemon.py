@@ -16,7 +16,7 @@ class FailingLog(FileLog):
 
     turns = reads = 0
 
-    async def read(self, interval):
+    async def read(self, interval, most):
         self.reads += 1
         await asyncio.sleep(0)
 
