@@ -36,8 +36,8 @@ def git_url(folder):
     return f"git+{repository.as_uri()}"
 
 
-def lua_scripts(package):
-    return {path.relative_to(package) for path in package.rglob("*.lua")}
+def data_files(package):
+    return {path.relative_to(package) for kind in ("*.lua", "*.pyi", "page/*") for path in package.rglob(kind)}
 
 
 @pytest.mark.parametrize("source", [wheel, git_url])
@@ -54,5 +54,5 @@ def test_the_installed_package_runs_the_demo(source, tmp_path, monkeypatch):
     package = Path(run(python, "-c", "import streambird; print(streambird.__file__)", cwd=tmp_path)).parent
     assert package.samefile(site_packages / "streambird")
     assert (package / "py.typed").is_file()
-    assert lua_scripts(package) == lua_scripts(ROOT / "streambird") != set()
+    assert data_files(package) == data_files(ROOT / "streambird") != set()
     assert run(environment / "bin" / "streambird", "demo", cwd=tmp_path)

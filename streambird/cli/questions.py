@@ -3,9 +3,6 @@
 from streambird.cli.messages import say
 from streambird.job import periods
 from streambird.job.question import Question
-from streambird.serve.questions import check_item
-
-__all__ = ["check_item", "say_range"]
 
 
 def say_range(question: Question, last: str | None) -> None:

@@ -12,10 +12,11 @@ from streambird.batch.run import ask, run_files
 from streambird.cli import options as o
 from streambird.cli import reports
 from streambird.cli.printing import choose_format, emit
-from streambird.cli.questions import check_item, say_range
+from streambird.cli.questions import say_range
 from streambird.errors import UsageError
 from streambird.job.loading import load
 from streambird.job.question import Options
+from streambird.serve.questions import check_item
 
 
 def run(
