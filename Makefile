@@ -4,10 +4,10 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: help demo test quick lint bench pins services
+.PHONY: help demo test quick lint bench bench-peers chaos soak pins services
 
 help: ## List these targets
-	@sed -n 's/^\([a-z]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-9s %s\n", $$1, $$2 }'
+	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-12s %s\n", $$1, $$2 }'
 
 demo: $(VENV)/.installed ## Take the tour; needs no services
 	$(BIN)/streambird demo
@@ -27,7 +27,17 @@ lint: $(VENV)/.installed-dev ## Check style, types and the direction of imports
 bench: $(VENV)/.installed-dev services ## Measure against the baselines; ARGS="count --repeat 1" narrows it
 	$(BIN)/python -m benchmarks $(ARGS)
 
-services: $(VENV)/.installed-dev ## Install what is missing of Redis, Java, Maven and Kafka's jars
+bench-peers: $(VENV)/.installed-dev services ## Measure beside Flink, Kafka Streams, Pathway, Bytewax and Quix Streams
+	$(BIN)/python -m benchmarks.peers $(ARGS)
+
+chaos: $(VENV)/.installed-dev services ## Count exactly through a seeded schedule of faults; ARGS="--seed 2" picks another
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+soak: $(VENV)/.installed-dev services ## Watch memory for 20 minutes, with Redis away for two
+	$(BIN)/python -m tests.chaos.soak $(ARGS)
+
+services: $(VENV)/.installed-dev ## Install what is missing of Redis, Kafka, Prometheus, Compose and Chromium
+	$(BIN)/python -m streambird.kernels
 	sh tests/services/install.sh $(VENV)
 	@[ -n "$$STREAMBIRD_TEST_KAFKA" ] || $(BIN)/python -c "from tests.services.kafka_server import jars; jars()"
 
@@ -45,6 +55,7 @@ $(BIN)/python:
 
 $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) .
+	$(BIN)/python -m streambird.kernels
 	@touch $@
 
 $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python

@@ -17,6 +17,8 @@ COPY --from=build /opt/streambird /opt/streambird
 ENV PATH="/opt/streambird/bin:$PATH" PYTHONUNBUFFERED=1
 USER 10001
 WORKDIR /home/streambird
+ENV XDG_CACHE_HOME=/home/streambird/.cache
+RUN python -m streambird.kernels
 # No shell in between, so that SIGTERM reaches the daemon, which commits and exits.
 ENTRYPOINT ["streambird"]
 CMD ["--help"]

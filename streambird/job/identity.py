@@ -14,6 +14,7 @@ import re
 import site
 import sys
 import sysconfig
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import date, time, timedelta, tzinfo
 from decimal import Decimal
@@ -47,6 +48,7 @@ _LIBRARIES = tuple(
     )
 )
 _CALLS_PYTHON = re.compile(r"python_udf|\.map[_(]|fold\(|reduce\(")
+_parsing = threading.Lock()  # Some versions of Python 3.11 and 3.12 fail if two threads are in ast.parse.
 
 
 def hash_text(text: str) -> str:
@@ -56,7 +58,8 @@ def hash_text(text: str) -> str:
 def file_digest(file: Path) -> str | None:
     """A digest of a module's syntax, which holds from one toolchain to the next."""
     try:
-        return hash_text(ast.unparse(ast.parse(file.read_bytes())))
+        with _parsing:
+            return hash_text(ast.unparse(ast.parse(file.read_bytes())))
     except (OSError, SyntaxError):
         return None
 

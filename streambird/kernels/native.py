@@ -45,7 +45,7 @@ def kernel(function: Callable[P, int]) -> Callable[P, int]:
         hints = [hint for name, hint in function.__annotations__.items() if name != "return"]
         types = [ctypes.c_int64 if h is int else np.ctypeslib.ndpointer(ELEMENTS[h], flags="C") for h in hints]
         with _loading:
-            address = _engine(function.__module__).get_function_address(function.__name__)
+            address = engine(function.__module__).get_function_address(function.__name__)
         return ctypes.CFUNCTYPE(ctypes.c_int64, *types)(address)
 
     @functools.wraps(function)
@@ -65,17 +65,18 @@ def target() -> Any:
 
 
 @functools.cache
-def _engine(module: str) -> Any:
+def engine(module: str) -> Any:
+    """A module's kernels, in memory."""
     from llvmlite import __version__
     from llvmlite import binding as llvm
 
     machine = target()
     sources = sorted((file.name, file.read_bytes()) for file in files(__package__).iterdir() if file.is_file())
     digest = xxhash.xxh3_64_hexdigest(repr((sources, machine.triple, __version__)).encode())
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
-    engine.add_object_file(llvm.ObjectFileRef.from_data(_cached(module, f"{module}-{digest}.o")))
-    engine.finalize_object()
-    return engine
+    loaded = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+    loaded.add_object_file(llvm.ObjectFileRef.from_data(_cached(module, f"{module}-{digest}.o")))
+    loaded.finalize_object()
+    return loaded
 
 
 def _cached(module: str, name: str) -> bytes:
@@ -98,7 +99,7 @@ def _cached(module: str, name: str) -> bytes:
 
 def _compile(module: str) -> bytes:
     environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
-    log.info("compiling %s, which is done once on each machine", module)
+    log.info("compiling %s; this takes some seconds, once on each machine", module)
     done = subprocess.run(
         [sys.executable, "-P", "-m", "streambird.kernels.compiler", module],
         env=environment | {"PYTHONPATH": os.pathsep.join(sys.path), "NUMBA_OPT": "0"},
