@@ -175,6 +175,7 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def idle(self) -> None:
         self.consumer.pause(*self.consumer.assignment())
+        self._warned = periods.now()  # Kafka is not asked meanwhile, so its silence is no cause for a warning.
         await self._fetch(0)
 
     async def acknowledge(self, stored: Mapping[str, Position]) -> None:

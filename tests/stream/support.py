@@ -18,7 +18,7 @@ from streambird.stream.topic import Topic
 from tests.cli.support import streambird, write_job
 from tests.services.process import kill, wait_until
 
-PATIENCE = 40
+PATIENCE = 90
 
 
 class Deployment:

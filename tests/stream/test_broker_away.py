@@ -7,7 +7,10 @@ import pytest
 from aiokafka.consumer.group_coordinator import GroupCoordinator
 from aiokafka.errors import GroupLoadInProgressError, KafkaTimeoutError
 
+from streambird.job import periods
+from streambird.store.positions import Position
 from streambird.stream import kafka as kafka_log
+from streambird.stream.topic import Topic
 from tests.cli.support import clicks
 from tests.services.process import wait_until
 from tests.stream.support import PATIENCE, Deployment
@@ -64,3 +67,21 @@ def test_when_the_group_refuses_offsets_after_a_long_wait(app, kafka, topic, mon
         wait_until(lambda: len(calls) > 1, "another try", PATIENCE)
     gc.collect()
     assert "never retrieved" not in caplog.text
+
+
+async def test_a_wait_for_the_store_is_not_blamed_on_the_broker(kafka, topic, job_name, monkeypatch, caplog):
+    log, clock = kafka_log.KafkaLog(Topic.parse(kafka.url(topic)), job_name), periods.now
+    await log.open()
+    try:
+        while not log.owns(f"{topic}/0") or log.unsettled:
+            await log.read(0.02)
+            await log.seek(dict.fromkeys(log.unsettled, Position(0, 0)))
+        monkeypatch.setattr(periods, "now", lambda: clock() + 120_000)
+        await log.idle()
+        await log.read(0.05)
+        assert "no answer from Kafka" not in caplog.text
+        monkeypatch.setattr(periods, "now", lambda: clock() + 240_000)
+        await log.read(0.05)
+        assert "no answer from Kafka" in caplog.text
+    finally:
+        await log.close()

@@ -182,7 +182,7 @@ def test_a_quiet_topic_shows_its_last_events_within_a_second(app, kafka):
         return before and time.monotonic() - sent < 1  # The first round may be part of starting up.
 
     with app.process(kafka.url(topic)):
-        wait_until(in_time, "a round that takes under a second", 2 * PATIENCE)
+        wait_until(in_time, "a round that takes under a second", PATIENCE)
 
 
 def test_a_newer_job_stops_the_workers_of_the_older(app, kafka, topic):
