@@ -3,8 +3,7 @@
 import json
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -17,6 +16,7 @@ from streambird.errors import UsageError
 from streambird.serve.spelling import plain
 
 _NEEDS_QUOTES = re.compile('[",\r\n]')
+_JSON = json.JSONEncoder(ensure_ascii=False)
 _EXTENSIONS = {
     ".csv": "csv",
     ".json": "json",
@@ -50,7 +50,8 @@ def write(rows: pl.DataFrame, format: str, file: TextIO, coverage: Sequence[Mapp
     if format == "json":
         print(to_json({"rows": rows.to_dicts(), "coverage": coverage}), file=file)
     elif format == "jsonl":
-        file.writelines(to_json(row) + "\n" for row in rows.iter_rows(named=True))
+        names = rows.columns
+        file.writelines(_dumped(dict(zip(names, row, strict=True))) + "\n" for row in _plain_rows(rows))
     elif format == "csv":
         lines = _csv(_flatten(rows))
         file.writelines(line + "\n" for line in (map(escape, lines) if file.isatty() else lines))
@@ -59,8 +60,26 @@ def write(rows: pl.DataFrame, format: str, file: TextIO, coverage: Sequence[Mapp
 
 
 def to_json(value: object) -> str:
-    text = json.dumps(plain(value), ensure_ascii=False)
-    return CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+    return _dumped(plain(value))
+
+
+def _dumped(value: object) -> str:
+    return CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", _JSON.encode(value))
+
+
+def _plain_rows(rows: pl.DataFrame) -> Iterator[tuple[Any, ...]]:
+    for some in rows.iter_slices():
+        yield from zip(*(_each(plain, column) for column in some), strict=True)
+
+
+def _each(spell: Callable[[Any], Any], column: pl.Series) -> list[Any]:
+    """Times are slow to spell, and an answer has few different ones."""
+    if column.dtype.is_temporal():
+        ticks = column.to_physical()
+        examples = column.gather(ticks.arg_unique())
+        spelled = dict(zip(examples.to_physical(), map(spell, examples), strict=True))
+        return list(map(spelled.__getitem__, ticks.to_list()))
+    return list(map(spell, column.to_list()))
 
 
 def _typed(objects: pl.Series) -> pl.Series:
@@ -76,13 +95,15 @@ def _flatten(rows: pl.DataFrame) -> pl.DataFrame:
 
 def _text(value: Any) -> str:
     spelled = plain(value)
-    return spelled if isinstance(spelled, str) else to_json(spelled)
+    return spelled if isinstance(spelled, str) else repr(spelled) if type(spelled) in (int, float) else _dumped(spelled)
 
 
 def _csv(rows: pl.DataFrame) -> Iterator[str]:
     """The csv module would leave a carriage return unquoted, and what follows it would start a row."""
-    for row in chain([rows.columns], rows.iter_rows()):
-        yield ",".join(map(_csv_cell, row)) or '""'
+    yield ",".join(map(_csv_cell, rows.columns))
+    for some in rows.iter_slices():
+        for row in zip(*(_each(_csv_cell, column) for column in some), strict=True):
+            yield ",".join(row) or '""'
 
 
 def _csv_cell(value: Any) -> str:
@@ -98,13 +119,12 @@ def cell(value: Any) -> str:
 
 def _table(rows: pl.DataFrame) -> Iterator[str]:
     """Nothing is cut off or wrapped, so that it can be piped, and it is quick enough for a million rows."""
-    columns = [_column(column.name, column.to_list(), right=column.dtype.is_numeric()) for column in rows]
-    for cells in zip(*columns, strict=True):
+    for cells in zip(*map(_column, rows), strict=True):
         yield "  ".join(cells).rstrip() + "\n"
 
 
-def _column(name: str, values: Iterable[Any], *, right: bool) -> list[str]:
-    texts = [escape(name), *map(cell, values)]
+def _column(column: pl.Series) -> list[str]:
+    texts, right = [escape(column.name), *_each(cell, column)], column.dtype.is_numeric()
     widths = list(map(cell_len, texts))
     widest = min(max(widths), 60)
     padding = (" " * (widest - width) for width in widths)
