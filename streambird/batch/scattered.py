@@ -90,7 +90,7 @@ def _candidates(asked: _Asked, job: Job, parts: Parts) -> Iterator[tuple[str, pl
     best: dict[str, pl.DataFrame] = {}
     for name, cells in parts:
         if (question := _question(asked, job, name)).top:
-            best[name] = question._order(pl.concat([best.get(name, cells.clear()), cells]))
+            best[name] = question.order(pl.concat([best.get(name, cells.clear()), cells]))
         else:
             yield name, cells
     yield from best.items()

@@ -1,12 +1,12 @@
 """Adds up any number of cells in bounded memory: combine while they fit, and else spill to reducers on disk."""
 
-import shutil
+import os
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from types import TracebackType
+from typing import IO
 
 import polars as pl
 
@@ -18,6 +18,7 @@ from streambird.job.table import START, Table
 BUDGET = 48 * 2**20
 _REDUCERS = 32
 _DEEPEST = 3
+_COPIED = pl.CompatLevel.oldest()  # With views, a part would be written with the bytes of all the others.
 
 
 class Shuffle:
@@ -27,8 +28,9 @@ class Shuffle:
         self.table, self.span, self.budget, self.depth = table, span, budget or BUDGET, depth
         self._held: list[pl.DataFrame] = []
         self._bytes = self._combined_bytes = 0
-        self._folder: Path | None = None
-        self._spilled: dict[int, list[Path]] = defaultdict(list)
+        self._file: IO[bytes] | None = None
+        """It has no name, so even a run that is killed leaves nothing behind."""
+        self._spilled: dict[int, list[range]] = defaultdict(list)
 
     def add(self, cells: pl.DataFrame) -> None:
         if cells.is_empty():
@@ -47,15 +49,14 @@ class Shuffle:
             yield from self._held
             return
         self._spill()
-        sizes = {reducer: sum(path.stat().st_size for path in paths) for reducer, paths in self._spilled.items()}
+        sizes = {reducer: sum(map(len, places)) for reducer, places in self._spilled.items()}
         small = [self._spilled[reducer] for reducer, size in sizes.items() if size <= self.budget // 2]
         with ThreadPoolExecutor(pools.cores()) as pool:
             yield from pools.map_ahead(pool, self._reduce, small, pools.cores())
-        for paths in (self._spilled[reducer] for reducer, size in sizes.items() if size > self.budget // 2):
+        for places in (self._spilled[reducer] for reducer, size in sizes.items() if size > self.budget // 2):
             with Shuffle(self.table, self.span, self.budget, self.depth + 1) as finer:
-                for path in paths:
-                    finer.add(_read(path))
-                    path.unlink()
+                for place in places:
+                    finer.add(self._read(place))
                 yield from finer.parts()
 
     def _combine(self) -> None:
@@ -64,31 +65,31 @@ class Shuffle:
         self._bytes = self._combined_bytes = sum(map(_size, self._held))
 
     def _spill(self) -> None:
-        self._folder = self._folder or Path(tempfile.mkdtemp(prefix="streambird-"))
+        file = self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
         for cells in self._held:
             home = cells.select(START, *(name for name in self.table.key if name in cells))
             if self.span:
                 home = home.with_columns(pl.Series(START, self.span.floors(cells[START].to_numpy())))
             reducers = home.hash_rows(self.depth) // 2**32 % _REDUCERS  # Never stored, so any hash will do.
             for (reducer,), part in cells.group_by(reducers.alias("__reducer")):
-                paths = self._spilled[reducer]
-                paths.append(self._folder / f"{reducer}-{len(paths)}.arrow")
-                part.select(cells.columns).write_ipc_stream(paths[-1], compat_level=pl.CompatLevel.oldest())
+                start, data = file.tell(), part.select(cells.columns).write_ipc_stream(None, compat_level=_COPIED)
+                self._spilled[reducer].append(range(start, start + file.write(data.getbuffer())))
+        file.flush()
         self._held, self._bytes, self._combined_bytes = [], 0, 0
 
-    def _reduce(self, paths: list[Path]) -> pl.DataFrame:
-        return fold.add(self.table, pl.concat(map(_read, paths)))
+    def _reduce(self, places: list[range]) -> pl.DataFrame:
+        return fold.add(self.table, pl.concat(map(self._read, places)))
+
+    def _read(self, place: range) -> pl.DataFrame:
+        assert self._file
+        return pl.read_ipc_stream(os.pread(self._file.fileno(), len(place), place.start))
 
     def __enter__(self) -> "Shuffle":
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
-        if self._folder:
-            shutil.rmtree(self._folder, ignore_errors=True)
-
-
-def _read(path: Path) -> pl.DataFrame:
-    return pl.read_ipc_stream(path)
+        if self._file:
+            self._file.close()
 
 
 def _size(cells: pl.DataFrame) -> int:

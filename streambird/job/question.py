@@ -92,8 +92,8 @@ class Question:
     def answer(self, parts: Iterable[pl.DataFrame], *, printable: bool = False) -> pl.DataFrame:
         """The rows of the answer, from parts that share no cell. If `printable`, sketches become summaries."""
         empty = fold.no_cells(self.table, self.key, self.values)
-        trimmed = (self._order(part) if self.top else part for part in parts)
-        cells = self._order(pl.concat([empty, *(part.select(empty.columns) for part in trimmed)]))
+        trimmed = (self.order(part) if self.top else part for part in parts)
+        cells = self.order(pl.concat([empty, *(part.select(empty.columns) for part in trimmed)]))
         if cells.is_empty() and not self.key and not self.by:
             cells = empty.clear(1).with_columns(pl.col(pl.Binary).fill_null(b""))
         start = pl.col(START).clip(periods.EARLIEST).cast(pl.Datetime("ms", "UTC"))
@@ -146,7 +146,8 @@ class Question:
             return []
         return [self.sort] if self.sort in {*self.table.values, *self.table.derive} else self.sort.rsplit(".", 1)
 
-    def _order(self, cells: pl.DataFrame) -> pl.DataFrame:
+    def order(self, cells: pl.DataFrame) -> pl.DataFrame:
+        """The cells in the order of the answer, and only the `top` ones."""
         order = cells.select(*self.key, START)
         if self.sort is not None:
             name, *inner = self._sorted_by

@@ -57,9 +57,8 @@ def test_one_key_that_is_over_the_budget_still_ends(job, spills):
     assert job.tables["pages"].values["n"].read(total["n"]).sum() == 3000
 
 
-def test_a_failure_leaves_no_files(job, spills):
-    with pytest.raises(KeyboardInterrupt), Shuffle(job.tables["pages"], budget=1000) as shuffle:
+def test_what_is_spilled_has_no_name_that_a_killed_run_could_leave(job, spills):
+    with Shuffle(job.tables["pages"], budget=1000) as shuffle:
         shuffle.add(next(partial_sums(job, 1, keys=100)))
-        assert list(spills.iterdir())
-        raise KeyboardInterrupt
-    assert list(spills.iterdir()) == []
+        assert len(list(shuffle.parts())) > 1
+        assert list(spills.iterdir()) == []

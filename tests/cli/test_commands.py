@@ -26,7 +26,7 @@ def test_a_backfill_redoes_only_what_changed(project):
     result = streambird("backfill", "job.py", "events.jsonl", "--from", "2026-01-02", "--to", "2026-01-03")
     assert (result.out, result.err.splitlines()[-1], count()) == ("", "1 published", 1)
     assert streambird("backfill", "job.py", "events.jsonl").err.endswith("1 published, 1 unchanged\n")
-    assert streambird("backfill", "job.py", "events.jsonl").err == "2 unchanged\n"
+    assert streambird("backfill", "job.py", "events.jsonl").err == "read 0 of 1 files\n2 unchanged\n"
     write_lines(project / "more.jsonl", [click("2026-01-02T12:00")])
     assert streambird("backfill", "job.py", "*.jsonl").err.endswith("1 unchanged, 1 published\n")
     assert count() == 4

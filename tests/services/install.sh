@@ -9,12 +9,11 @@ has() { command -v "$1" >/dev/null; }
 at_least() { [ "${2:-0}" -ge "$1" ]; }
 has_redis() { at_least 7 "$(redis-server --version 2>/dev/null | sed -n 's/.* v=\([0-9]*\).*/\1/p')"; }
 has_java() { at_least 17 "$(java -version 2>&1 | sed -n 's/.* version "\([0-9]*\).*/\1/p')"; }
-needs_java() { [ -z "${STREAMBIRD_TEST_KAFKA:-}" ] && ! has_java; }
 needs_maven() { [ -z "${STREAMBIRD_TEST_KAFKA:-}" ] && ! has mvn; }
 has_prometheus() { has prometheus && has promtool; }
 needs_systemd() { [ "$(uname)" = Linux ] && ! has systemd-analyze; }
 has_tools() { has_prometheus && has docker-compose && has chromium && ! needs_systemd; }
-has_all() { has_redis && ! needs_java && ! needs_maven && has_tools; }
+has_all() { has_redis && has_java && ! needs_maven && has_tools; }
 as_root() { if [ "$(id -u)" -eq 0 ]; then "$@"; else sudo "$@"; fi; }
 apt_get() {
     as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -y --no-install-recommends -o DPkg::Lock::Timeout=300 "$@"
@@ -40,8 +39,8 @@ if has apt-get && { [ "$(id -u)" -eq 0 ] || has sudo; }; then
         apt_get install redis-tools
         ln -sf /usr/bin/redis-check-rdb "$bin/redis-server"
     fi
-    if needs_java; then apt_get install default-jre-headless; fi
-    if needs_java; then apt_get install openjdk-17-jre-headless; fi # Where the default is older.
+    if ! has_java; then apt_get install default-jre-headless; fi
+    if ! has_java; then apt_get install openjdk-17-jre-headless; fi # Where the default is older.
     if needs_maven; then apt_get install maven; fi
     if ! has_prometheus; then unpack_prometheus; fi
     if ! has docker-compose; then apt_get install docker-compose; fi # Only to check the file: it brings no engine.
@@ -49,7 +48,7 @@ if has apt-get && { [ "$(id -u)" -eq 0 ] || has sudo; }; then
     if needs_systemd; then apt_get install systemd; fi # Only to check the units: it does not become init.
 elif has brew; then
     if ! has_redis; then brew install redis; fi
-    if needs_java; then
+    if ! has_java; then
         brew install openjdk
         ln -sf "$(brew --prefix openjdk)/bin/java" "$bin/java" # Homebrew leaves it off the PATH.
     fi
@@ -63,7 +62,7 @@ hash -r
 if ! has_all; then
     echo "The tests need these on the PATH, and they could not be installed:" >&2
     if ! has_redis; then echo "  redis-server, version 7 or later" >&2; fi
-    if needs_java; then echo "  java, version 17 or later (or set STREAMBIRD_TEST_KAFKA=host:port)" >&2; fi
+    if ! has_java; then echo "  java, version 17 or later" >&2; fi
     if needs_maven; then echo "  mvn (or set STREAMBIRD_TEST_KAFKA=host:port)" >&2; fi
     for tool in prometheus promtool docker-compose chromium; do
         if ! has $tool; then echo "  $tool" >&2; fi
