@@ -1,8 +1,10 @@
 """The right answers, computed by Polars alone. No figure is reported for a wrong answer."""
 
 import functools
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 from polars.testing import assert_frame_equal
 from redis import Redis
@@ -13,6 +15,7 @@ HOUR_MS = 3_600_000
 KEYS = {
     "count": pl.col("url"),
     "dashboard": pl.col("url"),
+    "nested": pl.col("url"),
     "users": pl.col("user"),
     "function": pl.col("url").str.strip_prefix("/articles/").str.head(2),
 }
@@ -26,14 +29,17 @@ def bucket_hours(job: str) -> int:
 @functools.cache
 def expected(job: str, events: Events) -> pl.DataFrame:
     """A row for each key and bucket, sorted."""
-    start = pl.col("ts") - pl.col("ts") % (bucket_hours(job) * HOUR_MS)
     values = {"views": pl.len()}
     if job == "dashboard":
         values |= {"bytes": pl.col("bytes").sum(), "visitors": pl.col("user").n_unique()}
         for name, q in QUANTILES.items():
             values |= {f"{name}_{side}": pl.col("ms").quantile(q, side) for side in ("lower", "higher")}
-    frame = pl.concat(events.chunks()).lazy()
-    return frame.group_by(key=KEYS[job], start=start).agg(**values).sort("key", "start").collect()
+    return _totals(job, events.frame(), **values)
+
+
+def cells(job: str, rows: int) -> int:
+    """A cell is one value of one key in one bucket."""
+    return rows * (4 if job == "dashboard" else 1)
 
 
 def check_streambird(job: str, events: Events, output: Path) -> None:
@@ -57,15 +63,29 @@ def check_sql(job: str, events: Events, output: Path) -> None:
     _check_exact(_read(output), expected(job, events))
 
 
-def check_loop(job: str, events: Events, redis: Redis) -> None:
-    """Check the counts that the hand-written loop left in Redis."""
+def check_hashes(job: str, events: Events, redis: Redis, read: np.ndarray | None = None) -> int:
+    """Check the counts that the loop or a peer left in Redis, and return how many there are.
+
+    `read` has the numbers of the events that were read, in order, if that was not all of them.
+    """
     rows = [
         (key.decode(), int(name.removeprefix(b"views:")), int(views))
         for name in redis.keys("views:*")
         for key, views in redis.hgetall(name).items()
     ]
     found = pl.DataFrame(rows, schema=["key", "start", "views"], orient="row").sort("key", "start")
-    _check_exact(found, expected(job, events).select(found.columns))
+    if read is None:
+        right = expected(job, events)
+    else:
+        first_part = replace(events, count=int(read[-1]) + 1).frame().select("ts", "url", "user")
+        right = _totals(job, first_part.select(pl.all().gather(pl.Series(read))), views=pl.len())
+    _check_exact(found, right.select(found.columns))
+    return found.height
+
+
+def _totals(job: str, frame: pl.LazyFrame, **values: pl.Expr) -> pl.DataFrame:
+    start = pl.col("ts") - pl.col("ts") % (bucket_hours(job) * HOUR_MS)
+    return frame.group_by(key=KEYS[job], start=start).agg(**values).sort("key", "start").collect()
 
 
 def _read(output: Path) -> pl.DataFrame:

@@ -1,68 +1,59 @@
 """Files in, an answer out. Whole commands are timed, start-up included."""
 
 from collections.abc import Iterator
-from functools import partial
+from dataclasses import replace
 
 from benchmarks import answers
-from benchmarks.command import python
-from benchmarks.events import Events
-from benchmarks.lab import Lab, streambird
+from benchmarks.command import Command, cpu_seconds, python, streambird
+from benchmarks.files import Files
+from benchmarks.lab import Lab, Setup
 from benchmarks.report import Row
+from benchmarks.trial import Trial
 
 
-def time_run(lab: Lab, job: str, events: Events, extension: str) -> float:
-    with streambird("run", job, lab.file(events, extension), "--by", "1h", "--out", lab.output) as command:
-        seconds = command.wait()
-    lab.check_output(job, events)
-    return seconds
+def run(lab: Lab, job: str, files: Files) -> Trial:
+    options = ["--max-bad", "2%"] if files.bad else []
+    with streambird("run", job, lab.path(files), *lab.to_output(job), *options) as command:
+        trial = _whole(command, files)
+    lab.check_output(job, files.events)
+    return trial
 
 
-def time_run_with_bad_records(lab: Lab, job: str, events: Events, extension: str) -> float:
-    file = lab.file_with_bad_records(events)
-    with streambird("run", job, file, "--by", "1h", "--max-bad", "2%", "--out", lab.output) as command:
-        seconds = command.wait()
-    lab.check_output(job, events)
-    return seconds
+def backfill(lab: Lab, job: str, files: Files) -> Trial:
+    path, empty = lab.path(files), lab.empty_redis()
+    before = cpu_seconds(lab.redis.process.pid)
+    with streambird("backfill", job, path, "--store", lab.redis.url) as command:
+        trial = _whole(command, files)
+    redis_cpu, used = cpu_seconds(lab.redis.process.pid) - before, lab.redis_bytes() - empty
+    lab.check_store(job, files.events)
+    cells = answers.cells(job, answers.expected(job, files.events).height)
+    return replace(trial, redis_cpu=redis_cpu, cell_bytes=used / cells)
 
 
-def time_backfill(lab: Lab, job: str, events: Events, extension: str) -> float:
-    lab.redis.client.flushall()
-    with streambird("backfill", job, lab.file(events, extension), "--store", lab.redis.url) as command:
-        seconds = command.wait()
-    lab.check_store(job, events)
-    return seconds
-
-
-def time_sql(lab: Lab, job: str, events: Events, extension: str) -> float:
-    with python("benchmarks.baselines.sql", job, lab.file(events, extension), lab.output) as command:
-        seconds = command.wait()
-    answers.check_sql(job, events, lab.output)
+def sql(lab: Lab, job: str, files: Files) -> Trial:
+    with python("benchmarks.baselines.sql", job, lab.path(files), lab.output) as command:
+        trial = _whole(command, files)
+    answers.check_sql(job, files.events, lab.output)
     lab.output.unlink()
-    return seconds
+    return trial
+
+
+def _whole(command: Command, files: Files) -> Trial:
+    return Trial(files.events.count, command.wait(), command.cpu_seconds(), command.peak_megabytes)
 
 
 def against_sql(lab: Lab, job: str) -> Iterator[Row]:
-    for extension in ("jsonl", "parquet"):
-        rates = _rates(lab, job, extension, time_run, time_sql)
-        yield Row(f"batch {job}, {extension}", *rates, "events/s", goal=1, first=0.3, note="DuckDB")
+    for files in (Files(lab.events(), "jsonl"), Files(lab.events(), "parquet")):
+        trials = lab.alternate(Setup(run, job, files), Setup(sql, job, files))
+        yield Row.of_rates(f"batch {job}, {files.format}", *trials, goal=1, first=0.3, note="DuckDB")
 
 
 def bad_records(lab: Lab) -> Iterator[Row]:
-    rates = _rates(lab, "count", "jsonl", time_run_with_bad_records, time_run)
-    yield Row("1 bad record in 100", *rates, "events/s", goal=0.5, note="our own run, with none")
+    trials = lab.alternate(*(Setup(run, "count", Files(lab.events(), "jsonl", bad=bad)) for bad in (True, False)))
+    yield Row.of_rates("1 bad record in 100", *trials, goal=0.5, note="our own run, with none")
 
 
-def backfill(lab: Lab) -> Iterator[Row]:
-    rates = _rates(lab, "dashboard", "parquet", time_backfill, time_run)
-    yield Row("backfill", *rates, "events/s", goal=0.8, note="our own run, on Parquet")
-
-
-def growth(lab: Lab) -> Iterator[Row]:
-    for name, timer in {"run": time_run, "backfill": time_backfill}.items():
-        trials = (partial(timer, lab, "count", lab.events(fraction), "parquet") for fraction in (1, 0.1))
-        yield Row(f"growth, {name}", *lab.alternate(*trials), "s", goal=11, note="a tenth of the events")
-
-
-def _rates(lab: Lab, job: str, extension: str, *timers) -> list[float]:
-    trials = (partial(timer, lab, job, lab.events(), extension) for timer in timers)
-    return [lab.size / seconds for seconds in lab.alternate(*trials)]
+def against_run(lab: Lab) -> Iterator[Row]:
+    files = Files(lab.events(), "parquet")
+    trials = lab.alternate(Setup(backfill, "dashboard", files), Setup(run, "dashboard", files))
+    yield Row.of_rates("backfill", *trials, goal=0.8, note="our own run, on Parquet")

@@ -1,71 +1,101 @@
-"""Whole commands, with a time limit."""
+"""Whole commands, with a time limit, and what they use of the machine. It reads Linux's /proc."""
 
 import os
+import re
+import select
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO
 
 ROOT = Path(__file__).resolve().parents[1]
 TIME_LIMIT = 900
-POLL_SECONDS = 0.1
+MEMORY_EVERY = 0.05
+
+
+def cpu_seconds(pid: int) -> float:
+    """Of a process, and of the children that it has waited for."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
+
+
+def _peak_megabytes(pid: int) -> float:
+    # ru_maxrss would leave out workers, and start from the size of this large process.
+    found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(found[1]) / 1024 if found else 0
 
 
 class Command:
     """A running command, with its worker processes."""
 
     def __init__(self, process: subprocess.Popen[bytes], output: IO[bytes]) -> None:
-        self._process = process
-        self._output = output
-        self._started = time.perf_counter()
+        self._process, self._output, self._started = process, output, time.perf_counter()
+        self.peak_megabytes = 0.0
+        """The most resident memory that its processes have held together, as far as `polls` has seen."""
 
     def seconds(self) -> float:
         """Time since the start."""
         return time.perf_counter() - self._started
 
-    def polls(self, every: float = POLL_SECONDS) -> Iterator[float]:
-        """Yield the time since the start, again and again, the last time after the command has ended well."""
-        while self._process.poll() is None:
-            if self.seconds() > TIME_LIMIT:
-                raise TimeoutError(f"{self._process.args} ran for over {TIME_LIMIT} s")
-            yield self.seconds()
-            time.sleep(every)
-        if self._process.returncode:
-            self._output.seek(0)
-            raise RuntimeError(f"{self._process.args} failed:\n{self._output.read().decode()}")
+    def cpu_seconds(self) -> float:
+        return self._total(cpu_seconds)
+
+    def output(self) -> str:
+        self._output.seek(0)
+        return self._output.read().decode(errors="replace")
+
+    def polls(self, every: float) -> Iterator[float]:
+        """Yield the time since the start, again and again, the last time as soon as the command has ended well."""
+        weighed = 0.0
+        with os.fdopen(os.pidfd_open(self._process.pid)) as end:
+            while not select.select([end], [], [], every)[0]:
+                if self.seconds() > TIME_LIMIT:
+                    raise TimeoutError(f"{self._process.args} ran for over {TIME_LIMIT} s")
+                yield self.seconds()
+                if self.seconds() - weighed >= MEMORY_EVERY:
+                    self.peak_megabytes = max(self.peak_megabytes, self._total(_peak_megabytes))
+                    weighed = self.seconds()
+        if os.waitid(os.P_PID, self._process.pid, os.WEXITED | os.WNOWAIT).si_status:  # Its CPU time stays readable.
+            raise RuntimeError(f"{self._process.args} failed:\n{self.output()[-4000:]}")
         yield self.seconds()
 
     def wait(self) -> float:
         """Wait for the end, and return the seconds taken."""
-        return max(self.polls(every=0.005))
-
-    def peak_megabytes(self) -> float:
-        """Wait for the end, and return the most resident memory that all its processes held together."""
-        return max(self._resident_kilobytes() for _ in self.polls()) / 1024
+        return max(self.polls(MEMORY_EVERY))
 
     def stop(self) -> None:
         """Ask a daemon to finish, and wait for it."""
-        self._process.terminate()
+        os.kill(self._process.pid, signal.SIGTERM)
         self.wait()
 
-    def _resident_kilobytes(self) -> int:
-        # The kernel's own peak (ru_maxrss) leaves out workers, and starts from this large process's size.
-        rows = subprocess.check_output(["ps", "-A", "-o", "pgid=", "-o", "rss="], text=True).splitlines()
-        return sum(int(size) for group, size in map(str.split, rows) if int(group) == self._process.pid)
+    def _total(self, measure) -> float:
+        total = 0.0
+        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):  # noqa: PTH208
+            with suppress(ProcessLookupError, FileNotFoundError):
+                if os.getpgid(pid) == self._process.pid:
+                    total += measure(pid)
+        return total
 
 
 @contextmanager
-def python(module: str, *arguments: object) -> Iterator[Command]:
-    """Start `python -m module`, and leave nothing of it running."""
-    command = [sys.executable, "-m", module, *map(str, arguments)]
-    with TemporaryFile() as output:
+def start(arguments: Sequence[object], folder: Path = ROOT, settings: Mapping[str, str] = {}) -> Iterator[Command]:
+    """Start a command, and leave nothing of it running. It has default options, and may keep its bytecode."""
+    unset = ("STREAMBIRD_", "PYTHONDONTWRITEBYTECODE")
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(unset)}
+    with TemporaryFile("a+b") as output:
         process = subprocess.Popen(
-            command, cwd=ROOT, stdin=subprocess.DEVNULL, stdout=output, stderr=output, process_group=0
+            list(map(str, arguments)),
+            cwd=folder,
+            env={**environment, **settings},
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            process_group=0,
         )
         try:
             yield Command(process, output)
@@ -73,3 +103,12 @@ def python(module: str, *arguments: object) -> Iterator[Command]:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
+
+
+def python(module: str, *arguments: object) -> AbstractContextManager[Command]:
+    return start([sys.executable, "-m", module, *arguments])
+
+
+def streambird(command: str, job: str, *arguments: object) -> AbstractContextManager[Command]:
+    """Start a streambird command on one of the jobs in jobs.py."""
+    return python("streambird", command, f"benchmarks/jobs.py:{job}", *arguments)

@@ -1,4 +1,4 @@
-"""From produced to readable, at a quarter of full speed. Polling adds up to 100 ms to the figure."""
+"""From produced to readable, at a quarter of full speed. Polling adds up to 10 ms to the figure."""
 
 import time
 from collections.abc import Iterator
@@ -6,55 +6,66 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-import streambird as sb
-from benchmarks import jobs
+from benchmarks.command import streambird
 from benchmarks.events import Events
-from benchmarks.lab import PARTITIONS, Lab, send, streambird
+from benchmarks.lab import Lab, Setup
+from benchmarks.progress import stored_offsets
 from benchmarks.report import Row
-from benchmarks.stream import consumer, stored_events
+from benchmarks.stream import stream
+from benchmarks.topics import Producer, Topic, producer, record_batches
 
 MICRO_BATCH_MS = 250
+PARTITIONS = 4
 TICK_SECONDS = 0.01
-TICKS = 1_000
+TICKS = 700
 
 
 def freshness(lab: Lab) -> Iterator[Row]:
-    per_tick = round(consumer(lab, "count", lab.events(0.2)).streambird() / 4 * TICK_SECONDS)
-    (p99,) = lab.alternate(lambda: _p99_delay_ms(lab, per_tick))
-    note = f"the micro-batch interval; {per_tick / TICK_SECONDS:,.0f} events/s"
+    """At each tick, each partition gets one batch. All are built beforehand, so that sending costs next to nothing."""
+    (full_speed,) = lab.alternate(Setup(stream, "count", Topic(lab.events())))
+    size = max(1, round(full_speed.rate / 4 * TICK_SECONDS / PARTITIONS))
+    events = Events((1 + TICKS) * PARTITIONS * size)
+    batches = list(record_batches(b"".join(events.lines()), size))
+    ticks = [batches[at : at + PARTITIONS] for at in range(0, len(batches), PARTITIONS)]
+    rounds = [np.percentile(_delays_ms(lab, events, ticks, size), [50, 99], axis=1) for _ in range(lab.repeat)]
+    (p50, _), (p99, taken) = np.median(rounds, axis=0)
+    note = f"the micro-batch interval; {PARTITIONS * size / TICK_SECONDS:,.0f} events/s; p50 {p50:.0f} ms"
+    note += f"; p99 until the broker had it {taken:.0f} ms"
     yield Row("freshness, p99", p99, MICRO_BATCH_MS, "ms", goal=2, note=note)
 
 
-def _p99_delay_ms(lab: Lab, per_tick: int) -> float:
-    events = Events(1 + per_tick * TICKS)
-    first, *messages = events.messages()
-    topic, url = lab.kafka.create_topic(PARTITIONS), lab.redis.url
-    lab.kafka.produce(topic, [first])
-    lab.redis.client.flushall()
+def _delays_ms(lab: Lab, events: Events, ticks: list[list[bytes]], size: int) -> np.ndarray:
+    """From when each tick was due: until it was readable, and until the broker had taken it."""
+    topic = lab.kafka.create_topic(PARTITIONS)
+    offsets = stored_offsets(lab.redis.client, "count", topic, PARTITIONS)
+    lab.empty_redis()
     with (
-        sb.connect(jobs.count, url) as client,
-        streambird("stream", "count", lab.kafka.url(topic), "--store", url) as daemon,
+        streambird("stream", "count", lab.kafka.url(topic), "--store", lab.redis.url) as daemon,
+        producer(lab.kafka, topic) as sender,
         ThreadPoolExecutor(1) as thread,
     ):
-        next(_ for _ in daemon.polls() if stored_events(client))  # The first event shows that the daemon is up.
-        sending = thread.submit(_send_evenly, lab, topic, messages, per_tick)
+        sender.send(ticks[0])
+        next(_ for _ in daemon.polls(TICK_SECONDS) if min(offsets()))  # The first tick shows that the daemon is up.
+        sending = thread.submit(_send_evenly, sender, ticks[1:])
         readable_at: list[float] = []
-        for _ in daemon.polls():
-            ticks = (stored_events(client) - 1) // per_tick
-            readable_at += [time.perf_counter()] * (ticks - len(readable_at))
-            if ticks == TICKS:
+        for _ in daemon.polls(TICK_SECONDS):
+            readable = min(offsets()) // size - 1
+            readable_at += [time.perf_counter()] * (readable - len(readable_at))
+            if readable == TICKS or (sending.done() and sending.exception()):
                 break
+        due, taken_at = sending.result()
         daemon.stop()
     lab.check_store("count", events)
-    return 1000 * np.percentile(np.subtract(readable_at, sending.result()), 99)
+    return 1000 * np.subtract([readable_at, taken_at], due)
 
 
-def _send_evenly(lab: Lab, topic: str, messages: list[bytes], per_tick: int) -> list[float]:
-    """Return when each tick was due, so that a producer that falls behind cannot flatter the figure."""
-    producer, started = lab.producer(), time.perf_counter()
-    due = [started + (tick + 1) * TICK_SECONDS for tick in range(TICKS)]
-    for tick, moment in enumerate(due):
+def _send_evenly(sender: Producer, ticks: list[list[bytes]]) -> tuple[list[float], list[float]]:
+    """Delays count from when a tick was due, so that a producer that falls behind cannot flatter the figure."""
+    started, taken_at = time.perf_counter(), []
+    due = [started + (number + 1) * TICK_SECONDS for number in range(len(ticks))]
+    for batches, moment in zip(ticks, due, strict=True):
         time.sleep(max(0, moment - time.perf_counter()))
-        send(producer, topic, messages[tick * per_tick : (tick + 1) * per_tick])
-    producer.flush(60)
-    return due
+        sender.send(batches)
+        sender.settle()
+        taken_at.append(time.perf_counter())
+    return due, taken_at

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+import polars as pl
+
 import streambird as sb
 
 
@@ -32,6 +34,17 @@ class Section:
     section: str
 
 
+@dataclass
+class Page:
+    url: str
+
+
+@dataclass
+class NestedHit:
+    ts: datetime
+    page: Page
+
+
 def section_of(hit: Hit) -> Section:
     return Section(hit.url.rsplit("/", 1)[-1][:2])
 
@@ -58,4 +71,16 @@ users.source("views", Visit, time="ts").sum_by_key("totals", key="user", every="
 function = sb.Job("function")
 function.source("views", Hit, time="ts").map(section_of).sum_by_key(
     "totals", key="section", every="1h", values={"views": sb.Count()}
+)
+
+# The count, where the url lies inside an object.
+nested = sb.Job("nested")
+nested.source("views", NestedHit, time="ts").with_columns(url=pl.col("page").struct.field("url")).sum_by_key(
+    "totals", key="url", every="1h", values={"views": sb.Count()}
+)
+
+# A later version of `users`, under which all that it has stored is too old to keep.
+expiring = sb.Job("users")
+expiring.source("views", Visit, time="ts").sum_by_key(
+    "totals", key="user", every="1d", keep="1d", values={"views": sb.Count()}
 )

@@ -1,112 +1,105 @@
-"""The servers and inputs of one benchmark run. Each is made when first needed, and removed at the end."""
+"""The servers, inputs and trials of one benchmark run. Each is made when first needed, and removed at the end."""
 
 import functools
-import statistics
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
-
-import polars as pl
-from confluent_kafka import Producer
+from typing import Any, NamedTuple
 
 from benchmarks import answers
-from benchmarks.command import TIME_LIMIT, Command, python
+from benchmarks.command import streambird
 from benchmarks.events import Events
-from tests.services import Kafka, RedisServer, kafka_server, redis_server
+from benchmarks.files import Files
+from benchmarks.topics import Filled, Topic
+from benchmarks.trial import Trial, median
+from tests.services import RedisServer, kafka_server, redis_server
+from tests.services.kafka_server import Broker
 
-PARTITIONS = 4
 
+class Setup(NamedTuple):
+    """One side of a row. `measure(lab, job, source)` runs it once, and checks its answer."""
 
-def streambird(command: str, job: str, *arguments: object) -> AbstractContextManager[Command]:
-    """Start a streambird command on one of the jobs in jobs.py."""
-    return python("streambird", command, f"benchmarks/jobs.py:{job}", *arguments)
+    measure: Callable[["Lab", str, Any], Trial]
+    job: str
+    source: Files | Topic
 
 
 class Lab:
     """What the workloads share."""
 
     def __init__(self, size: int, repeat: int, cleanup: ExitStack) -> None:
-        self.size = size
-        self.repeat = repeat
-        self._cleanup = cleanup
-        self._folder = Path(cleanup.enter_context(TemporaryDirectory(prefix="streambird-bench-")))
-        self._topics: dict[tuple[Events, bool, int], str] = {}
-        self.output = self._folder / "answer.parquet"
+        self.size, self.repeat, self._cleanup = size, repeat, cleanup
+        self.folder = Path(cleanup.enter_context(TemporaryDirectory(prefix="streambird-bench-")))
+        self.output = self.folder / "answer.parquet"
+        self._paths: dict[Files, Path] = {}
+        self._topics: dict[Topic, Filled] = {}
+        self._trials: dict[tuple[Setup, int], Trial] = {}
+        self._warm: set[Setup] = set()
 
     @functools.cached_property
-    def kafka(self) -> Kafka:
+    def kafka(self) -> Broker:
         return self._cleanup.enter_context(kafka_server())
 
     @functools.cached_property
     def redis(self) -> RedisServer:
-        return self._cleanup.enter_context(redis_server())
+        return self._cleanup.enter_context(redis_server(slowlog_log_slower_than=500, slowlog_max_len=100_000))
 
-    def events(self, fraction: float = 1) -> Events:
+    def events(self, fraction: float = 1, **options: Any) -> Events:
         """The first part of the full-size input."""
-        return Events(round(self.size * fraction))
+        return Events(round(self.size * fraction), **options)
 
-    def file(self, events: Events, extension: str) -> Path:
-        """The events as one `jsonl` or `parquet` file."""
-        path = self._folder / f"{events.count}-{events.per_second}.{extension}"
-        if not path.exists():
-            write = {"jsonl": pl.DataFrame.write_ndjson, "parquet": pl.DataFrame.write_parquet}[extension]
-            write(pl.concat(events.chunks()), path)
-        return path
+    def path(self, files: Files) -> Path:
+        if files not in self._paths:
+            self._paths[files] = files.write(self.folder / f"input-{len(self._paths)}")
+        return self._paths[files]
 
-    def file_with_bad_records(self, events: Events) -> Path:
-        path = self._folder / f"{events.count}-bad.jsonl"
-        if not path.exists():
-            with path.open("wb") as file:
-                file.writelines(message + b"\n" for message in events.with_bad_records())
-        return path
+    def filled(self, topic: Topic) -> Filled:
+        if topic not in self._topics:
+            self._topics[topic] = topic.fill(self.kafka)
+        return self._topics[topic]
 
-    def topic(self, events: Events, iso_times: bool = False, batch_bytes: int = 1_000_000) -> str:
-        """A topic that holds the events, without keys."""
-        key = (events, iso_times, batch_bytes)
-        if key not in self._topics:
-            self._topics[key] = self.kafka.create_topic(PARTITIONS)
-            producer = self.producer(batch_bytes, linger_ms=100)
-            send(producer, self._topics[key], events.messages(iso_times))
-            if producer.flush(TIME_LIMIT):
-                raise TimeoutError("the broker did not take all the events")
-        return self._topics[key]
+    def url(self, topic: Topic) -> str:
+        return self.kafka.url(self.filled(topic).name)
 
-    def producer(self, batch_bytes: int = 1_000_000, linger_ms: int = 5) -> Producer:
-        return Producer(
-            {
-                "bootstrap.servers": self.kafka.address,
-                "compression.type": "lz4",
-                "batch.size": batch_bytes,
-                "linger.ms": linger_ms,
-                "enable.idempotence": True,
-                "log_level": 3,
-            }
-        )
+    def alternate(self, *setups: Setup) -> list[Trial]:
+        """Run them in turn, `repeat` times over, and return the median of each. Rows share their trials."""
+        for number in range(self.repeat):
+            for setup in setups:
+                if (setup, number) not in self._trials:
+                    self.warm(setup)
+                    self._trials[setup, number] = setup.measure(self, setup.job, setup.source)
+        return [median([self._trials[setup, number] for number in range(self.repeat)]) for setup in setups]
+
+    def warm(self, setup: Setup) -> None:
+        """Run a command once on a few events with every kind of value, so that its bytecode and kernels are cached."""
+        few = Events(1000)
+        source = Files(few, setup.source.format) if isinstance(setup.source, Files) else Topic(few)
+        rehearsal = Setup(setup.measure, "dashboard", source)
+        if rehearsal not in self._warm:
+            setup.measure(self, rehearsal.job, source)
+            self._warm.add(rehearsal)
+
+    def empty_redis(self) -> int:
+        """Return the memory that it then uses."""
+        self.redis.client.flushall()
+        return self.redis_bytes()
+
+    def redis_bytes(self) -> int:
+        memory = self.redis.client.info("memory")
+        return memory["used_memory"] - memory["mem_clients_normal"]
 
     def check_store(self, job: str, events: Events) -> None:
         """Check the answer that streambird has stored."""
-        by = "1d" if answers.bucket_hours(job) == 24 else "1h"
-        with streambird("query", job, "totals", "--by", by, "--store", self.redis.url, "--out", self.output) as query:
+        with streambird("query", job, "totals", "--store", self.redis.url, *self.to_output(job)) as query:
             query.wait()
         self.check_output(job, events)
+
+    def to_output(self, job: str) -> list[object]:
+        """The options that make `run` or `query` write the whole answer to `output`."""
+        return ["--by", "1d" if answers.bucket_hours(job) == 24 else "1h", "--out", self.output]
 
     def check_output(self, job: str, events: Events) -> None:
         """Check the answer that streambird has written to `output`, and remove it so that it cannot pass twice."""
         answers.check_streambird(job, events, self.output)
         self.output.unlink()
-
-    def alternate(self, *trials: Callable[[], float]) -> list[float]:
-        """Run the trials in turn, `repeat` times over, and return the median of each."""
-        rounds = [[trial() for trial in trials] for _ in range(self.repeat)]
-        return [statistics.median(figures) for figures in zip(*rounds, strict=True)]
-
-
-def send(producer: Producer, topic: str, messages: Iterable[bytes]) -> None:
-    """Queue the messages, waiting whenever the producer is full."""
-    for message in messages:
-        try:
-            producer.produce(topic, message)
-        except BufferError:
-            producer.flush(TIME_LIMIT)
-            producer.produce(topic, message)

@@ -1,64 +1,117 @@
-"""A busy key's count and visitors over 24 hourly buckets, against plain Redis commands on the loop's keys."""
+"""A busy key's count and visitors over 24 hourly buckets, against plain Redis commands on the loop's keys.
+
+The two reads take turns, first in a quiet Redis and then while each kind of heavy work goes on in it.
+"""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import polars as pl
+from redis import Redis
 
 import streambird as sb
 from benchmarks import jobs
+from benchmarks.baselines import loop
+from benchmarks.command import Command, streambird
 from benchmarks.events import START_MS, Events
-from benchmarks.lab import Lab, streambird
+from benchmarks.files import Files
+from benchmarks.lab import Lab, Setup
+from benchmarks.progress import stored_offsets
 from benchmarks.report import Row
-from benchmarks.stream import consumer, stored_events
+from benchmarks.stream import catch_up, stream
+from benchmarks.topics import Topic
 
 URL = "/articles/0"
 DAY = datetime.fromtimestamp(START_MS / 1000, UTC).replace(minute=0)
 HOURS_MS = [int((DAY + timedelta(hours=hour)).timestamp()) * 1000 for hour in range(24)]
 READS = 1_000
+PAUSE_SECONDS = 0.005
 
 
 def read(lab: Lab) -> Iterator[Row]:
-    count, url = lab.size // 20, lab.redis.url
-    events = Events(count, per_second=count / timedelta(hours=23.9).total_seconds())
-    users = pl.concat(events.chunks()).filter(pl.col("url") == URL)["user"]
-    exact = (users.len(), users.n_unique())
-    busy_topic = lab.kafka.url(lab.topic(lab.events()))
-    filler = consumer(lab, "dashboard", events)
-    filler.loop()
-    with streambird("stream", "dashboard", lab.kafka.url(filler.topic), "--store", url, "--until-caught-up") as command:
-        command.wait()
+    count, redis, store = lab.size // 20, lab.redis.client, ("--store", lab.redis.url)
+    day = Topic(Events(count, per_second=count / timedelta(hours=23.9).total_seconds()))
+    lab.warm(Setup(stream, "dashboard", day))
+    stream(lab, "dashboard", day)
+    busy = day.events.frame().filter(pl.col("url") == URL).collect()
+    pipe = redis.pipeline(transaction=False)
+    loop.dashboard(pipe, busy.iter_rows(named=True))
+    pipe.execute()
+    views, visits = Topic(lab.events()), Topic(lab.events(0.2))
+    archive = lab.path(Files(visits.events, "parquet"))
 
-    with sb.connect(jobs.dashboard, url) as client, sb.connect(jobs.count, url) as ingest:
-        yield from _rows("read", [_read_both(lab, client, exact) for _ in range(READS)])
-        with streambird("stream", "count", busy_topic, "--store", url, "--until-caught-up") as command:
-            pairs = [_read_both(lab, client, exact) for _ in command.polls() if stored_events(ingest) for _ in range(9)]
-        yield from _rows("read during ingest", pairs)
+    with sb.connect(jobs.dashboard, lab.redis.url) as client:
+        reader = _Reader(client, redis, busy.height, busy["user"].n_unique())
+        yield from reader.rows("read", range(READS))
 
+        for job, topic, name in [("count", views, "read during ingest"), ("users", visits, "read, 1M keys commit")]:
+            offsets = stored_offsets(redis, job, lab.filled(topic).name, topic.partitions)
+            yield from reader.rows(name, _during(catch_up(lab, job, topic), lambda: any(offsets())))  # noqa: B023
+            lab.check_store(job, topic.events)
 
-def _read_both(lab: Lab, client, exact: tuple[int, int]) -> tuple[float, float]:
-    """Milliseconds for one read by streambird, and for one by hand."""
-    started = time.perf_counter()
-    answer = client.get("totals", URL, start=DAY, end=DAY + timedelta(days=1), values=["views", "visitors"])
-    ours = (answer["views"], answer["visitors"])
+        backfill = streambird("backfill", "users", archive, *store)
+        yield from reader.rows("read, 1M keys swap", _during(backfill, _is_joined(redis)))
+        scan = streambird("query", "users", "totals", *store, *lab.to_output("users"))
+        yield from reader.rows("read, 1M keys scan", _during(scan, _is_joined(redis)))
+        lab.check_output("users", visits.events)
 
-    between = time.perf_counter()
-    pipe = lab.redis.client.pipeline(transaction=False)
-    for hour in HOURS_MS:
-        pipe.hget(f"views:{hour}", URL)
-    *counts, distinct = pipe.pfcount(*(f"visitors:{hour}:{URL}" for hour in HOURS_MS)).execute()
-    theirs = (sum(map(int, counts)), distinct)
-    ended = time.perf_counter()
-
-    for views, visitors in (ours, theirs):
-        if views != exact[0] or abs(visitors - exact[1]) > 0.05 * exact[1]:
-            raise AssertionError(f"read {(views, visitors)}, and not {exact}")
-    return 1000 * (between - started), 1000 * (ended - between)
+        yield from reader.rows("read, 1M keys expire", _during(catch_up(lab, "expiring", visits), _is_joined(redis)))
+        if redis.keys("streambird:{users:*:cells:*"):
+            raise AssertionError("cells that are past keep were not deleted")
 
 
-def _rows(name: str, pairs: list[tuple[float, float]]) -> Iterator[Row]:
-    for percent in (50, 99):
-        figures = np.percentile(pairs, percent, axis=0)
-        yield Row(f"{name}, p{percent}", *figures, "ms", goal=1, note="24 HGET and a PFCOUNT")
+def _during(starting: AbstractContextManager[Command], has_begun: Callable[[], bool]) -> Iterator[None]:
+    """Yield again and again, from when a command begins its work until it ends."""
+    begun = False
+    with starting as command:
+        for _ in command.polls(PAUSE_SECONDS):
+            if begun := begun or has_begun():
+                yield
+
+
+def _is_joined(redis: Redis) -> Callable[[], bool]:
+    """A function that tells whether another client has connected since now."""
+    before = redis.info("stats")["total_connections_received"]
+    return lambda: redis.info("stats")["total_connections_received"] > before
+
+
+class _Reader:
+    def __init__(self, client, redis: Redis, views: int, visitors: int) -> None:
+        self._client, self._redis, self._views, self._visitors = client, redis, views, visitors
+        self._both()
+
+    def rows(self, name: str, turns: Iterable[object]) -> Iterator[Row]:
+        self._redis.slowlog_reset()
+        pairs = [self._both() for _ in turns]
+        p50, p99, worst = np.percentile(pairs, [50, 99, 100], axis=0)
+        yield Row(f"{name}, p50", *p50, "ms", goal=1, note=f"24 HGET and a PFCOUNT; {len(pairs):,} reads")
+        note = f"worst {worst[0]:.1f} and {worst[1]:.1f} ms; Redis' longest command: {self._longest_command()}"
+        yield Row(f"{name}, p99", *p99, "ms", goal=1, note=note)
+
+    def _longest_command(self) -> str:
+        if not (entries := self._redis.slowlog_get(-1)):
+            return "under 0.5 ms"
+        longest = max(entries, key=lambda entry: entry["duration"])
+        return f"{longest['command'].split()[0].decode()}, {longest['duration'] / 1000:.1f} ms"
+
+    def _both(self) -> tuple[float, float]:
+        """Milliseconds for one read by streambird, and for one by hand."""
+        started = time.perf_counter()
+        answer = self._client.get("totals", URL, start=DAY, end=DAY + timedelta(days=1), values=["views", "visitors"])
+        ours = (answer["views"], answer["visitors"])
+
+        between = time.perf_counter()
+        pipe = self._redis.pipeline(transaction=False)
+        for hour in HOURS_MS:
+            pipe.hget(f"views:{hour}", URL)
+        *counts, distinct = pipe.pfcount(*(f"visitors:{hour}:{URL}" for hour in HOURS_MS)).execute()
+        theirs = (sum(int(count or 0) for count in counts), distinct)
+        ended = time.perf_counter()
+
+        for views, visitors in (ours, theirs):
+            if views != self._views or abs(visitors - self._visitors) > 0.05 * self._visitors:
+                raise AssertionError(f"read {(views, visitors)}, and not {(self._views, self._visitors)}")
+        return 1000 * (between - started), 1000 * (ended - between)

@@ -1,9 +1,24 @@
-"""One line of results."""
+"""Results, as lines of a table and as JSON."""
 
-from dataclasses import dataclass
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
 
-LINE = "{:<26}{:>12}{:>12}  {:<9}{:>8}  {:<15}{:<15}{}"
+from benchmarks.trial import Trial
+
+LINE = "{:<30}{:>11}{:>11}  {:<9}{:>8}  {:<15}{:<15}{}"
 HEADER = LINE.format("workload", "streambird", "baseline", "unit", "ratio", "first target", "goal", "").rstrip()
+COSTS = {
+    "cpu_ns": "CPU {:,.0f} ns an event",
+    "redis_cpu_ns": "Redis {:,.0f} ns",
+    "broker_cpu_ns": "broker {:,.0f} ns",
+    "peak_mb": "peak {:,.0f} MB",
+    "cell_bytes": "{:,.0f} bytes a cell",
+    "first_result_s": "first result at {:.1f} s",
+    "span_s": "over {:.1f} s",
+}
 
 
 @dataclass(frozen=True)
@@ -14,15 +29,30 @@ class Row:
     ours: float
     baseline: float
     unit: str
-    goal: float
+    goal: float | None = None
     first: float | None = None
     note: str = ""
+    costs: Sequence[dict[str, float]] = ()
+    """Ours, and then the baseline's."""
+
+    @classmethod
+    def of_rates(cls, name: str, ours: Trial, baseline: Trial, **more: Any) -> "Row":
+        return cls(name, ours.rate, baseline.rate, "events/s", costs=[ours.costs(), baseline.costs()], **more)
 
     def __str__(self) -> str:
         figures = (f"{figure:,.{0 if figure >= 100 else 2}f}" for figure in (self.ours, self.baseline))
         ratio = f"{self.ours / self.baseline:.2f}x"
         verdicts = (self._verdict(self.first), self._verdict(self.goal))
-        return LINE.format(self.name, *figures, self.unit, ratio, *verdicts, self.note).rstrip()
+        lines = [LINE.format(self.name, *figures, self.unit, ratio, *verdicts, self.note).rstrip()]
+        for side, costs in zip(("streambird", "baseline"), self.costs, strict=False):
+            lines.append(f"    {side:<12}" + ", ".join(COSTS[name].format(cost) for name, cost in costs.items()))
+        return "\n".join(lines)
+
+    def save(self, file: Path, run: dict[str, object]) -> None:
+        """Add the row to a JSON object by its name, with the facts of its run. The file's other rows stay."""
+        rows = json.loads(file.read_text()) if file.exists() else {}
+        rows[self.name] = asdict(self) | {"ratio": self.ours / self.baseline} | run
+        file.write_text(json.dumps(rows, indent=2) + "\n")
 
     def _verdict(self, target: float | None) -> str:
         if target is None:

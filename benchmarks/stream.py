@@ -1,79 +1,69 @@
 """Kafka into Redis. A rate runs from the first stored result to the last, so start-up is reported apart."""
 
-import statistics
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from typing import Any
 
-import streambird as sb
-from benchmarks import answers, jobs
-from benchmarks.command import Command, python
-from benchmarks.events import Events
-from benchmarks.lab import Lab, streambird
+from benchmarks import answers
+from benchmarks.command import Command, python, streambird
+from benchmarks.events import Shape
+from benchmarks.lab import Lab, Setup
+from benchmarks.progress import stored_offsets, watch
 from benchmarks.report import Row
+from benchmarks.topics import Topic
+from benchmarks.trial import Trial
+
+LOOP_SECONDS = 5
 
 
-def stored_events(client) -> int:
-    """How many events streambird has committed."""
-    return sum(sum(offsets.values()) for offsets in client.offsets().values())
+def catch_up(lab: Lab, job: str, topic: Topic) -> AbstractContextManager[Command]:
+    return streambird("stream", job, lab.url(topic), "--store", lab.redis.url, "--until-caught-up")
 
 
-@dataclass
-class Consumer:
-    """Trials of one job on one topic. Each starts from an empty Redis and returns events a second."""
-
-    lab: Lab
-    job: str
-    events: Events
-    topic: str
-    start_ups: list[float] = field(default_factory=list)
-
-    def streambird(self) -> float:
-        lab, url = self.lab, self.lab.redis.url
-        lab.redis.client.flushall()
-        with (
-            sb.connect(getattr(jobs, self.job), url) as client,
-            streambird("stream", self.job, lab.kafka.url(self.topic), "--store", url, "--until-caught-up") as command,
-        ):
-            rate = self._watch(command, lambda: stored_events(client))
-        lab.check_store(self.job, self.events)
-        return rate
-
-    def loop(self) -> float:
-        redis = self.lab.redis
-        redis.client.flushall()
-        arguments = (self.job, self.lab.kafka.address, self.topic, redis.url, self.events.count)
-        with python("benchmarks.baselines.loop", *arguments) as command:
-            rate = self._watch(command, lambda: int(redis.client.get("done") or 0))
-        answers.check_loop(self.job, self.events, redis.client)
-        return rate
-
-    def _watch(self, command: Command, progress: Callable[[], int]) -> float:
-        first_seen: dict[int, float] = {}
-        for _ in command.polls():
-            if done := progress():
-                first_seen.setdefault(done, command.seconds())
-        if self.events.count not in first_seen:
-            raise AssertionError(f"stored {max(first_seen, default=0):,} of {self.events.count:,} events")
-        first, last = min(first_seen), self.events.count
-        if first == last:
-            raise SystemExit(f"{last:,} events were stored in one step, which gives no rate: raise --events")
-        self.start_ups.append(first_seen[first])
-        return (last - first) / (first_seen[last] - first_seen[first])
+def stream(lab: Lab, job: str, topic: Topic) -> Trial:
+    offsets = stored_offsets(lab.redis.client, job, lab.filled(topic).name, topic.partitions)
+    empty = lab.empty_redis()
+    with catch_up(lab, job, topic) as command:
+        trial = watch(lab, command, lambda: sum(offsets()))
+    used = lab.redis_bytes() - empty
+    lab.check_store(job, topic.events)
+    return replace(trial, cell_bytes=used / answers.cells(job, answers.expected(job, topic.events).height))
 
 
-def consumer(lab: Lab, job: str, events: Events, **topic_options) -> Consumer:
-    return Consumer(lab, job, events, lab.topic(events, **topic_options))
+def loop(lab: Lab, job: str, topic: Topic) -> Trial:
+    """The loop reads as much of the topic as it can in a few seconds, and is checked on that part."""
+    redis, filled, empty = lab.redis.client, lab.filled(topic), lab.empty_redis()
+    arguments = (job, lab.kafka.address, filled.name, lab.redis.url, topic.events.count, LOOP_SECONDS)
+    with python("benchmarks.baselines.loop", *arguments) as command:
+        trial = watch(lab, command, lambda: int(redis.get("done") or 0))
+    used = lab.redis_bytes() - empty
+    read = filled.before({int(partition): int(offset) for partition, offset in redis.hgetall("offsets").items()})
+    if len(read) != int(redis.get("done")):
+        raise AssertionError("the loop's offsets differ from the number of events that it claims")
+    rows = answers.check_hashes(job, topic.events, redis, read)
+    return replace(trial, cell_bytes=used / answers.cells(job, rows))
 
 
-def against_loop(lab: Lab, job: str, fractions: tuple[float, float], first: float, goal: float) -> Iterator[Row]:
-    """`fractions` are the parts of the input that give streambird and the loop 10 s of work or more."""
-    ours, theirs = (consumer(lab, job, lab.events(fraction)) for fraction in fractions)
-    rates = lab.alternate(ours.streambird, theirs.loop)
-    start_ups = " and ".join(f"{statistics.median(side.start_ups):.1f} s" for side in (ours, theirs))
-    yield Row(job, *rates, "events/s", goal, first, f"hand-written loop; first result after {start_ups}")
+def against_loop(lab: Lab, job: str, fraction: float, first: float, goal: float) -> Iterator[Row]:
+    topic = Topic(lab.events(fraction))
+    trials = lab.alternate(Setup(stream, job, topic), Setup(loop, job, topic))
+    yield Row.of_rates(job, *trials, goal=goal, first=first, note="hand-written loop")
 
 
-def awkward_topic(lab: Lab, name: str, **topic_options) -> Iterator[Row]:
+def against_count(lab: Lab, name: str, shape: Shape = "usual", **layout: Any) -> Iterator[Row]:
     """The count on a topic that is harder to read, against the count on the usual one."""
-    awkward, usual = consumer(lab, "count", lab.events(), **topic_options), consumer(lab, "count", lab.events())
-    yield Row(name, *lab.alternate(awkward.streambird, usual.streambird), "events/s", goal=0.8, note="our own count")
+    topics = Topic(lab.events(shape=shape), **layout), Topic(lab.events())
+    trials = lab.alternate(*(Setup(stream, "count", topic) for topic in topics))
+    yield Row.of_rates(name, *trials, goal=0.8, note="our own count")
+
+
+def other_data(
+    lab: Lab, name: str, jobs: list[str], fraction: float, shape: Shape = "usual", **layout: Any
+) -> Iterator[Row]:
+    """The gains over the loop must hold on other data too."""
+    topic = Topic(lab.events(fraction, shape=shape), **layout)
+    for job in jobs:
+        trials = lab.alternate(Setup(stream, job, topic), Setup(loop, job, topic))
+        label, goal = (f"{name}, dashboard", 25) if job == "dashboard" else (name, 10)
+        yield Row.of_rates(label, *trials, goal=goal, note="hand-written loop")

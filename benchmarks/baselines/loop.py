@@ -1,11 +1,14 @@
 """The loop that people write by hand: aiokafka, a dict, a Redis pipeline. At least once.
 
-Usage: python -m benchmarks.baselines.loop JOB BROKER TOPIC REDIS_URL EVENTS
+Usage: python -m benchmarks.baselines.loop JOB BROKER TOPIC REDIS_URL EVENTS SECONDS
+
+It stops after so many events, or so many seconds after its first result.
 """
 
 import asyncio
 import math
 import sys
+import time
 import uuid
 from collections import Counter, defaultdict
 
@@ -24,6 +27,10 @@ def add(pipe, counts):
 
 def count(pipe, events):
     add(pipe, Counter((e["ts"] - e["ts"] % HOUR_MS, e["url"]) for e in events))
+
+
+def nested(pipe, events):
+    add(pipe, Counter((e["ts"] - e["ts"] % HOUR_MS, e["page"]["url"]) for e in events))
 
 
 def users(pipe, events):
@@ -46,10 +53,10 @@ def dashboard(pipe, events):
             pipe.hincrby(f"ms:{start}:{url}", bin_, n)
 
 
-async def main(job, broker, topic, redis_url, total):
-    fold = {"count": count, "users": users, "function": function, "dashboard": dashboard}[job]
+async def main(job, broker, topic, redis_url, total, seconds):
+    fold = {"count": count, "nested": nested, "users": users, "function": function, "dashboard": dashboard}[job]
     pipe = Redis.from_url(redis_url).pipeline(transaction=False)
-    done = 0
+    done, deadline = 0, math.inf
     async with AIOKafkaConsumer(
         topic,
         bootstrap_servers=broker,
@@ -57,13 +64,17 @@ async def main(job, broker, topic, redis_url, total):
         auto_offset_reset="earliest",
         enable_auto_commit=False,
     ) as consumer:
-        while done < int(total):
+        while done < int(total) and time.monotonic() < deadline:
             batches = await consumer.getmany(timeout_ms=250)
             fold(pipe, (loads(message.value) for messages in batches.values() for message in messages))
             done += sum(map(len, batches.values()))
             pipe.set("done", done)
+            for partition, messages in batches.items():
+                pipe.hset("offsets", partition.partition, messages[-1].offset + 1)
             pipe.execute()
             await consumer.commit()
+            if done:
+                deadline = min(deadline, time.monotonic() + float(seconds))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,73 @@
+"""Ten times the events, keys or files must take no more than eleven times as long, and a `get` hardly longer."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+import streambird as sb
+from benchmarks import answers, jobs
+from benchmarks.batch import backfill, run
+from benchmarks.command import streambird
+from benchmarks.files import Files
+from benchmarks.lab import Lab, Setup
+from benchmarks.report import Row
+from tests.services import redis_server
+
+EVENTS_IN_A_FILE = 200
+GETS = 500
+
+
+def in_events(lab: Lab) -> Iterator[Row]:
+    yield from _rows(lab, "events", "count", *(Files(lab.events(fraction), "parquet") for fraction in (1, 0.1)))
+
+
+def in_keys(lab: Lab) -> Iterator[Row]:
+    yield from _rows(lab, "keys", "users", *_many_keys(lab))
+
+
+def in_files(lab: Lab) -> Iterator[Row]:
+    sizes = lab.events(0.1), lab.events(0.01)
+    yield from _rows(lab, "files", "count", *(Files(e, "jsonl", max(1, e.count // EVENTS_IN_A_FILE)) for e in sizes))
+
+
+def of_get(lab: Lab) -> Iterator[Row]:
+    """Each store has a Redis to itself. Keys are drawn at random, and the two are read in turn."""
+    with ExitStack() as stack:
+        stores = []
+        for files in _many_keys(lab):
+            url = stack.enter_context(redis_server()).url
+            with streambird("backfill", "users", lab.path(files), "--store", url) as command:
+                command.wait()
+            totals = answers.expected("users", files.events).group_by("key").agg(views=pl.col("views").sum())
+            sample = totals.sample(GETS, with_replacement=True, seed=1).rows()
+            stores.append((stack.enter_context(sb.connect(jobs.users, url)), sample, totals.height))
+        times = [[_get_ms(client, *sample[number]) for client, sample, _ in stores] for number in range(GETS)]
+    note = " against ".join(f"{keys:,}" for _, _, keys in stores) + " keys"
+    yield Row("growth in keys, get", *np.median(times, axis=0), "ms", goal=1.2, note=note)
+
+
+def _get_ms(client, key: str, views: int) -> float:
+    started = time.perf_counter()
+    found = client.get("totals", key)["views"]
+    elapsed = time.perf_counter() - started
+    if found != views:
+        raise AssertionError(f"read {found} for {key}, and not {views}")
+    return 1000 * elapsed
+
+
+def _many_keys(lab: Lab) -> list[Files]:
+    """Four events for each user, so that at the full size nearly all of a million appear."""
+    sizes = lab.events(0.2), lab.events(0.02)
+    return [Files(replace(events, users=max(1, events.count // 4)), "parquet") for events in sizes]
+
+
+def _rows(lab: Lab, what: str, job: str, full: Files, tenth: Files) -> Iterator[Row]:
+    for measure in (run, backfill):
+        trials = lab.alternate(Setup(measure, job, full), Setup(measure, job, tenth))
+        name, seconds = f"growth in {what}, {measure.__name__}", (trial.seconds for trial in trials)
+        note = "a tenth of the events" + ("" if what == "events" else f" and of the {what}")
+        yield Row(name, *seconds, "s", goal=11, note=note, costs=[trial.costs() for trial in trials])

@@ -1,0 +1,38 @@
+"""What one run of one command took."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Times and CPU are for the measured span: a whole command, or a stream from its first result to its last."""
+
+    events: float
+    seconds: float
+    cpu: float
+    peak_megabytes: float
+    redis_cpu: float | None = None
+    broker_cpu: float | None = None
+    first_result: float | None = None
+    cell_bytes: float | None = None
+
+    @property
+    def rate(self) -> float:
+        if not self.events:
+            raise ValueError("all the events were stored in one step, which gives no rate: raise --events")
+        return self.events / self.seconds
+
+    def costs(self) -> dict[str, float]:
+        cpu = {"cpu_ns": self.cpu, "redis_cpu_ns": self.redis_cpu, "broker_cpu_ns": self.broker_cpu}
+        costs = {name: 1e9 * used / self.events for name, used in cpu.items() if used is not None and self.events}
+        costs |= {"peak_mb": self.peak_megabytes, "cell_bytes": self.cell_bytes, "first_result_s": self.first_result}
+        costs |= {"span_s": self.seconds}
+        return {name: cost for name, cost in costs.items() if cost is not None}
+
+
+def median(trials: Sequence[Trial]) -> Trial:
+    """The trial of middle speed, or of two the slower, but with the median peak of memory."""
+    middle = sorted(trials, key=lambda trial: trial.events / (trial.seconds or 1))[(len(trials) - 1) // 2]
+    return replace(middle, peak_megabytes=statistics.median(trial.peak_megabytes for trial in trials))
