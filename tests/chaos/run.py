@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from contextlib import nullcontext
 from random import Random
 
 from tests.chaos import checks, faults
@@ -9,7 +10,7 @@ from tests.chaos.events import Events
 from tests.chaos.processes import require
 from tests.chaos.world import World
 
-ROUND = 4
+ROUND = 5
 TRIES = 5
 
 
@@ -22,7 +23,8 @@ def run(seed, event_count, fault_count, folder, say=print):
 
     def check(*, with_sketches):
         note("a quiet point")
-        with world.producer.paused():
+        racing = world.figures["quiet points checked"] % 3 == 2  # The stream then overtakes a backfill's files.
+        with nullcontext() if racing else world.between_backfills(), world.producer.paused():
             short = checks.exact(world)
             if with_sketches:
                 checks.sketches(world, short)

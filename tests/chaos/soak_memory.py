@@ -9,7 +9,7 @@ EACH_BATCH = ("ledgers", "seams")
 """These keep one entry for each batch for ever, so it is an entry that must not grow."""
 
 EXPECTED = {DAEMON, REDIS, "cells", "index", "positions", "rejects", "job", "ledgers, each entry", "seams, each entry"}
-PASSING = {"runs", "stage"}
+PASSING = {"kept", "runs", "stage"}
 """There while a backfill runs. If one stayed, it would show in the memory of Redis."""
 
 GROWTH, SLACK = 1.1, 256

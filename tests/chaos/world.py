@@ -1,5 +1,6 @@
 """All that runs during a chaos run: the servers, three workers, the producer, the backfills and the reader."""
 
+import threading
 import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager, suppress
@@ -36,6 +37,7 @@ class World(ExitStack):
     def __init__(self, events, folder):
         super().__init__()
         self.events, self.folder, self.figures, self.watched = events, folder, Counter(), []
+        self._backfilling = threading.Lock()
 
     def start(self):
         self.cluster = self.enter_context(replicated_cluster())
@@ -75,6 +77,13 @@ class World(ExitStack):
         ends = list(self.topic.ends)
         self.until(lambda: all(map(int.__ge__, self.topic.reached(self.client.offsets()), ends)), "the stream")
 
+    @contextmanager
+    def between_backfills(self):
+        """The stream has then matched the last one's files, so that what comes next is added to a swapped batch."""
+        with self._backfilling:
+            self.catch_up()
+            yield
+
     def _command(self, name, verb, *arguments):
         store = f"{self.cluster.url}?client_name={name}"
         command = Command(self.folder / f"{name}.log", verb, job.__file__, *arguments, "--store", store)
@@ -89,12 +98,13 @@ class World(ExitStack):
             self.figures["reads that found the store unavailable"] += 1
 
     def _backfill(self):
-        self.producer.close_file()
-        if not any(self.producer.archive.iterdir()):
-            return
-        self.backfill.start()
-        status, said = self.backfill.process.wait(PATIENCE), self.backfill.said()
-        self.producer.send_closed()
+        with self._backfilling:
+            self.producer.close_file()
+            if not any(self.producer.archive.iterdir()):
+                return
+            self.backfill.start()
+            status, said = self.backfill.process.wait(PATIENCE), self.backfill.said()
+            self.producer.send_closed()
         if self.backfill.killed:
             outcome = "were killed"
         elif status == 1 and ("is unavailable" in said or "lost what this backfill had staged" in said):
