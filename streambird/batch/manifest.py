@@ -45,6 +45,8 @@ class Manifest:
         self._entries: dict[bytes, Any] = {name: layout.load(entry) for name, entry in listed.items()}
         self._marks = {int(batch): mark for batch, mark in kept.items()}
         """For a batch that is kept, the digest of its files then. Or else that it has lost one, or its oldest."""
+        self._deleted: dict[int, str] = {}
+        """By batch, one of its files that is gone since the last run."""
         self._stored = {layout.KEPT: kept, layout.FILES: listed}
         for file in files:
             if (entry := self._entries.get(self._field(file))) and entry["stamp"] == self._stamps[file]:
@@ -104,10 +106,13 @@ class Manifest:
 
     def excuses(self, batch: int, files: Ledgers, seam: Seam) -> bool:
         """Whether files are expected to lack events: the batch was kept before, or its oldest files are gone."""
-        if self._marks.get(batch) != _LOST_A_FILE:
-            return batch in self._marks
+        if (mark := self._marks.get(batch)) not in (_LOST_A_FILE, _PRUNED):
+            return mark is not None
+        if self._outlived(batch, min(self._paths[file] for file in self.files[batch])):
+            return False
         stored = chain(seam.files.items(), seam.streamed.added.items())
-        return any(old.plus(new := files.get(name, EMPTY)).first != new.first for name, old in stored)
+        begins_later = (old.plus(new := files.get(name, EMPTY)).first != new.first for name, old in stored)
+        return mark == _PRUNED or any(begins_later)
 
     def abandoned(self) -> set[int]:
         """The batches whose files have all been deleted."""
@@ -115,7 +120,11 @@ class Manifest:
 
     async def save(self, kept: Iterable[int], whole: Callable[[int], bool]) -> None:
         """The marks go first, since it is the entries that show a file to be lost."""
-        marks = self._marks | dict.fromkeys(self.abandoned(), _PRUNED)
+        abandoned = self.abandoned()
+        newest = max(abandoned & self._deleted.keys(), default=None)
+        if newest is not None and self._outlived(newest, path := self._deleted[newest]):
+            log.warning("%s is gone with the rest of its batch, though older files remain: was it lost?", path)
+        marks = self._marks | dict.fromkeys(abandoned, _PRUNED)
         marks |= {batch: self.digest(batch).encode() for batch in kept}
         maps = {
             layout.KEPT: {layout.batch_field(batch): mark for batch, mark in marks.items() if not whole(batch)},
@@ -142,15 +151,23 @@ class Manifest:
         deleted = _for_each(lambda name: _is_deleted(self._entries[name].get("path"), buckets), absent)
         for name in (name for name, gone in zip(absent, deleted, strict=True) if gone):
             entry = self._entries.pop(name)
+            if not (path := entry.get("path")):  # It may only have been left out, so it excuses nothing.
+                continue
             self._lose(entry["batches"])
             for batch in entry["batches"]:
-                if self._marks[batch] == _LOST_A_FILE and self._was_first(name, entry.get("path"), batch):
+                self._deleted[batch] = path
+                if self._marks[batch] == _LOST_A_FILE and self._was_first(name, path, batch):
                     self._marks[batch] = _PRUNED
 
-    def _was_first(self, field: bytes, path: str | None, batch: int) -> bool:
+    def _outlived(self, batch: int, path: str) -> bool:
+        """Whether pruning has yet to get here: a file is left that is older by name, and of whole, older batches."""
+        older = (entry["batches"] for entry in self._entries.values() if entry.get("path", path) < path)
+        return any(its and max(its) < batch and self._marks.keys().isdisjoint(its) for its in older)
+
+    def _was_first(self, field: bytes, path: str, batch: int) -> bool:
         """By name. Where some clocks run ahead, a batch's oldest files need not hold its earliest event."""
         rest = [file for file in self.files.get(batch, ()) if _field(file.source, path) == field]
-        return bool(path and rest and all(path < self._paths[file] for file in rest))
+        return bool(rest and all(path < self._paths[file] for file in rest))
 
     def _lose(self, batches: Iterable[int]) -> None:
         for batch in batches:
@@ -165,7 +182,7 @@ class Manifest:
         return hash_text(f"{self._field(file)!r} {found} {self.version}") if found else secrets.token_hex(8)
 
 
-def _field(source: str, path: str | None) -> bytes:
+def _field(source: str, path: str) -> bytes:
     return hash_text(f"{source}={path}").encode()
 
 

@@ -17,6 +17,7 @@ from streambird.batch.shuffle import Shuffle
 from streambird.job import periods
 from streambird.job.table import START
 from streambird.store import backfills, layout, swap
+from streambird.store.contract import Change
 from tests.store.clicks import Site, clicks, instant, make_job
 
 
@@ -74,7 +75,7 @@ async def test_a_late_event_costs_the_files_of_its_batch_and_keeps_no_other_cell
     assert await counts(site) == [6, 6, 6]
 
 
-async def test_pruning_loses_nothing_raises_no_alarm_and_shortens_the_list(site, archive):
+async def test_pruning_loses_nothing_raises_no_alarm_and_shortens_the_list(site, archive, caplog):
     await night(site)
     (archive / "001.jsonl").unlink()
     assert await night(site) == (1, ["kept", "unchanged", "unchanged"])
@@ -84,7 +85,7 @@ async def test_pruning_loses_nothing_raises_no_alarm_and_shortens_the_list(site,
     assert len(await site.stored(layout.FILES)) == 4
     site.file("late", clicks(0))
     assert await night(site) == (1, ["kept", "unchanged", "unchanged"])
-    assert (await counts(site), await held(site)) == ([4, 4, 4], [])
+    assert (await counts(site), await held(site), caplog.text) == ([4, 4, 4], [], "")
     assert await night(site, allow_shrink=True) == (1, ["published", "unchanged", "unchanged"])
     assert (await counts(site), await site.stored(layout.KEPT)) == ([1, 4, 4], {})
 
@@ -119,6 +120,36 @@ async def test_a_hole_is_held_back_until_it_is_accepted(site, archive):
     assert (await counts(site), await held(site)) == ([4, 4, 4], [])
     site.file("037", clicks(37, 38, 39))
     assert (await night(site), await counts(site)) == ((2, ["unchanged", "published", "unchanged"]), [4, 5, 4])
+
+
+async def test_a_loss_is_not_taken_for_pruning_while_older_files_remain(site, archive, caplog):
+    await night(site)
+    (archive / "025.jsonl").unlink()
+    assert await night(site) == (1, ["unchanged", "held back", "unchanged"])
+    (archive / "037.jsonl").unlink()
+    await night(site)
+    assert "037.jsonl is gone" in caplog.text
+    site.file("late", clicks(30))
+    assert await night(site) == (1, ["unchanged", "held back", "unchanged"])
+    for name in ("001", "013"):
+        (archive / f"{name}.jsonl").unlink()
+    assert (await night(site), await counts(site)) == ((1, ["kept", "unchanged"]), [4, 4, 4])
+
+
+async def test_a_stray_old_event_in_a_new_file_does_not_make_pruning_a_loss(site, archive):
+    site.file("070", clicks(-100))
+    await night(site)
+    (archive / "001.jsonl").unlink()
+    assert await night(site) == (1, ["unchanged", "kept", "unchanged", "unchanged"])
+
+
+async def test_a_file_listed_without_its_path_is_not_taken_for_pruned(site, archive):
+    await night(site)
+    entries = {at: layout.load(entry) for at, entry in (await site.stored(layout.FILES)).items()}
+    put = {(layout.FILES, at): layout.dump({k: e[k] for k in ("stamp", "batches")}) for at, e in entries.items()}
+    await site.shards.store.apply(0, Change(put=put))
+    (result,) = await backfill(site.shards, [File("clicks", archive / "013.jsonl")], Settings())
+    assert (result.outcome, await site.stored(layout.KEPT)) == ("held back", {})
 
 
 async def test_a_held_batch_is_let_go_with_its_last_file(site, archive):
