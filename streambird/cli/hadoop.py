@@ -18,12 +18,12 @@ from streambird.cli import options as o
 from streambird.cli import reports
 from streambird.cli.messages import say
 from streambird.cli.printing import to_json
-from streambird.cli.questions import check_item
 from streambird.errors import UsageError
 from streambird.job.job import Job
 from streambird.job.loading import load
 from streambird.job.question import Options, Question
 from streambird.job.table import unknown
+from streambird.serve.questions import check_item
 
 _TABLE = "_table"
 
