@@ -52,13 +52,16 @@ def gather(work: Work, questions: Sequence[Question]) -> dict[str, pl.DataFrame]
 def check_folder(out: Path, question: Question) -> None:
     if question.sort:
         raise UsageError("Spark writes --out in parts that have no order: add --top, or leave out --sort")
+    if out.exists() and not (out.is_file() or out.is_dir()):
+        raise UsageError(f"Spark writes --out as a folder, which must not replace the pipe or device {out}")
     if out.is_dir() and not all(_OURS.fullmatch(path.name) for path in out.iterdir()):
         raise UsageError(f"{out} is a folder with other files in it: write the answer somewhere else")
 
 
 def write(work: Work, question: Question, out: Path, writer: Writer) -> None:
     """Make `out` a folder of parts. Each attempt writes files of its own, and only the winners' are moved in."""
-    scratch = out.absolute().with_name(f".{out.name}.{secrets.token_hex(4)}")
+    suffix, out = out.suffix, out.resolve()  # A link stays one, and may be the way to the disk that executors share.
+    scratch = out.with_name(f".{out.name}.{secrets.token_hex(4)}")
     (whole := scratch / "whole").mkdir(parents=True)
     try:
         written = [
@@ -67,7 +70,7 @@ def write(work: Work, question: Question, out: Path, writer: Writer) -> None:
         if not written:
             writer(question.answer([], printable=True), scratch / "empty")
         for number, path in enumerate(written or [scratch / "empty"]):
-            path.rename(whole / f"part-{number:05}{out.suffix}")
+            path.rename(whole / f"part-{number:05}{suffix}")
         (whole / _SUCCESS).touch()
         if out.exists():
             check_folder(out, question)

@@ -1,6 +1,7 @@
 """The parts of the Spark engine that need no Spark running."""
 
 import json
+import os
 import pickle
 import socket
 import sys
@@ -12,15 +13,17 @@ import pyarrow as pa
 import pytest
 
 import streambird as sb
-from streambird.batch import backfill
+from streambird.batch import backfill, scattered
 from streambird.batch.engine import local
 from streambird.batch.mapreduce import File, MapReduce, Settings
+from streambird.batch.run import ask
 from streambird.batch.spark import parcel, splits
 from streambird.batch.spark.splits import Split
 from streambird.batch.spark.tasks import Errand
 from streambird.formats import ROW, size_of
 from streambird.job.fold import Cut
 from streambird.job.loading import load
+from streambird.job.question import Options
 from streambird.store import layout
 from tests.batch.visits import make_project
 from tests.cli.support import click, clicks, streambird, write_job, write_lines
@@ -75,6 +78,29 @@ def test_parquet_is_split_by_rows(job):
     assert bounds == [(1, pieces[0].end), (pieces[0].end, 700_001)]
 
 
+def test_an_executor_refuses_a_shorter_file_than_the_drivers(job):
+    write_lines(path := Path("events.jsonl"), clicks(100))
+    whole = Split(File("clicks", path), size_of(path))
+    *_, last = splits.divide(job, whole, 1000)
+    write_lines(path, clicks(99))
+    for piece in (whole, last):
+        with pytest.raises(sb.InputError, match="fewer than the driver"):
+            decoded(job, [piece])
+    with pytest.raises(sb.InputError, match="fewer than the driver"):
+        splits.divide(job, whole, 1000)
+
+
+def test_an_answer_is_written_through_a_link(job, tmp_path):
+    (tmp_path / "shared").mkdir()
+    Path("out.csv").symlink_to("shared")
+    (question,) = ask(job, "pages", Options())
+    with local(job, [question.cut], Settings()) as work:
+        work.read([File("clicks", Path("events.jsonl"))])
+        scattered.write(work, question, Path("out.csv"), lambda rows, path: path.write_text(str(rows.height)))
+    assert {path.name: path.read_text() for path in Path("shared").iterdir()} == {"part-00000.csv": "1", "_SUCCESS": ""}
+    assert Path("out.csv").is_symlink()
+
+
 def test_small_files_share_a_task():
     pieces = [Split(File("clicks", Path()), size) for size in [40, 40, 40, 500, *[0] * 130]]
     assert list(map(len, splits.share(pieces, 100))) == [2, 1, 1, 128, 2]
@@ -101,7 +127,7 @@ def test_a_reducer_refuses_cells_of_a_file_that_changed_between_attempts(job, tm
 
     seals = {attempt()[-1]["seal"][0].as_py()}
     assert reduce(attempt()) == [1]
-    write_lines(tmp_path / "events.jsonl", [])
+    write_lines(tmp_path / "events.jsonl", clicks(2))
     with pytest.raises(sb.InputError, match="a file changed"):
         reduce(attempt())
 
@@ -141,10 +167,12 @@ async def test_of_two_attempts_that_both_finish_one_counts(store_url, job_name, 
         ("run job.py events.jsonl --engine spark --conf memory", "KEY=VALUE"),
         ("run job.py events.jsonl --engine spark --sort n --out a.csv", "parts that have no order"),
         ("run job.py events.jsonl --engine spark --out notes.csv", "a folder with other files"),
+        ("run job.py events.jsonl --engine spark --out pipe.csv", "must not replace the pipe"),
     ],
 )
 def test_mistakes_are_refused_before_spark_starts(tmp_path, closed_port, command, complaint):
     (tmp_path / "notes.csv" / "mine").mkdir(parents=True)
+    os.mkfifo("pipe.csv")
     assert complaint in streambird(*command.replace("PORT", str(closed_port)).split(), status=2).error
 
 

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import polars as pl
 
 from streambird.batch.mapreduce import File
-from streambird.formats import ROW, Block, Decoded, Decoder, json_arrays, read_blocks
+from streambird.errors import InputError
+from streambird.formats import ROW, Block, Decoded, Decoder, json_arrays, read_blocks, size_of
 from streambird.formats.byte_stream import CODECS
 from streambird.job.job import Job
 from streambird.job.records import Records
@@ -23,8 +24,19 @@ class Split(NamedTuple):
     size: int
     after: tuple[int, str] | None = None
     end: int | None = None
+    file_size: int | None = None
+    """If it is a piece."""
+
+    def check(self) -> None:
+        """The same path may name another file here: a stale copy, or this process's own /dev/stdin."""
+        if (size := size_of(self.file.path)) < (self.file_size or self.size):
+            raise InputError(
+                f"an executor finds only {size:,} bytes at {self.file.path}, fewer than the driver: "
+                "all must see the same file there"
+            )
 
     def blocks(self, job: Job) -> Iterator[Records]:
+        self.check()
         decoder = job.sources[self.file.source].decoder
         for block in read_blocks(self.file.path, after=self.after, columns_of=decoder):
             yield block if self.end is None or block.end <= self.end else _Before(block, self.end)
@@ -39,15 +51,16 @@ def divisible(whole: Split, size: int) -> bool:
 
 def divide(job: Job, whole: Split, size: int) -> list[Split]:
     """Pieces of about `size` bytes. Only a pass from the start can find the line numbers, and the quotes of a CSV."""
+    whole.check()
     file, splits, after, taken = whole.file, [], None, 0
     for block in read_blocks(file.path, columns_of=job.sources[file.source].decoder, size=min(size, _BLOCK)):
         if block.mark.startswith(json_arrays.MARK):
             return [whole]
         taken += block.size
         if taken >= size and not block.unterminated:
-            splits.append(Split(file, taken, after, block.end))
+            splits.append(Split(file, taken, after, block.end, whole.size))
             after, taken = (block.end, block.mark), 0
-    return [*splits, Split(file, taken, after)] if taken or not splits else splits
+    return [*splits, Split(file, taken, after, None, whole.size)] if taken or not splits else splits
 
 
 def share(splits: Iterable[Split], size: int) -> list[list[Split]]:
