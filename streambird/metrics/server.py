@@ -10,8 +10,9 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 from prometheus_client import REGISTRY, CollectorRegistry, Gauge, make_wsgi_app
 from prometheus_client.exposition import ThreadingWSGIServer
 
-from streambird.errors import StreambirdError, UsageError
+from streambird.errors import StreambirdError
 from streambird.metrics import health
+from streambird.metrics.address import host_and_port
 
 Gauge("streambird_healthy", "Whether /healthz passes").set_function(lambda: not health.check().stuck)
 Gauge("streambird_ready", "Whether /readyz passes").set_function(lambda: not health.check().unready)
@@ -20,10 +21,8 @@ Gauge("streambird_ready", "Whether /readyz passes").set_function(lambda: not hea
 def expose(
     address: str, registry: CollectorRegistry = REGISTRY, check: Callable[[], health.Health] = health.check
 ) -> None:
-    """Serve on HOST:PORT until the process ends. The host is loopback if left out."""
-    host, _, port = address.rpartition(":")
-    if not port.isdecimal() or int(port) > 65535:
-        raise UsageError(f"--metrics takes HOST:PORT, not {address!r}")
+    """Serve on HOST:PORT until the process ends."""
+    host, port = host_and_port(address, "--metrics")
     metrics = make_wsgi_app(registry)
 
     def answer(request: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
@@ -34,7 +33,7 @@ def expose(
         return [f"{reason}\n".encode() for reason in reasons or ["ok"]]
 
     try:
-        server = _Server(host.strip("[]") or "127.0.0.1", int(port))
+        server = _Server(host, port)
     except OSError as error:
         raise StreambirdError(f"cannot serve metrics on {address}: {error.strerror}") from None
     server.set_app(answer)

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import re
 import socket
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from streambird.errors import StreambirdError, UsageError
+from streambird.metrics.address import host_and_port
 from streambird.serve.access import is_loopback
 
 DEFAULT_ADDRESS = "127.0.0.1:8000"
@@ -23,17 +23,14 @@ class Address(NamedTuple):
 
     @classmethod
     def parse(cls, text: str, token: str | None) -> "Address":
-        """HOST:PORT, where the host is loopback if left out. Any other needs a token."""
-        match = re.fullmatch(r"(?:(?:\[([^]]+)\]|([^:]*)):)?([0-9]{1,5})", text)
-        if not match or int(match[3]) > 65535:
-            raise UsageError(f"--listen takes HOST:PORT, not {text!r}")
-        host = match[1] or match[2] or "localhost"
+        """Any host but loopback needs a token."""
+        host, port = host_and_port(text, "--listen")
         if not token and not is_loopback(host):
             raise UsageError(
                 f"{host} is not a loopback address, so others could read the store: "
                 "set STREAMBIRD_TOKEN or give --token-file"
             )
-        return cls("127.0.0.1" if host.lower() == "localhost" else host, int(match[3]))
+        return cls(host, port)
 
     def bind(self) -> socket.socket:
         try:

@@ -30,7 +30,7 @@ def test_any_other_address_needs_a_token(host):
     assert Address.parse(f"{host}:80", "secret") == (host.strip("[]"), 80)
 
 
-@pytest.mark.parametrize("text", ["", "localhost", "localhost:65536", "::1:80", "http://localhost:80"])
+@pytest.mark.parametrize("text", ["", "localhost", "localhost:65536", "::1:80", "127.0..1:80", "http://localhost:80"])
 def test_wrong_addresses(text):
     with pytest.raises(UsageError, match="HOST:PORT"):
         Address.parse(text, "secret")
