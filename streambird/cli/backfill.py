@@ -1,6 +1,7 @@
 """`streambird backfill`."""
 
 import asyncio
+import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any
@@ -14,7 +15,7 @@ from streambird.batch.mapreduce import Tally
 from streambird.cli import options as o
 from streambird.cli import reports
 from streambird.cli.logs import LogFormat
-from streambird.cli.messages import say
+from streambird.cli.messages import JsonLines, say
 from streambird.errors import UsageError
 from streambird.job import periods
 from streambird.job.job import Job
@@ -69,7 +70,13 @@ def backfill(
 
 
 def _report(job: Job, results: Sequence[Result], dry_run: bool) -> None:
-    reports.show([row for result in results for row in _rows(job, result, dry_run)], stderr=not dry_run)
+    rows = [row for result in results for row in _rows(job, result, dry_run)]
+    if isinstance(sys.stderr, JsonLines) and not dry_run:
+        for row in rows:
+            level, batch = "warning" if row["outcome"] == "held back" else "info", row["batch"].isoformat()
+            sys.stderr.emit(level, f"batch {batch}: {row['outcome']}", **row | {"batch": batch})
+    else:
+        reports.show(rows, stderr=not dry_run)
     outcomes = Counter(result.outcome for result in results)
     summary = ", ".join(f"{count:,} {outcome}" for outcome, count in outcomes.items()) or "no events in the range"
     say(f"dry run, so nothing was written; it would be: {summary}" if dry_run else summary)

@@ -54,3 +54,12 @@ def test_errors_and_mistakes_in_options():
         assert last["level"] == "error"
         assert last["message"].startswith(message)
     assert streambird("stream", "none.py", "x", status=2).error == "error: there is no job file none.py"
+
+
+def test_a_backfill_logs_each_batch_as_one_object(tmp_path):
+    job, events = write_job(tmp_path / "job.py"), tmp_path / "a.jsonl"
+    command = "backfill", job, events, "--store", f"sqlite:///{tmp_path}/store", "--log-format", "json"
+    for count, status, level, outcome in [(3, 0, "info", "published"), (2, 3, "warning", "held back")]:
+        write_lines(events, clicks(count))
+        (line,) = [line for line in objects(streambird(*command, status=status).err) if "batch" in line]
+        assert (line["level"], line["outcome"], line["events"]) == (level, outcome, count)
