@@ -1,6 +1,6 @@
 import re
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 import pytest
 
@@ -58,6 +58,14 @@ def test_the_manuals_writer_can_do_everything_and_its_reader_only_read(secure_re
     streambird("check", "job.py", *writer)
     streambird("reset", "job.py", "--yes", *writer)
     assert "not in the store yet" in streambird("check", "job.py", *writer).err
+
+
+def test_the_manuals_users_can_choose_a_database(own_redis):
+    for rules in USERS:
+        own_redis.client.execute_command("ACL", "SETUSER", *rules.split())
+    url = f"{quote(PASSWORD, safe='')}@{HOST}:{urlsplit(own_redis.url).port}/2"
+    assert "1 published" in streambird("backfill", "job.py", "events.jsonl", "--store", f"redis://writer:{url}").err
+    assert "version 1" in streambird("status", "job.py", "--store", f"redis://reader:{url}").out
 
 
 def test_a_password_alone_is_the_default_user(secure_redis):
