@@ -27,26 +27,39 @@ def members(text: pl.Series, record: Record, path: str, faults: Faults) -> list[
 
 
 def items(text: pl.Series, of: ListOf, path: str, faults: Faults) -> tuple[Positions, Raw]:
-    """The length of each list, and the items of all."""
-    found = _Found.by(
-        json.children, text, int(text.str.len_bytes().to_numpy().sum()) // 2 + 1, OBJECT if of.keyed else ARRAY
-    )
-    expected = "object" if of.keyed else "list"
-    found.refuse(text, faults, "type", lambda value: f"field {path!r}: {shown(value)} is no {expected}")
-    counts = np.maximum(found.verdicts, 0)
-    total, lengths = int(counts.sum()), counts // 2 if of.keyed else counts
-    faults = faults.among(np.repeat(np.arange(len(text)), lengths))
-    if not (of.keyed and isinstance(of.item.type, Record)):
-        return lengths, found.column(slice(total), of.item, faults)
-    pair = {m.source: found.column(slice(n, total, 2), m, faults) for n, m in enumerate(of.item.type.members)}
-    return lengths, pl.DataFrame(pair).to_struct()
+    """The length of each list, and the items of all. A dict is an object, or a list of its entries."""
+    expected, listed = "object" if of.keyed else "list", _children(text, ARRAY)
+    named = _children(text, OBJECT) if of.keyed else listed
+    verdicts = np.where(listed.verdicts == BROKEN, named.verdicts, listed.verdicts)
+    _refuse(verdicts, text, faults, "type", lambda value: f"field {path!r}: {shown(value)} is no {expected}")
+    lengths = np.maximum(listed.verdicts, 0)
+    owners = np.repeat(np.arange(len(text)), lengths)
+    values = listed.column(slice(len(owners)), of.item, faults.among(owners))
+    if not (of.keyed and isinstance(entry := of.item.type, Record)):
+        return lengths, values
+
+    counts = np.maximum(named.verdicts, 0) // 2
+    rows = np.repeat(np.arange(len(text)), counts)
+    own, names = faults.among(rows), [member.source for member in entry.members]
+    pairs = [named.column(slice(n, 2 * len(rows), 2), member, own) for n, member in enumerate(entry.members)]
+    twice = pl.DataFrame({"row": rows, "key": pairs[0]}).is_duplicated()
+    own.add_where(twice, "type", pairs[0], lambda key: f"field {path!r} has the key {shown(key)} twice")
+    entries = pl.DataFrame(pairs, names)
+    if len(owners):
+        entries = pl.concat([entries, pl.DataFrame(members(values, entry, path, faults.among(owners)), names)])
+        entries = entries[np.argsort(np.concatenate([rows, owners]), kind="stable")]
+    return lengths + counts, entries.to_struct()
+
+
+def _children(text: pl.Series, opening: int) -> "_Found":
+    return _Found.by(json.children, text, int(text.str.len_bytes().to_numpy().sum()) // 2 + 1, opening)
 
 
 def _members(column: pl.Series, record: Record, faults: Faults, kind: Kind, reason: Callable[[Any], str]) -> list[Raw]:
     count, names = len(column), list(dict.fromkeys(member.source.encode() for member in record.members))
     spelling = np.frombuffer(b"".join(names), np.uint8), blobs.edges(np.array(list(map(len, names)))), len(names)
     found = _Found.by(json.members, column, len(names) * count, *spelling)
-    found.refuse(column, faults, kind, reason)
+    _refuse(found.verdicts, column, faults, kind, reason)
     starts = {member: count * names.index(member.source.encode()) for member in record.members}
     return [found.column(slice(start, start + count), member, faults) for member, start in starts.items()]
 
@@ -71,12 +84,6 @@ class _Found(NamedTuple):
         out.resize(cursor[json.SIZE], refcheck=False)
         return found
 
-    def refuse(self, column: pl.Series, faults: Faults, kind: Kind, reason: Callable[[Any], str]) -> None:
-        if self.verdicts.min(initial=0) < 0:
-            deep = f"is nested over {MAX_DEPTH:,} levels deep"
-            faults.add_where(self.verdicts == TOO_DEEP, "size", column.cast(pl.Binary), lambda v: f"{_shown(v)} {deep}")
-            faults.add_where(self.verdicts == BROKEN, kind, column, reason)
-
     def column(self, slots: slice, member: Member, faults: Faults) -> pl.Series:
         kinds = self.kinds[slots]
         text = views.to_column(self.views[slots], self.out, kinds > json.NULL, text=True)
@@ -87,7 +94,15 @@ class _Found(NamedTuple):
         )
         # 1.50 is the same key as the float 1.5 in another format.
         fractions = (pl.Series(kinds == json.PLAIN) & text.str.contains("[0-9][.eE]")).arg_true()
-        return text.scatter(fractions, text.gather(fractions).cast(pl.Float64).cast(pl.String))
+        floats = text.gather(fractions).cast(pl.Float64)
+        return text.scatter(fractions.filter(floats.is_finite()), floats.filter(floats.is_finite()).cast(pl.String))
+
+
+def _refuse(verdicts: Array, column: pl.Series, faults: Faults, kind: Kind, reason: Callable[[Any], str]) -> None:
+    if verdicts.min(initial=0) < 0:
+        deep = f"is nested over {MAX_DEPTH:,} levels deep"
+        faults.add_where(verdicts == TOO_DEEP, "size", column.cast(pl.Binary), lambda data: f"{_shown(data)} {deep}")
+        faults.add_where(verdicts == BROKEN, kind, column, reason)
 
 
 def _shown(message: bytes) -> str:

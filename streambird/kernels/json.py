@@ -28,7 +28,7 @@ ABSENT, NULL, TEXT, PLAIN, NESTED = range(5)
 ROW, SIZE, TOTAL = range(3)
 """In the cursor: the next row, the bytes in `out`, and the children so far."""
 
-_N, _U = b"nu"
+_N, _U, _MINUS, _ZERO = b"nu-0"
 _HALF = 2**32 - 1
 
 
@@ -94,7 +94,7 @@ def _is_in(rows: Bytes, row: int, which: int) -> bool:
 
 def _row(rows: Bytes, row: int, buffer: Bytes) -> tuple[Bytes, int, int]:
     size = load(rows, VIEW * row) & _HALF
-    start = VIEW * row + 4 if size <= INLINE else load(rows, VIEW * row + 8) >> 32
+    start = VIEW * row + 4 if size <= INLINE else load(rows, VIEW * row + 8) >> 32 & _HALF
     return rows if size <= INLINE else buffer, start, start + size
 
 
@@ -117,7 +117,8 @@ def _take(
     quoted = data[start] == QUOTE
     null = data[start] == _N and data[start + 1] == _U
     kind = TEXT if quoted else NULL if null else NESTED if data[start] | LOWER == OBJECT else PLAIN
-    start, end = start + quoted, end - quoted
+    signed_zero = data[start] == _MINUS and data[start + 1] == _ZERO and end - start == 2
+    start, end = start + (quoted or signed_zero), end - quoted
     if quoted and plain(data, start, row_end) < end:
         stop = unescape(data, start, end, out, size)
     else:

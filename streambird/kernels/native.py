@@ -80,14 +80,17 @@ def engine(module: str) -> Any:
 
 
 def _cached(module: str, name: str) -> bytes:
-    """A file ends with the hash of its code, since a damaged one would crash the process."""
+    """Code is run only from a file that no other user can have written, and that ends with its hash."""
     folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "streambird")  # noqa: PTH111
-    with contextlib.suppress(OSError):
-        data = (folder / name).read_bytes()
-        if xxhash.xxh3_64_digest(data[:-8]) == data[-8:]:
+    with contextlib.suppress(OSError), (folder / name).open("rb") as kept:
+        data, status = kept.read(), os.fstat(kept.fileno())
+        ours = status.st_uid in (0, os.geteuid()) and not status.st_mode & 0o022
+        if ours and xxhash.xxh3_64_digest(data[:-8]) == data[-8:]:
             return data[:-8]
     code = _compile(module)
     try:
+        if not folder.is_absolute():
+            raise OSError("it is not a whole path")
         folder.mkdir(0o700, parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
             file.write(code + xxhash.xxh3_64_digest(code))
@@ -102,7 +105,7 @@ def _compile(module: str) -> bytes:
     log.info("compiling %s; this takes some seconds, once on each machine", module)
     done = subprocess.run(
         [sys.executable, "-P", "-m", "streambird.kernels.compiler", module],
-        env=environment | {"PYTHONPATH": os.pathsep.join(sys.path), "NUMBA_OPT": "0"},
+        env=environment | {"PYTHONPATH": os.pathsep.join(map(str, sys.path)), "NUMBA_OPT": "0"},
         stdin=subprocess.DEVNULL,
         capture_output=True,
     )

@@ -77,7 +77,7 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
         self._ends: dict[str, int] = {}
         self._acknowledged: dict[TopicPartition, int] = {}
         self._telling: asyncio.Task[None] | None = None
-        self._warned, self._joined = 0, False
+        self._warned, self._joined, self._fetched = 0, False, 0.0
         self._strangers = Strangers(group, self._committed)
 
     async def open(self) -> None:
@@ -153,6 +153,8 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def read_runs(self, interval: float, most: int = MOST_RECORDS) -> tuple[list[Span], list[list[Run]]]:
         """A span for each partition that has moved, and its runs."""
+        if self._full(most) and time.monotonic() - self._fetched > 1:  # A member that never fetches leaves its group.
+            await self.idle()
         self.consumer.resume(*(self._reading.keys() & self.consumer.paused()))
         began = time.monotonic()
         deadline = began + interval
@@ -206,6 +208,7 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
         await asyncio.sleep(0)  # Unpacking holds the loop, which the heartbeats and the commits share.
 
     async def _fetch(self, seconds: float) -> dict[TopicPartition, list[Run]]:
+        self._fetched = time.monotonic()
         with self.topic.errors():
             try:
                 async with asyncio.timeout(seconds + 0.1):  # During a rebalance it would wait without limit.

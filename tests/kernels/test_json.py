@@ -120,8 +120,8 @@ def test_damaged_json_inside_a_string_is_one_reject():
 @pytest.mark.parametrize(
     ("value", "text"),
     [
-        *((word, word) for word in ("true", "false", "NaN", "-Infinity", "inf", "-0", "12345678901234567890123")),
-        *[("null", None), ("1.50", "1.5"), ("1E3", "1000.0"), (r'"\ud83d\ude00\u00E9\/"', "😀é/")],
+        *((word, word) for word in ("true", "false", "NaN", "-Infinity", "inf", "1e400", "12345678901234567890123")),
+        *[("null", None), ("-0", "0"), ("1.50", "1.5"), ("1E3", "1000.0"), (r'"\ud83d\ude00\u00E9\/"', "😀é/")],
     ],
 )
 def test_a_value_as_text(value, text):
@@ -138,6 +138,14 @@ def test_a_value_as_text(value, text):
 )
 def test_what_is_no_value(value):
     assert decode([b'{"b":%b}' % value, b'{"b":%b' % value]).rejects["kind"].to_list() == ["decode"] * 2
+
+
+def test_a_dict_may_be_a_list_of_its_entries_but_may_not_repeat_a_key():
+    listed = b'[{"key": "a", "value": 1}, {"value": 2, "key": "b"}]'
+    decoded = decode([b'{"pairs": %b}' % d for d in (listed, b'{"c": 3}', b"[]", b'{"a": 1, "a": 2}', listed, b"[1]")])
+    found = [{pair["key"]: pair["value"] for pair in pairs} for pairs in decoded.events["pairs"]]
+    assert found == [{"a": "1", "b": "2"}, {"c": "3"}, {}, {"a": "1", "b": "2"}]
+    assert decoded.rejects[ROW].to_list() == [3, 5]
 
 
 def test_the_deepest_nesting():

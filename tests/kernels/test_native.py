@@ -8,18 +8,20 @@ PROGRAM = "from streambird.formats.text import line_starts; print(line_starts(b'
 
 
 def run(cache):
-    program = f"import logging, sys; logging.basicConfig(level='INFO'); {PROGRAM}; assert 'numba' not in sys.modules"
+    program = f"import logging, pathlib, sys; sys.path.append(pathlib.Path()); logging.basicConfig(level='INFO'); {PROGRAM}; assert 'numba' not in sys.modules"
     environment = os.environ | {"XDG_CACHE_HOME": str(cache), "NUMBA_DISABLE_JIT": "1"}
     done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True, timeout=240)
     assert (done.returncode, done.stdout) == (0, "[0, 2, 4]\n"), done.stderr
     return done.stderr
 
 
-def test_code_is_compiled_once_and_again_if_it_is_damaged(tmp_path):
+def test_code_is_compiled_once_and_again_if_it_is_damaged_or_others_could_write_it(tmp_path):
     assert "compiling" in run(tmp_path)
     assert run(tmp_path) == ""
     (kept,) = (tmp_path / "streambird").iterdir()
     kept.write_bytes(kept.read_bytes()[:-100])
+    assert "compiling" in run(tmp_path)
+    kept.chmod(0o666)
     assert "compiling" in run(tmp_path)
 
 
