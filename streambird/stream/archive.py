@@ -129,7 +129,8 @@ class _Archiver:
     async def _settle(self) -> None:
         before = dict(self.positions)
         self.positions |= await self.log.origins(self.positions)
-        breaks = await self.log.seek({name: self.positions[name] for name in self.log.unsettled})
+        known = self.log.unsettled & self.positions.keys()  # The broker may be away.
+        breaks = await self.log.seek({name: self.positions[name] for name in known})
         if breaks and not self.settings.accept_loss:
             losses = "; ".join(found.message for found in sorted(breaks))
             raise InputError(f"{losses}. To go on with a gap in the archive, pass --accept-loss")
