@@ -81,7 +81,7 @@ async def _watch_topic(job: str, source: str, topic: Topic) -> None:
                     for meter in list(Meter.live):
                         if meter.labels == (job, source):
                             meter.backlog.sighted(ends, time.monotonic())
-                    heart.beat()
+                            heart.beat()  # Only with a meter, or a daemon that is still starting would be ready.
                     KAFKA_UP.labels(job, source).set(1)
                     await asyncio.sleep(_KAFKA_SECONDS)
             except Exception:  # A topic that is being deleted fails in many ways, and the daemon says what matters.

@@ -116,6 +116,12 @@ def test_a_stuck_daemon_is_told_from_an_idle_one(app, kafka, topic, tmp_path, mo
         wait_until(lambda: time.time() > idle_since + 3 and health.check() == ([], []), "health when idle", PATIENCE)
 
 
+def test_a_daemon_that_has_not_begun_is_not_ready_though_kafka_answers(app, kafka, topic):
+    with monitoring(app.job, app.store, {"clicks": Topic.parse(kafka.url(topic))}):
+        wait_for(app, "kafka_up", 1)
+        assert health.check() == ([], ["the monitor of clicks is starting"])
+
+
 def test_while_kafka_is_away_the_daemon_is_healthy_but_not_ready(app):
     address = f"{HOST}:{free_ports(1)[0]}"
     with kafka_server() as broker, app.process(broker.url(broker.create_topic()), "--metrics", address):
