@@ -86,6 +86,7 @@ class Lab:
         return self.redis_bytes()
 
     def redis_bytes(self) -> int:
+        self.redis.client.slowlog_reset()  # Its entries hold memory too.
         memory = self.redis.client.info("memory")
         return memory["used_memory"] - memory["mem_clients_normal"]
 

@@ -1,0 +1,34 @@
+"""Each peer's own environment, made in the user's cache on first use from the versions that a file pins."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.services.process import program
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "streambird" / "peers"
+
+
+def environment(pins: Path) -> Path:
+    """A folder with `jars` for Maven's `.xml`, or a virtual environment for pip's `.txt`."""
+    folder = CACHE / f"{pins.stem}-{hashlib.sha256(pins.read_bytes()).hexdigest()[:12]}"
+    whole = folder / "installed"
+    if whole.exists():
+        return folder
+    shutil.rmtree(folder, ignore_errors=True)  # What an interrupted install left.
+    folder.mkdir(parents=True)
+    if pins.suffix == ".xml":
+        shutil.copy(pins, folder / "pom.xml")
+        steps = [[program("mvn"), "-q", "-B", "dependency:copy-dependencies", "-DoutputDirectory=jars"]]
+    else:
+        pip = [folder / "bin" / "python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+        steps = [[sys.executable, "-m", "venv", folder], [*pip, "--no-compile", "--no-deps", "--requirement", pins]]
+    for step in steps:
+        done = subprocess.run(step, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        if done.returncode:
+            raise RuntimeError(f"cannot install what {pins.name} pins:\n{(done.stdout + done.stderr)[-2000:]}")
+    whole.touch()
+    return folder
