@@ -36,7 +36,7 @@ class HyperLogLog(Sketch):
         """As in datasketch: the low bits choose the register, and the leading zeros of the rest give the rank."""
         hashes = items.hashes(columns[0])
         _, bit_lengths = np.frexp((hashes >> self.precision).view(np.int64))
-        return hashes & (self.cells - 1), (65 - self.precision - bit_lengths).astype(np.uint8)
+        return hashes.astype(np.uint16) & (self.cells - 1), 65 - self.precision - bit_lengths.astype(np.uint8)
 
     def present(self, states: pl.Series) -> pl.Series:
         """Ertl's improved estimator (arXiv:1702.01284): one formula for every size, with no table of corrections."""

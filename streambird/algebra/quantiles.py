@@ -41,9 +41,13 @@ class Quantiles(Sketch):
 
     def entries(self, *columns: pl.Series) -> tuple[Array, Array]:
         numbers = columns[0].cast(pl.Float64).to_numpy()
-        fractions, exponents = np.frexp(np.abs(numbers))
-        bins = np.minimum((exponents - _LOWEST - 1) * _STEPS + np.rint(fractions * (2 * _STEPS)), _INFINITY)
-        return (_ZERO + np.sign(numbers) * bins).astype(np.int64), np.ones(len(numbers), np.uint8)
+        steps, exponents = np.frexp(numbers)  # In place from here on, which halves the time.
+        np.rint(np.multiply(np.abs(steps, out=steps), 2 * _STEPS, out=steps), out=steps)
+        bins = np.minimum(steps, _INFINITY, out=steps).astype(np.int32)
+        bins += (exponents - _LOWEST - 1) * _STEPS
+        np.minimum(bins, _INFINITY, out=bins)
+        bins *= (numbers > 0).view(np.int8) - (numbers < 0).view(np.int8)
+        return bins + _ZERO, np.ones(len(numbers), np.uint8)
 
     def present(self, states: pl.Series) -> pl.Series:
         entries, _, _ = self.decode(states)

@@ -164,7 +164,7 @@ def _collapse(entries: Entries, size: int, combine: np.ufunc) -> Entries:
     packed: Array = rows.astype(np.uint32 if bits < 32 else np.uint64)  # Sorting one array is many times faster.
     for part, width in ((items - lowest, item_bits), (weights, weight_bits)):
         packed <<= width
-        packed |= part.astype(packed.dtype)
+        np.bitwise_or(packed, part, out=packed, dtype=packed.dtype, casting="unsafe")
     packed.sort()
     keys, weights = packed >> weight_bits, packed & (1 << weight_bits) - 1
     lasts = np.flatnonzero(np.append(keys[1:] != keys[:-1], True))

@@ -179,6 +179,7 @@ _job: Job
 def _load(address: str, lookups: Mapping[str, pl.DataFrame], registry: Registry | None) -> None:
     global _job
     _job = loading.load(address).bind(lookups).using(registry)
+    pools.tune_process()
 
 
 def _map_elsewhere(cuts: Sequence[Cut], for_store: bool, task: Task) -> Mapped:

@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
+from streambird.batch import pools
 from streambird.cli import logs
 from streambird.cli.messages import say
 from streambird.errors import StreambirdError, UsageError
@@ -79,11 +80,10 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # Data is UTF-8 in any locale, as it is in files.
     logs.set_up()
-    sys.setswitchinterval(0.0005)  # Columnar calls take the GIL back often, and each time would wait 5 ms for it.
-    gc.disable()  # What is imported stays, so the collector need not walk it, now or later.
+    gc.disable()  # Imports leave little to collect.
     for name in COMMANDS.keys() & sys.argv[1:2]:
         import_module(f"{__name__}.{name}")
-    gc.freeze()
+    pools.tune_process()
     gc.enable()
     sys.exit(execute(sys.argv[1:]))
 

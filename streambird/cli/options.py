@@ -109,7 +109,7 @@ def engine(
         from streambird.batch.spark.session import Cluster
         from streambird.batch.spark.work import SparkWork
     except ModuleNotFoundError:
-        raise UsageError("--engine spark needs PySpark: pip install 'streambird[spark]'") from None
+        raise UsageError("--engine spark needs PySpark: pip install 'pyspark[connect]'") from None
     return partial(SparkWork, Cluster(master, dict(setting.split("=", 1) for setting in conf or ()), store))
 
 

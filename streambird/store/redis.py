@@ -33,7 +33,7 @@ _PASSING = (
     OSError,
 )
 _PASSING_REPLY = re.compile(r"\b(BUSY|MISCONF|NOREPLICAS|OOM|READONLY|LOADING)\b")
-_MAPS_AT_ONCE = 64
+_MAPS_AT_ONCE, _FIELDS_AT_ONCE = 64, 2048  # In one request of a scan, which holds up other readers.
 _LONG_WRITE = 2**15
 _ABSENT = "absent"  # No map has this name.
 
@@ -85,7 +85,7 @@ class RedisStore:
             now, cursors = cursors[:_MAPS_AT_ONCE], cursors[_MAPS_AT_ONCE:]
             pipeline = self.client.pipeline(transaction=False)
             for n, cursor in now:
-                pipeline.hscan(self._key(shard, names[n]), cursor, count=500)
+                pipeline.hscan(self._key(shard, names[n]), cursor, count=_FIELDS_AT_ONCE // len(now))
             with self._errors():
                 pages = await pipeline.execute()
             for (n, _), (cursor, page) in zip(now, pages, strict=True):

@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 MOST_BYTES = 48 * 2**20
 _CATCHING_UP = 4  # How many intervals a micro-batch may stay open while whole ones are waiting.
+_RUNS_AT_ONCE = 4  # The rest of a fetch waits, still compressed.
 _FETCHES = 10  # The most in one interval, while it keeps up.
 _SILENCE = 5000  # After this many milliseconds without a word from a partition, it may have been replaced.
 _PASSING = (KafkaTimeoutError, KafkaUnavailableError, OffsetOutOfRangeError)  # Though aiokafka does not call them so.
@@ -159,10 +160,10 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
         began = time.monotonic()
         deadline = began + interval
         while (left := deadline - time.monotonic()) > 0 and not self._full(most):
-            await self._poll(left)
+            polled = await self._poll(left)
             if (lag := self._lag()) > MOST_RECORDS:  # Nothing is fresh anyway, and larger commits catch up sooner.
                 deadline = began + _CATCHING_UP * interval
-            elif not lag:  # Or each of a producer's small batches would be a fetch of its own.
+            elif not lag and polled < _RUNS_AT_ONCE:  # Or each small batch of a producer's would be a fetch.
                 await asyncio.sleep(min(interval / _FETCHES, deadline - time.monotonic()))
         spans, runs, row = [], [], 0
         share = most / max(most, sum(reading.records for reading in self._reading.values()))
@@ -200,19 +201,21 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
         runs = [run for reading in self._reading.values() for run in reading.runs]
         return sum(len(run.offsets) for run in runs) >= most or sum(run.size for run in runs) >= MOST_BYTES
 
-    async def _poll(self, seconds: float) -> None:
+    async def _poll(self, seconds: float) -> int:
+        """Returns how many runs came."""
         fetched = await self._fetch(seconds)
         await self._check_silent()
         for partition in fetched.keys() & self._reading.keys():
             self._reading[partition].runs += [run for run in fetched[partition] if run.end > run.start]
         await asyncio.sleep(0)  # Unpacking holds the loop, which the heartbeats and the commits share.
+        return sum(map(len, fetched.values()))
 
     async def _fetch(self, seconds: float) -> dict[TopicPartition, list[Run]]:
         self._fetched = time.monotonic()
         with self.topic.errors():
             try:
                 async with asyncio.timeout(seconds + 0.1):  # During a rebalance it would wait without limit.
-                    return dict(await self.consumer.getmany(timeout_ms=seconds * 1000))
+                    return dict(await self.consumer.getmany(timeout_ms=seconds * 1000, max_records=_RUNS_AT_ONCE))
             except OffsetOutOfRangeError as error:
                 for partition in error.args[0]:
                     self._unsettle(partition)

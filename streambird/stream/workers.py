@@ -1,7 +1,6 @@
 """Several workers under one command. Each is a process, and the parent only watches them and speaks for them."""
 
 import asyncio
-import gc
 import logging
 import multiprocessing
 import os
@@ -98,7 +97,7 @@ class Workers(Collector):
         try:
             for number in range(count):
                 ours, theirs = context.Pipe()
-                process = context.Process(target=_serve, args=(work, number, theirs, sys.getswitchinterval()))
+                process = context.Process(target=_serve, args=(work, number, theirs))
                 process.start()
                 theirs.close()
                 self._workers[ours] = _Worker(number, process, time.monotonic())
@@ -159,10 +158,9 @@ class Workers(Collector):
         return worker.result if isinstance(worker.result, StreambirdError) else None
 
 
-def _serve(work: Work, number: int, parent: Connection, switch_interval: float) -> None:
+def _serve(work: Work, number: int, parent: Connection) -> None:
     """A worker's whole life. Signals may reach it both directly and through the parent, so a second one is harmless."""
-    sys.setswitchinterval(switch_interval)
-    gc.freeze()
+    pools.tune_process()
     loop, stop, sending = asyncio.new_event_loop(), asyncio.Event(), threading.Lock()
 
     def send(message: object) -> None:

@@ -197,4 +197,4 @@ def test_spark_submit_may_not_be_given_a_password(monkeypatch, closed_port):
 def test_without_the_extra_it_says_how_to_install_it(monkeypatch, closed_port):
     monkeypatch.delitem(sys.modules, "streambird.batch.spark.session", raising=False)
     monkeypatch.setitem(sys.modules, "py4j.protocol", None)
-    assert "'streambird[spark]'" in streambird("run", "job.py", "events.jsonl", "--engine", "spark", status=2).error
+    assert "'pyspark[connect]'" in streambird("run", "job.py", "events.jsonl", "--engine", "spark", status=2).error
