@@ -5,6 +5,8 @@ import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager, suppress
 
+from redis import BusyLoadingError
+
 import streambird as sb
 from streambird.errors import StoreUnavailable
 from tests.chaos import checks, job
@@ -66,7 +68,7 @@ class World(ExitStack):
         while time.monotonic() < deadline:
             for check in self.watched:
                 check()
-            with suppress(StoreUnavailable):
+            with suppress(StoreUnavailable, BusyLoadingError):
                 if value := condition():
                     return value
             time.sleep(0.1)
