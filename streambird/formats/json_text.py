@@ -58,7 +58,7 @@ def _children(text: pl.Series, opening: int) -> "_Found":
 def _members(column: pl.Series, record: Record, faults: Faults, kind: Kind, reason: Callable[[Any], str]) -> list[Raw]:
     count, names = len(column), list(dict.fromkeys(member.source.encode() for member in record.members))
     spelling = np.frombuffer(b"".join(names), np.uint8), blobs.edges(np.array(list(map(len, names)))), len(names)
-    found = _Found.by(json.members, column, len(names) * count, *spelling)
+    found = _Found.by(json.members, column, len(names) * count, *spelling, np.zeros(json.MEMORY, np.uint8))
     _refuse(found.verdicts, column, faults, kind, reason)
     starts = {member: count * names.index(member.source.encode()) for member in record.members}
     return [found.column(slice(start, start + count), member, faults) for member, start in starts.items()]

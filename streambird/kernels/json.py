@@ -20,7 +20,7 @@ from streambird.kernels.json_syntax import (
     value,
 )
 from streambird.kernels.native import Bytes, Ints, kernel
-from streambird.kernels.words import INLINE, VIEW, copy, load, put_view
+from streambird.kernels.words import INLINE, VIEW, copy, first_flagged, load, put_view, store
 
 ABSENT, NULL, TEXT, PLAIN, NESTED = range(5)
 """The kinds. A string is TEXT, and gives its content. PLAIN is a number, true, false, NaN or Infinity."""
@@ -29,31 +29,39 @@ ROW, SIZE, TOTAL = range(3)
 """In the cursor: the next row, the bytes in `out`, and the children so far."""
 
 _N, _U, _MINUS, _ZERO = b"nu-0"
+_GAP = 64
+MEMORY = 256 * _GAP
 _HALF = 2**32 - 1
 
 
 @kernel
 def members(
     rows: Bytes, count: int, buffer: Bytes, which: int, cursor: Ints, verdicts: Ints, out: Bytes, views: Bytes,
-    kinds: Bytes, names: Bytes, edges: Ints, wanted: int,
+    kinds: Bytes, names: Bytes, edges: Ints, wanted: int, memory: Bytes,
 ) -> int:  # fmt: skip
-    """The first value of each name, at `count * name + row`. `views` and `kinds` start zeroed."""
+    """The first value of each name, at `count * name + row`. `views`, `kinds` and `memory` start zeroed.
+
+    What lies between two values, such as `,"url":`, is nearly always as it was in the row before. `memory` keeps it.
+    """
     row, size = int(cursor[ROW]), cursor[SIZE]
     while row < count and _is_in(rows, row, which):
         data, at, end = _row(rows, row, buffer)
-        at = enter(data, at, end, OBJECT)
-        while at >= 0 and data[at] != OBJECT + CLOSING:
-            stop = plain(data, at + 1, end) + 1
-            if data[at] == QUOTE and stop <= end and data[stop - 1] == QUOTE:
-                name = _find(data, at + 1, stop - 1, names, edges, wanted)
-            else:
-                stop = string(data, at, end)
-                name = _find(out, size, unescape(data, at + 1, stop - 1, out, size), names, edges, wanted)
-            start = colon(data, stop, end)
+        gap = 0
+        while at >= 0:
+            start, name = _recall(memory, gap, data, at, end)
+            if start < 0:
+                first = comma(data, at, end, OBJECT) if gap else enter(data, at, end, OBJECT)
+                if first < 0 or data[first] == OBJECT + CLOSING:
+                    at = first
+                    break
+                stop = string(data, first, end)
+                name = _find(out, size, unescape(data, first + 1, stop - 1, out, size), names, edges, wanted)
+                start = colon(data, stop, end)
+                _remember(memory, gap, data, at, start, name)
             at = value(data, start, end, out, size)
             if name >= 0 and at >= 0 and kinds[count * name + row] == ABSENT:
                 size = _take(data, start, at, end, out, size, views, kinds, count * name + row)
-            at = comma(data, at, end, OBJECT)
+            gap = min(gap + _GAP, MEMORY - _GAP)
         verdicts[row] = leave(data, at, end)
         for name in range(wanted if verdicts[row] < 0 else 0):
             kinds[count * name + row] = ABSENT
@@ -96,6 +104,26 @@ def _row(rows: Bytes, row: int, buffer: Bytes) -> tuple[Bytes, int, int]:
     size = load(rows, VIEW * row) & _HALF
     start = VIEW * row + 4 if size <= INLINE else load(rows, VIEW * row + 8) >> 32 & _HALF
     return rows if size <= INLINE else buffer, start, start + size
+
+
+def _remember(memory: Bytes, gap: int, data: Bytes, at: int, end: int, name: int) -> None:
+    """Its size, the number of the name in it, and its bytes."""
+    if 0 < end - at <= _GAP - 16:
+        store(memory, gap, end - at)
+        store(memory, gap + 8, name)
+        copy(data, at, end - at, memory, gap + 16)
+
+
+def _recall(memory: Bytes, gap: int, data: Bytes, at: int, end: int) -> tuple[int, int]:
+    """Where the value starts and the number of its name, if the gap is the same as before; else -1."""
+    size, same = load(memory, gap), 0
+    while same < size and at + same + 8 <= end:
+        differences = load(data, at + same) ^ load(memory, gap + 16 + same)
+        if differences and same + first_flagged(differences) < size:
+            return -1, -1
+        same += 8
+    found = 0 < size <= same and at + size < end and data[at + size] > 32
+    return at + size if found else -1, load(memory, gap + 8)
 
 
 def _find(data: Bytes, start: int, end: int, names: Bytes, edges: Ints, count: int) -> int:

@@ -1,7 +1,14 @@
-"""Finds records: the lines of a text, and the keys and values in Kafka's batches."""
+"""Finds records: the lines of a text, and Kafka's batches and the keys and values in them."""
 
 from streambird.kernels.native import Bytes, Ints, kernel
 from streambird.kernels.words import LOW, ONES, first_flagged, has_mark, load, put_view
+
+FACTS, HEADER = 8, 61
+START, END, RECORDS, OFFSET, LAST, TIME, FLAGS, PRODUCER = range(FACTS)
+"""Of a batch: where its records lie, and their number; its offset, and its last counted from that; and so on."""
+
+CODEC, BROKERS_TIME, TRANSACTION, MARKER = 7, 8, 16, 32
+OLD_FORMAT, DAMAGED = -1, -2
 
 _LF, _CR = b"\n\r"
 
@@ -39,18 +46,38 @@ def lines(data: Bytes, starts: Ints, count: int, views: Bytes) -> int:
 
 
 @kernel
-def kafka(data: Bytes, batches: Ints, count: int, of_keys: int, numbers: Ints, views: Bytes, present: Bytes) -> int:
+def batches(data: Bytes, size: int, table: Ints, facts: Ints) -> int:
+    """List the FACTS of each whole batch, and return how many there are, or a verdict. `table` is for the CRC-32C."""
+    at = count = 0
+    while at + 16 < size:
+        if data[at + 16] != 2:
+            return OLD_FORMAT
+        end = at + 12 + _big(data, at + 8, 4)
+        if end > size:
+            break  # A fetch may end in the middle of a batch.
+        if end < at + HEADER or _checksum(data, at + 21, end, table) != _big(data, at + 17, 4):
+            return DAMAGED
+        row, flags = FACTS * count, _big(data, at + 21, 2)
+        facts[row + START], facts[row + END], facts[row + FLAGS] = at + HEADER, end, flags
+        facts[row + OFFSET], facts[row + LAST] = _big(data, at, 8), _big(data, at + 23, 4)
+        facts[row + TIME] = _big(data, at + (35 if flags & BROKERS_TIME else 27), 8)
+        facts[row + PRODUCER], facts[row + RECORDS] = _big(data, at + 43, 8), _big(data, at + 57, 4)
+        at, count = end, count + 1
+    return count
+
+
+@kernel
+def kafka(data: Bytes, facts: Ints, count: int, of_keys: int, numbers: Ints, views: Bytes, present: Bytes) -> int:
     """A view of each record's value or key, and its offset and timestamp. Returns whether all are well formed.
 
-    Each of `batches` is five numbers: its bytes, its records, its offset, its timestamp, and whether its records have
-    timestamps of their own. A record is a row of zigzag varints and bytes: its length, one byte of attributes, its
-    timestamp and offset counted from the batch's, its key's length and key, its value's length and value, and its
-    headers. A length of -1 stands for null.
+    A record is a row of zigzag varints and bytes: its length, one byte of attributes, its timestamp and offset counted
+    from the batch's, its key's length and key, its value's length and value, and its headers. A length of -1 stands for
+    null.
     """
-    row = end = 0
-    for batch in range(0, 5 * count, 5):
-        last = end + batches[batch]
-        for _ in range(batches[batch + 1]):
+    row = 0
+    for batch in range(0, FACTS * count, FACTS):
+        end, last = facts[batch + START], facts[batch + END]
+        for _ in range(facts[batch + RECORDS]):
             length, at = _varint(data, end, last)
             if not 0 <= length <= last - at:
                 return False
@@ -63,14 +90,34 @@ def kafka(data: Bytes, batches: Ints, count: int, of_keys: int, numbers: Ints, v
                 return False
             if of_keys:
                 size, at = key_size, key
-            numbers[2 * row] = batches[batch + 2] + further
-            numbers[2 * row + 1] = batches[batch + 3] + later * batches[batch + 4]
+            numbers[2 * row] = facts[batch + OFFSET] + further
+            numbers[2 * row + 1] = facts[batch + TIME] + (0 if facts[batch + FLAGS] & BROKERS_TIME else later)
             present[row] = size >= 0
             put_view(views, row, data, at, max(size, 0))
             row += 1
         if end != last:
             return False
     return True
+
+
+def _big(data: Bytes, at: int, size: int) -> int:
+    """Big-endian, and signed only if it has eight bytes."""
+    number = (data[at] & 0xFF) - (256 if size == 8 and data[at] >= 128 else 0)
+    for n in range(at + 1, at + size):
+        number = number * 256 + data[n]
+    return int(number)
+
+
+def _checksum(data: Bytes, at: int, end: int, table: Ints) -> int:
+    """Eight bytes at a time: `table[256 * n + byte]` is what that byte adds when n others follow it."""
+    crc = 0xFFFFFFFF
+    while at + 8 <= end:
+        word, crc, at = load(data, at) ^ crc, 0, at + 8
+        for n in range(8):
+            crc ^= table[256 * (7 - n) + (word >> 8 * n & 0xFF)]
+    for n in range(at, end):
+        crc = table[(crc ^ data[n]) & 0xFF] ^ crc >> 8
+    return crc ^ 0xFFFFFFFF
 
 
 def _varint(data: Bytes, at: int, end: int) -> tuple[int, int]:

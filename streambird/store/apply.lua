@@ -48,9 +48,11 @@ for i = 1, last, 5 do
   local operation, index, a, b, c = unpack(ARGV, i, i + 4)
   local map = KEYS[tonumber(index)]
   if operation == 'shorten' then
-    local value, length, sha1 = redis.call('HGET', map, a), string.match(b, '(%d+):(%x+)')
-    if value and redis.sha1hex(string.sub(value, 1, length)) == sha1 then
-      redis.call('HSET', map, a, c .. string.sub(value, length + 1))
+    local value = redis.call('HGET', map, a)
+    if value == b then -- Lua hashes each string that it makes, so the usual case makes none.
+      redis.call('HSET', map, a, c)
+    elseif value and string.sub(value, 1, #b) == b then
+      redis.call('HSET', map, a, c .. string.sub(value, #b + 1))
     end
   elseif operation == 'drop' then
     redis.call('UNLINK', map)

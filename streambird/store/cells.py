@@ -5,7 +5,6 @@ has doubled is compacted. So writers never contend for a key, and one mechanism 
 """
 
 import asyncio
-import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -104,10 +103,6 @@ def add_up(value: Value, groups: Groups, stored: Sequence[bytes]) -> pl.Series:
     return totals(value, groups.take(rows), states)
 
 
-def shortening(place: Place, old: bytes, new: bytes) -> Shortening:
-    return Shortening(place, len(old), hashlib.sha1(old, usedforsecurity=False).hexdigest(), new)
-
-
 async def compact(shards: Shards, overgrown: Mapping[int, Mapping[Place, bytes]]) -> None:
     """Replace each cell's frames by their sum. What was appended meanwhile stays, and failing costs only space."""
     if any(overgrown.values()):
@@ -125,5 +120,5 @@ def _compactions(job: Job, overgrown: Mapping[int, Mapping[Place, bytes]]) -> di
     for value, found in by_value.items():
         sums = blobs.frame(add_up(value, Groups.each(len(found)), [cell for _, _, cell in found]))
         for (shard, place, cell), total in zip(found, sums.to_list(), strict=True):
-            changes[shard].shorten.append(shortening(place, cell, total))
+            changes[shard].shorten.append(Shortening(place, cell, total))
     return changes

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from streambird.errors import InputError
 from streambird.job import periods
 from streambird.store import cells, layout, positions, rejects
-from streambird.store.contract import Change, Place
+from streambird.store.contract import Change, Place, Shortening
 from streambird.store.microbatch import Admission, MicroBatch, Share
 from streambird.store.positions import Position
 from streambird.store.seam import EMPTY, Seam, Streamed
@@ -117,7 +117,7 @@ class _Commit:
             change.expect |= snapshot.guard((layout.LEDGERS, name))
         if added.events or presumed.events:
             if log := snapshot.at((layout.LEDGERS, name)):
-                change.shorten.append(cells.shortening((layout.LEDGERS, name), log, seam.streamed.dump()))
+                change.shorten.append(Shortening((layout.LEDGERS, name), log, seam.streamed.dump()))
             entry = Streamed({source: added}, {source: presumed}, version if added.events else None)
             change.append.append((layout.LEDGERS, layout.frame(name) + layout.frame(entry.dump())))
 

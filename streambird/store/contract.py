@@ -19,12 +19,11 @@ MOST_OVERGROWN = 2000
 
 
 class Shortening(NamedTuple):
-    """Replace the first `length` bytes of an entry, if they still have this SHA-1. Otherwise do nothing."""
+    """Replace the first bytes of an entry, if they are still `old`. Otherwise do nothing."""
 
     place: Place
-    length: int
-    sha1: str
-    replacement: bytes
+    old: bytes
+    new: bytes
 
 
 @dataclass

@@ -103,8 +103,8 @@ class RedisStore:
 
         for (name, field), value in change.expect.items():
             arguments += ["expect", number(name), field, _optional(value), ""]
-        for (name, field), length, sha1, replacement in change.shorten:
-            arguments += ["shorten", number(name), field, f"{length}:{sha1}", replacement]
+        for (name, field), old, new in change.shorten:
+            arguments += ["shorten", number(name), field, old, new]
         for name in change.drop:
             arguments += ["drop", number(name), "", "", ""]
         for name, new_name in change.rename.items():
@@ -150,7 +150,7 @@ class RedisStore:
 
     async def _turn(self, shard: int, change: Change) -> AbstractAsyncContextManager[None]:
         """Redis runs all the scripts that it has before it looks for a reader, so a node gets long ones singly."""
-        size = sum(len(packed) for _, packed in change.append) + sum(old.length for old in change.shorten)
+        size = sum(len(packed) for _, packed in change.append) + sum(len(one.old) for one in change.shorten)
         if size < _LONG_WRITE:
             return nullcontext()
         if not isinstance(self.client, RedisCluster):

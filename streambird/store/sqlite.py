@@ -1,7 +1,6 @@
 """The store in one SQLite file, which several processes and jobs can share."""
 
 import asyncio
-import hashlib
 import sqlite3
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -99,10 +98,10 @@ class _Shard:
             return None
         if any(self._number(name) is None for name in change.rename):
             return None
-        for place, length, sha1, replacement in change.shorten:
+        for place, old, new in change.shorten:
             value = self._value(place)
-            if value is not None and hashlib.sha1(value[:length], usedforsecurity=False).hexdigest() == sha1:
-                self._put(place, replacement + value[length:])
+            if value is not None and value.startswith(old):
+                self._put(place, new + value[len(old) :])
         for name in (*change.drop, *change.rename.values()):
             self.database.execute("DELETE FROM entries WHERE map = ?", [number := self._number(name)])
             self.database.execute("DELETE FROM maps WHERE id = ?", [number])

@@ -5,8 +5,7 @@ import contextlib
 import logging
 import math
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Mapping
 
 from aiokafka import ConsumerRebalanceListener, TopicPartition
 from aiokafka.errors import KafkaError, KafkaTimeoutError, KafkaUnavailableError, OffsetOutOfRangeError
@@ -15,6 +14,7 @@ from streambird.job import periods
 from streambird.store.microbatch import Span
 from streambird.store.positions import Position
 from streambird.stream import wire
+from streambird.stream.buffered import Buffered, are_full, unpack
 from streambird.stream.continuity import find_breaks, find_origins
 from streambird.stream.log import MOST_RECORDS, Break, Delivery
 from streambird.stream.messages import Mark, Messages
@@ -24,48 +24,10 @@ from streambird.stream.topic import PATIENCE, Probe, Topic, name_of
 
 log = logging.getLogger(__name__)
 
-MOST_BYTES = 48 * 2**20
 _CATCHING_UP = 4  # How many intervals a micro-batch may stay open while whole ones are waiting.
-_RUNS_AT_ONCE = 4  # The rest of a fetch waits, still compressed.
 _FETCHES = 10  # The most in one interval, while it keeps up.
 _SILENCE = 5000  # After this many milliseconds without a word from a partition, it may have been replaced.
 _PASSING = (KafkaTimeoutError, KafkaUnavailableError, OffsetOutOfRangeError)  # Though aiokafka does not call them so.
-
-
-@dataclass
-class _Reading:
-    """A settled partition."""
-
-    epoch: int
-    taken: str | None
-    """The mark of the last record that went into a micro-batch."""
-    heard: int
-    runs: list[Run] = field(default_factory=list)
-
-    @property
-    def records(self) -> int:
-        return sum(len(run.offsets) for run in self.runs)
-
-    @property
-    def mark(self) -> str | None:
-        """Of the last record that was fetched."""
-        return _last_mark(self.runs) or self.taken
-
-    def take(self, records: int) -> list[Run]:
-        taken = []
-        while self.runs and len(self.runs[0].offsets) <= records:
-            taken.append(self.runs.pop(0))
-            records -= len(taken[-1].offsets)
-        if self.runs and records:
-            first, self.runs[0] = self.runs[0].split(records)
-            taken.append(first)
-        self.taken = _last_mark(taken) or self.taken
-        return taken
-
-
-def _last_mark(runs: Sequence[Run]) -> str | None:
-    last = next((run for run in reversed(runs) if len(run.offsets)), None)
-    return str(Mark.of(last.offsets[-1], last.timestamps[-1], last.values[-1])) if last else None
 
 
 class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
@@ -74,7 +36,7 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
         tuning = {"heartbeat_interval_ms": 1000, "fetch_max_bytes": 8 * 2**20, **topic.config.consumer}
         self.consumer = topic.consumer(group_id=group, **tuning)
         self.unsettled: set[str] = set()
-        self._reading: dict[TopicPartition, _Reading] = {}
+        self._reading: dict[TopicPartition, Buffered] = {}
         self._ends: dict[str, int] = {}
         self._acknowledged: dict[TopicPartition, int] = {}
         self._telling: asyncio.Task[None] | None = None
@@ -82,7 +44,7 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
         self._strangers = Strangers(group, self._committed)
 
     async def open(self) -> None:
-        await asyncio.to_thread(wire.columns, [])  # The first use may compile, which must not hold up heartbeats.
+        await asyncio.to_thread(wire.batches, memoryview(b""))  # It may compile, which would stop heartbeats.
         with self.topic.errors():
             await self.probe.open()
             bounds = await self.probe.bounds(await self.probe.partitions())
@@ -144,7 +106,7 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
             elif all(found.partition != name_of(partition) for found in breaks):
                 position = wanted[partition]
                 self.consumer.seek(partition, position.offset)
-                self._reading[partition] = _Reading(position.epoch, position.mark, periods.now())
+                self._reading[partition] = Buffered(position.epoch, position.mark, periods.now())
                 self.unsettled.discard(name_of(partition))
         return breaks or []
 
@@ -154,16 +116,16 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def read_runs(self, interval: float, most: int = MOST_RECORDS) -> tuple[list[Span], list[list[Run]]]:
         """A span for each partition that has moved, and its runs."""
-        if self._full(most) and time.monotonic() - self._fetched > 1:  # A member that never fetches leaves its group.
+        if time.monotonic() - self._fetched > 1:  # A member that never fetches leaves its group.
             await self.idle()
         self.consumer.resume(*(self._reading.keys() & self.consumer.paused()))
         began = time.monotonic()
         deadline = began + interval
-        while (left := deadline - time.monotonic()) > 0 and not self._full(most):
-            polled = await self._poll(left)
+        while (left := deadline - time.monotonic()) > 0 and not are_full(self._reading.values(), most):
+            await self._poll(left, most)
             if (lag := self._lag()) > MOST_RECORDS:  # Nothing is fresh anyway, and larger commits catch up sooner.
                 deadline = began + _CATCHING_UP * interval
-            elif not lag and polled < _RUNS_AT_ONCE:  # Or each small batch of a producer's would be a fetch.
+            elif not lag:  # Or each small batch of a producer's would be a fetch.
                 await asyncio.sleep(min(interval / _FETCHES, deadline - time.monotonic()))
         spans, runs, row = [], [], 0
         share = most / max(most, sum(reading.records for reading in self._reading.values()))
@@ -197,30 +159,28 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
         ends = {partition: reading.runs[-1].end for partition, reading in self._reading.items() if reading.runs}
         return sum(self.consumer.last_stable_offset(partition) - end for partition, end in ends.items())
 
-    def _full(self, most: int) -> bool:
-        runs = [run for reading in self._reading.values() for run in reading.runs]
-        return sum(len(run.offsets) for run in runs) >= most or sum(run.size for run in runs) >= MOST_BYTES
+    async def _poll(self, seconds: float, most: int) -> None:
+        if not any(reading.packed for reading in self._reading.values()):
+            fetched = await self._fetch(seconds)
+            await self._check_silent()
+            for partition in fetched.keys() & self._reading.keys():
+                self._reading[partition].packed += fetched[partition]
+        if any(reading.packed for reading in self._reading.values()):
+            with self.topic.errors():
+                await asyncio.to_thread(unpack, list(self._reading.values()), most)
 
-    async def _poll(self, seconds: float) -> int:
-        """Returns how many runs came."""
-        fetched = await self._fetch(seconds)
-        await self._check_silent()
-        for partition in fetched.keys() & self._reading.keys():
-            self._reading[partition].runs += [run for run in fetched[partition] if run.end > run.start]
-        await asyncio.sleep(0)  # Unpacking holds the loop, which the heartbeats and the commits share.
-        return sum(map(len, fetched.values()))
-
-    async def _fetch(self, seconds: float) -> dict[TopicPartition, list[Run]]:
-        self._fetched = time.monotonic()
+    async def _fetch(self, seconds: float) -> dict[TopicPartition, list[Iterator[Run]]]:
         with self.topic.errors():
             try:
                 async with asyncio.timeout(seconds + 0.1):  # During a rebalance it would wait without limit.
-                    return dict(await self.consumer.getmany(timeout_ms=seconds * 1000, max_records=_RUNS_AT_ONCE))
+                    return dict(await self.consumer.getmany(timeout_ms=seconds * 1000))
             except OffsetOutOfRangeError as error:
                 for partition in error.args[0]:
                     self._unsettle(partition)
             except TimeoutError:
                 pass
+            finally:
+                self._fetched = time.monotonic()
         return {}
 
     async def _check_silent(self) -> None:

@@ -1,31 +1,26 @@
 """Takes whole record batches from aiokafka's fetcher. This is the only file that uses its private parts.
 
 `getmany()` builds Python objects for each message, which costs several times what all the rest of the daemon does.
-So the iterator that it drains is replaced by one that gives a few `Run`s for each fetch. The group, the connections,
-the fetching and the positions all stay aiokafka's.
+So the iterator that it drains is replaced by one that gives each fetch whole, to be unpacked into `Run`s. The group, the
+connections, the fetching and the positions all stay aiokafka's.
 """
 
-import struct
 from collections import OrderedDict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
-from aiokafka import TopicPartition, codec
+from aiokafka import TopicPartition
 from aiokafka.errors import CorruptRecordException, UnsupportedForMessageFormatError
-from aiokafka.record.util import calc_crc32c
 
 from streambird.algebra.blobs import Array
+from streambird.kernels.records import FLAGS, LAST, MARKER, OFFSET, PRODUCER, RECORDS, TRANSACTION
 from streambird.stream import wire
 
-_MOST_BYTES = 16 * 2**20  # Of one partition's fetch, once decompressed. The rest is fetched again.
 _RUN_BYTES = 2**23
-_HEADER = struct.Struct(">qi5xIhiqqq6xi")  # The length in it counts from byte 12.
-_FORMAT_AT, _CHECKED_FROM = 16, 21
-_BROKERS_TIME, _TRANSACTION, _MARKER = 8, 16, 32  # A batch's flags, above three bits for its codec.
 _ABORT = bytes(2)  # A marker's type, which follows its version in its key.
-_CODECS: dict[int, Any] = {1: codec.gzip_decode, 2: codec.snappy_decode, 3: codec.lz4_decode, 4: codec.zstd_decode}
 
 
 class Run(NamedTuple):
@@ -51,7 +46,7 @@ class Run(NamedTuple):
 
 
 def take_runs(consumer: Any, *, keyed: bool = False) -> None:
-    """Make a started `read_committed` consumer's `getmany()` give lists of runs. Call it before subscribing."""
+    """Make a started `read_committed` consumer's `getmany()` give iterators of runs. Call it before subscribing."""
     fetcher = consumer._fetcher
     fetcher._client = _Client(fetcher._client)
     fetcher._records = _Fetched(fetcher._client, keyed)
@@ -83,55 +78,54 @@ class _Fetched(OrderedDict[Any, Any]):
 
     def __setitem__(self, partition: Any, result: Any) -> None:
         if fetch := getattr(result, "_partition_records", None):
-            fetch._records_iterator = _runs(fetch, self.client.fetched(partition), self.keyed)
+            fetch._records_iterator = _take(fetch, self.client.fetched(partition), self.keyed)
         super().__setitem__(partition, result)
 
 
-def _runs(fetch: Any, data: memoryview, keyed: bool) -> Iterator[Run]:
-    batches, total = _batches(fetch, data), 0
-    while total < _MOST_BYTES:
-        start, taken, size = fetch.next_fetch_offset, [], 0
-        try:
-            for batch in batches:
-                taken.append(batch)
-                if (size := size + len(batch.data)) >= _RUN_BYTES:
-                    break
-            if fetch.next_fetch_offset == start and not taken:
-                return
-            offsets, timestamps, values, keys = wire.columns(taken, keyed=keyed)
-        except ValueError as error:
-            raise CorruptRecordException(f"{fetch._tp}, from offset {start}: {error}") from None
+def _take(fetch: Any, data: memoryview, keyed: bool) -> Iterator[Iterator[Run]]:
+    """Only the headers are read here, so that the next fetch is under way while this one is decompressed."""
+    start = fetch.next_fetch_offset
+    with _placed(fetch._tp, start):
+        facts = wire.batches(data)
+        for row in np.flatnonzero(facts[:, FLAGS] & (TRANSACTION | MARKER)).tolist():
+            facts[row, RECORDS] *= _is_committed(fetch, data, facts[row : row + 1])
+    if len(facts):
+        fetch.next_fetch_offset = _end(facts, start)
+        yield _runs(fetch._tp, start, data, facts, keyed)
+
+
+def _runs(partition: TopicPartition, start: int, data: memoryview, facts: Array, keyed: bool) -> Iterator[Run]:
+    while len(facts):
+        with _placed(partition, start):
+            opened = wire.open_some(data, facts, _RUN_BYTES)
+            offsets, timestamps, values, keys = opened.columns(keyed=keyed)
+        end, facts = _end(opened.facts, start), facts[len(opened.facts) :]
         new = slice(int(np.searchsorted(offsets, start)), None)  # A seek can land in the middle of a batch.
-        total += size
-        yield Run(start, fetch.next_fetch_offset, size, offsets[new], timestamps[new], values[new], keys[new])
+        yield Run(start, end, len(opened.data), offsets[new], timestamps[new], values[new], keys[new])
+        start = end
 
 
-def _batches(fetch: Any, data: memoryview) -> Iterator[wire.Batch]:
-    """Those that hold committed records. A topic may have a batch for each record, so this loop is kept short."""
-    at, size = 0, len(data)
-    while at + _FORMAT_AT < size:
-        if data[at + _FORMAT_AT] != 2:
-            raise UnsupportedForMessageFormatError(f"{fetch._tp} has records in a format from before Kafka 0.11")
-        if at + _HEADER.size > size:
-            return
-        offset, length, crc, flags, last, first_time, last_time, producer, count = _HEADER.unpack_from(data, at)
-        if (end := at + 12 + length) > size:
-            return  # A fetch may end in the middle of a batch.
-        if end < at + _HEADER.size or calc_crc32c(data[at + _CHECKED_FROM : end]) != crc:
-            raise ValueError("a batch does not match its checksum")
-        body, at, own = data[at + _HEADER.size : end], end, not flags & _BROKERS_TIME
-        if offset + last >= fetch.next_fetch_offset:
-            fetch.next_fetch_offset = offset + last + 1
-        if count and (not flags & (_TRANSACTION | _MARKER) or _is_committed(fetch, offset, producer, flags, body)):
-            opened = _CODECS[flags & 7](body) if flags & 7 else body
-            yield wire.Batch(opened, count, offset, first_time if own else last_time, own)
+def _end(facts: Array, start: int) -> int:
+    return max(start, int(facts[-1, OFFSET] + facts[-1, LAST]) + 1)
 
 
-def _is_committed(fetch: Any, offset: int, producer: int, flags: int, body: memoryview) -> bool:
+@contextmanager
+def _placed(partition: TopicPartition, offset: int) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, UnsupportedForMessageFormatError) as error:
+        kind = CorruptRecordException if isinstance(error, ValueError) else type(error)
+        raise kind(f"{partition}, from offset {offset}: {error.args[0]}") from None
+
+
+def _is_committed(fetch: Any, data: memoryview, batch: Array) -> bool:
     """False for transaction markers and for aborted transactions."""
+    offset, producer, flags = batch[0, [OFFSET, PRODUCER, FLAGS]].tolist()
     fetch._consume_aborted_up_to(offset)
     if producer not in fetch._aborted_producers:
-        return not flags & _MARKER
-    if flags & _MARKER and wire.columns([wire.Batch(body, 1, 0, 0, True)], keyed=True)[3][0][2:4] == _ABORT:
-        fetch._aborted_producers.discard(producer)
+        return not flags & MARKER
+    if flags & MARKER:
+        *_, keys = wire.Opened(np.frombuffer(data, np.uint8), batch).columns(keyed=True)
+        if any(key[2:4] == _ABORT for key in keys):
+            fetch._aborted_producers.discard(producer)
     return False

@@ -105,6 +105,16 @@ def test_damaged_messages_are_refused_just_when_the_standard_library_refuses_the
         assert a == parsed(messages[row]).get("a") or not isinstance(parsed(messages[row])["a"], str)
 
 
+def test_a_row_that_is_nearly_like_the_one_before_is_read_as_if_alone():
+    rng = random.Random(4)
+    sounds = [message(rng) for _ in range(400)]
+    messages = [data for sound in sounds for data in (sound, damaged(rng, sound), sound.replace(b":", b": ", 1))]
+    after_others = decode([data for data in messages if data.strip()])
+    after_nothing = decode([one for data in messages if data.strip() for one in (b'{"":0,"":0,"":0,"":0,"":0}', data)])
+    assert after_others.events.drop(ROW).equals(after_nothing.events.filter(pl.col(ROW) % 2 == 1).drop(ROW))
+    assert after_others.rejects.drop(ROW).equals(after_nothing.rejects.drop(ROW))
+
+
 def test_damaged_json_inside_a_string_is_one_reject():
     """As in a CSV cell. Only there is a list read that has not been checked as part of its message."""
     rng = random.Random(3)

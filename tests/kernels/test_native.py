@@ -4,13 +4,20 @@ import os
 import subprocess
 import sys
 
-PROGRAM = "from streambird.formats.text import line_starts; print(line_starts(b'a\\nb\\n').tolist())"
+PROGRAM = """
+import logging, pathlib, sys
+from streambird.formats.text import line_starts
+
+logging.basicConfig(level="INFO")
+sys.path.append(pathlib.Path())
+print(line_starts(b"a\\nb\\n").tolist())
+assert "numba" not in sys.modules
+"""
 
 
 def run(cache):
-    program = f"import logging, pathlib, sys; sys.path.append(pathlib.Path()); logging.basicConfig(level='INFO'); {PROGRAM}; assert 'numba' not in sys.modules"
     environment = os.environ | {"XDG_CACHE_HOME": str(cache), "NUMBA_DISABLE_JIT": "1"}
-    done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True, timeout=240)
+    done = subprocess.run([sys.executable, "-c", PROGRAM], env=environment, capture_output=True, text=True, timeout=240)
     assert (done.returncode, done.stdout) == (0, "[0, 2, 4]\n"), done.stderr
     return done.stderr
 

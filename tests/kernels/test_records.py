@@ -1,14 +1,16 @@
 import random
+import struct
 
 import pytest
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
+from aiokafka.record.util import calc_crc32c
 
 from streambird.formats import text
 from streambird.stream import wire
 
 pytestmark = pytest.mark.usefixtures("both_ways")
 
-HEADER = 61
+COUNT_AT = 57
 
 
 def test_lines_are_those_of_split():
@@ -24,7 +26,7 @@ def batch(rng, records):
     builder = DefaultRecordBatchBuilder(2, 0, False, -1, -1, -1, 2**24)
     for offset, timestamp, value, key in records:
         builder.append(offset, timestamp, key, value, [("name", b"header")] * rng.randrange(2))
-    return wire.Batch(bytes(builder.build())[HEADER:], len(records), 0, records[0][1], True)
+    return bytes(builder.build())
 
 
 def some_records(rng):
@@ -34,26 +36,31 @@ def some_records(rng):
     return [(n * 70, rng.choice([0, 5, 2**41, 2**62]), blob(), blob()) for n in range(1 + rng.randrange(5))]
 
 
+def columns(data):
+    return wire.open_some(memoryview(data), wire.batches(memoryview(data)), 2**30).columns(keyed=True)
+
+
 def test_kafka_records_are_those_that_were_written():
     rng = random.Random(2)
     written = [some_records(rng) for _ in range(100)]
-    columns = wire.columns([batch(rng, records) for records in written], keyed=True)
-    assert list(zip(*columns, strict=True)) == [record for records in written for record in records]
+    found = columns(b"".join(batch(rng, records) for records in written))
+    assert list(zip(*found, strict=True)) == [record for records in written for record in records]
 
 
 def test_damaged_kafka_records_never_reach_outside_their_batch():
+    """The damage is given a length and a checksum that fit, as a faulty producer would."""
     rng, refused = random.Random(3), 0
-    for _ in range(1500):
+    for _ in range(600):
         sound = batch(rng, some_records(rng))
-        at = rng.randrange(len(sound.data))
-        data = sound.data[:at] + rng.choice(
-            [b"", b"\x00", b"\x01", b"\x7e", b"\xfe" + b"\xff" * 8 + b"\x01", b"\xff" * 11]
-        )
-        data += rng.choice([b"", sound.data[at + 1 :]])
+        at = rng.randrange(COUNT_AT, len(sound))
+        damage = rng.choice([b"", b"\x00", b"\x01", b"\x7e", b"\xfe" + b"\xff" * 8 + b"\x01", b"\xff" * 11])
+        checked = sound[21:at] + damage + rng.choice([b"", sound[at + 1 :]])
         try:
-            _, _, values, keys = wire.columns([sound._replace(data=data)], keyed=True)
+            _, _, values, keys = columns(
+                struct.pack(">qiibI", 0, len(checked) + 9, 0, 2, calc_crc32c(checked)) + checked
+            )
         except ValueError:
             refused += 1
         else:
-            assert all(blob in data for blob in (*values, *keys) if blob)
-    assert 500 < refused < 1500
+            assert all(blob in checked for blob in (*values, *keys) if blob)
+    assert 200 < refused < 600

@@ -5,8 +5,7 @@ import asyncio
 import pytest
 
 from streambird.store import open_store
-from streambird.store.cells import shortening
-from streambird.store.contract import MOST_OVERGROWN, SLACK, Change
+from streambird.store.contract import MOST_OVERGROWN, SLACK, Change, Shortening
 from streambird.store.layout import frame
 
 SERVERS = [pytest.param(name, marks=pytest.mark.services) for name in ("redis", "redis_cluster")]
@@ -75,7 +74,7 @@ async def test_a_change_happens_only_if_its_expectation_holds(store, stored, exp
 async def test_a_refused_change_does_none_of_its_parts(store, flaw):
     await store.apply(0, Change(put={AT: b"old", ("kept", b"x"): b"1", ("dropped", b"x"): b"1"}))
     before = await store.scan(0, names := ["map", "kept", "dropped", "new"])
-    parts = {"shorten": [shortening(AT, b"old", b"o")], "drop": ["dropped"], "put": {("new", b"x"): b"1"}}
+    parts = {"shorten": [Shortening(AT, b"old", b"o")], "drop": ["dropped"], "put": {("new", b"x"): b"1"}}
     assert await store.apply(0, Change(**parts, **flaw, append=appending({b"y": b"2"}).append)) is None
     assert await store.scan(0, names) == before
 
@@ -127,7 +126,7 @@ async def test_the_report_of_overgrown_entries_is_bounded(store):
 @pytest.mark.parametrize(("old", "left"), [(b"abc", b"Xdef"), (b"abd", b"abcdef"), (b"abcdefg", b"abcdef")])
 async def test_a_shortening_replaces_only_the_bytes_that_it_saw(store, old, left):
     await store.apply(0, Change(put={AT: b"abcdef"}))
-    assert await store.apply(0, Change(shorten=[shortening(AT, old, b"X"), shortening(("map", b"?"), b"", b"X")])) == {}
+    assert await store.apply(0, Change(shorten=[Shortening(AT, old, b"X"), Shortening(("map", b"?"), b"", b"X")])) == {}
     assert await contents(store) == {b"field": left}
 
 

@@ -21,11 +21,11 @@ async def read(kafka, topic, start, *, as_runs):
         end = (await consumer.end_offsets([partition]))[partition]
         while await consumer.position(partition) < end:
             for got in (await consumer.getmany(timeout_ms=50)).get(partition, []):
-                if as_runs:
-                    assert got.start == start
-                    start = got.end
-                    records += zip(got.offsets.tolist(), got.timestamps.tolist(), got.values, strict=True)
-                else:
+                for run in got if as_runs else []:
+                    assert run.start == start
+                    start = run.end
+                    records += zip(run.offsets.tolist(), run.timestamps.tolist(), run.values, strict=True)
+                if not as_runs:
                     records.append((got.offset, got.timestamp, got.value))
         return records, await consumer.position(partition)
 

@@ -1,6 +1,7 @@
 """Records read as columns are those that aiokafka's own writer was given."""
 
 import pytest
+from aiokafka.errors import UnsupportedForMessageFormatError
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from hypothesis import given
 from hypothesis import strategies as st
@@ -15,28 +16,42 @@ records = st.lists(
 )
 
 
-def batch(base, written):
-    builder, offset, expected = DefaultRecordBatchBuilder(2, 0, 0, -1, -1, -1, 2**30), 0, []
+def batch(base, written, codec=0):
+    builder, offset, expected = DefaultRecordBatchBuilder(2, codec, 0, -1, -1, -1, 2**30), 0, []
     for step, timestamp, key, value, some_headers in written:
         builder.append(offset, timestamp, key, value, some_headers)
         expected.append((base + offset, timestamp, value, key))
         offset += step
-    return wire.Batch(bytes(builder.build())[61:], len(written), base, written[0][1], True), expected
+    return base.to_bytes(8) + builder.build()[8:], expected
 
 
-@given(st.lists(records, max_size=3))
-def test_any_keys_values_headers_times_and_gaps(batches):
-    built = [batch(2**40 * number, written) for number, written in enumerate(batches)]
-    offsets, timestamps, values, keys = wire.columns([one for one, _ in built], keyed=True)
+def columns(data):
+    return wire.open_some(memoryview(data), wire.batches(memoryview(data)), 2**30).columns(keyed=True)
+
+
+@given(st.lists(st.tuples(records, st.sampled_from([0, 0, 2, 4])), max_size=3), st.integers(0, 70))
+def test_any_keys_values_headers_times_and_gaps(batches, cut_short):
+    built = [batch(2**40 * number, *written) for number, written in enumerate(batches)]
+    last, _ = batch(2**50, [(1, 0, None, b"never whole", [])])
+    offsets, timestamps, values, keys = columns(b"".join([*(one for one, _ in built), last[:cut_short]]))
     assert list(zip(offsets.tolist(), timestamps.tolist(), values, keys, strict=True)) == [
         r for _, some in built for r in some
     ]
 
 
-@pytest.mark.parametrize(
-    "damage", [lambda data: data[:-3], lambda data: data + b"\0", lambda data: data[:5] + b"\x7e" + data[6:]]
-)
-def test_malformed_records_raise(damage):
+def test_a_change_to_any_checked_byte_raises():
     whole, _ = batch(0, [(1, 0, None, b"value", [])] * 2)
-    with pytest.raises(ValueError):
-        wire.columns([whole._replace(data=damage(whole.data))])
+    for at in range(17, len(whole)):
+        with pytest.raises(ValueError, match="checksum"):
+            columns(whole[:at] + bytes([whole[at] ^ 4]) + whole[at + 1 :])
+
+
+def test_decompressing_stops_after_the_batch_that_passes_the_limit():
+    data = memoryview(b"".join(batch(n, [(1, 0, None, bytes(1000), [])], codec=4)[0] for n in range(5)))
+    assert wire.open_some(data, wire.batches(data), 1500).columns()[0].tolist() == [0, 1]
+
+
+def test_an_old_format_is_refused():
+    whole, _ = batch(0, [(1, 0, None, b"value", [])])
+    with pytest.raises(UnsupportedForMessageFormatError):
+        columns(whole[:16] + b"\1" + whole[17:])

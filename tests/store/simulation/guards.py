@@ -1,6 +1,5 @@
 """Takes one guard out of the product's writes, to show that the simulation would notice."""
 
-import hashlib
 from dataclasses import dataclass, replace
 
 from streambird.store import layout
@@ -57,5 +56,5 @@ class Without:
 
 def _fitted(shortening, maps):
     name, field = shortening.place
-    found = maps.get(name, {}).get(field, b"")[: shortening.length]
-    return shortening._replace(sha1=hashlib.sha1(found).hexdigest())
+    found = maps.get(name, {}).get(field, b"")[: len(shortening.old)]
+    return shortening._replace(old=found)
