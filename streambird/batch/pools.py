@@ -20,7 +20,7 @@ def tune_process() -> None:
     """For a process that is ours, once its imports are done."""
     sys.setswitchinterval(0.0005)  # Columnar calls take the GIL back often, and each time would wait 5 ms for it.
     gc.freeze()  # What has been imported stays, so the collector need not walk it again and again.
-    bytes(31 * 2**20)  # Having freed a block this large, glibc reuses smaller ones and does not map them anew.
+    bytes(12 * 2**20)  # Having freed a block this large, glibc reuses smaller ones and does not map them anew.
 
 
 def map_ahead(pool: Executor, function: Callable[[T], R], tasks: Iterable[T], ahead: int) -> Iterator[R]:

@@ -4,11 +4,14 @@ import dataclasses
 import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
+from itertools import chain
 from types import NoneType, UnionType
 from typing import Any
 from zoneinfo import ZoneInfo
 
 import polars as pl
+
+_ROWS_AT_ONCE = 4096  # So few that their objects stay in the processor's cache.
 
 
 class Row:
@@ -20,7 +23,9 @@ class Row:
 
 def rows_of(frame: pl.DataFrame, row_type: type | None, hints: Mapping[str, Any]) -> Iterator[Any]:
     """Each row as a `row_type`. `hints` says which columns were declared as dicts or as nested dataclasses."""
-    return map(_builder(row_type or Row, frame.columns), *(_values(column, hints.get(column.name)) for column in frame))
+    build = _builder(row_type or Row, frame.columns)
+    parts = frame.iter_slices(_ROWS_AT_ONCE)
+    return chain.from_iterable(map(build, *(_values(one, hints.get(one.name)) for one in part)) for part in parts)
 
 
 def _values(column: pl.Series, hint: Any) -> Iterable[Any]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from streambird.stream.messages import Mark
 from streambird.stream.record_batches import Run
 
-MOST_BYTES = 48 * 2**20
+MOST_BYTES = 24 * 2**20
 
 
 @dataclass
