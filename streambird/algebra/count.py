@@ -1,3 +1,5 @@
+from collections.abc import Sequence
+
 import numpy as np
 import polars as pl
 
@@ -26,6 +28,9 @@ class Count(Value):
         totals = np.zeros(groups.size, np.int64)
         np.add.at(totals, groups.ids, blobs.to_rows(states, "<i8"))
         return _encode(totals)
+
+    def total(self, states: Sequence[bytes]) -> bytes:
+        return sum(int.from_bytes(state, "little") for state in states).to_bytes(8, "little").rstrip(b"\0")
 
     def present(self, states: pl.Series) -> pl.Series:
         return pl.Series(blobs.to_rows(states, "<i8"))

@@ -68,6 +68,8 @@ class Sketch(Value):
 
     def decode(self, states: pl.Series, rows: Array | None = None) -> Decoded:
         """The entries of the states that are lists; then the `rows` of the other states, and their arrays."""
+        if len(states) == 1 and rows is None:
+            return self.decode_one(states.item())
         data, sizes = blobs.join(states)
         filled = sizes.nonzero()[0]
         rows, sizes = filled if rows is None else rows[filled], sizes[filled]
@@ -79,7 +81,7 @@ class Sketch(Value):
 
         parts = []
         for width in set(widths.tobytes()) - {0} or [1]:
-            chosen, pairs = of_width(width, self._pair(width))
+            chosen, pairs = of_width(width, self.pair(width))
             parts.append((rows[chosen].repeat((sizes[chosen] - 1) // pairs.itemsize), pairs["item"], pairs["weight"]))
         chosen, arrays = of_width(0, self.cell_type)
         entries = Entries(*map(np.concatenate, zip(*parts, strict=True)))
@@ -88,7 +90,7 @@ class Sketch(Value):
     def decode_one(self, state: bytes) -> Decoded:
         """`decode` for one state, without copying it."""
         width, body = state[0] if state else 1, memoryview(state)[1:]
-        pairs = np.frombuffer(body if width else b"", self._pair(width or 1))
+        pairs = np.frombuffer(body if width else b"", self.pair(width or 1))
         rows = np.zeros(0 if width else 1, np.int64)
         arrays = np.frombuffer(b"" if width else body, self.cell_type).reshape(len(rows), self.cells)
         return Entries(np.zeros(len(pairs), np.int64), pairs["item"], pairs["weight"]), rows, arrays
@@ -101,7 +103,7 @@ class Sketch(Value):
         self.combine.at(array, positions.astype(np.int64), weights.astype(self.cell_type))
         return array
 
-    def _pair(self, width: int) -> np.dtype[np.void]:
+    def pair(self, width: int) -> np.dtype[np.void]:
         return np.dtype([("item", self.item_type), ("weight", f"<u{width}")])
 
     def _encode(self, size: int, entries: Entries, rows: Array | None = None, arrays: Array | None = None) -> pl.Series:
@@ -120,7 +122,7 @@ class Sketch(Value):
         for width in set(widths[filled & ~dense].astype(np.uint8).tobytes()):
             chosen = widths == width
             listed = slice(None) if chosen[filled].all() else chosen.repeat(counts)
-            pairs = np.empty(counts[chosen].sum(), self._pair(width))
+            pairs = np.empty(counts[chosen].sum(), self.pair(width))
             pairs["item"], pairs["weight"] = entries.items[listed], entries.weights[listed]
             parts.append(blobs.cut(pairs, counts * chosen * pairs.itemsize))
         if dense.any():

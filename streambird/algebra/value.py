@@ -76,6 +76,10 @@ class Value(ABC):
     def present(self, states: pl.Series) -> pl.Series:
         """What each state reads as."""
 
+    def total(self, states: Sequence[bytes]) -> bytes:
+        """`plus` for one group, as a read of one key needs. Override it where columns cost more than the sum."""
+        return bytes(self.plus(Groups(np.zeros(len(states), np.int64), 1), pl.Series(states, dtype=pl.Binary)).item())
+
     def parameters(self) -> dict[str, Any]:
         """The settings that must be equal for two states to be added. The store records them."""
         return {}

@@ -37,9 +37,9 @@ class Shuffle:
             return
         self._held.append(cells)
         self._bytes += _size(cells)
-        if self._bytes > max(self.budget // 8, 2 * self._combined_bytes):
+        if self._bytes > max(self.budget // 2, 2 * self._combined_bytes):
             self._combine()
-            if self._bytes > self.budget // 2 and self.depth < _DEEPEST:
+            if self._bytes > self.budget // 4 and self.depth < _DEEPEST:
                 self._spill()
 
     def parts(self) -> Iterator[pl.DataFrame]:

@@ -113,6 +113,9 @@ class Period:
     def starts(self, start: int, end: int) -> Iterator[int]:
         """The start of each bucket that overlaps a range."""
         at = self.floor(start)
+        if self._fixed:
+            yield from range(at, end if start < end else at, self.length)
+            return
         while max(at, start) < end:
             yield at
             at = self.after(at)

@@ -22,7 +22,7 @@ from streambird.job.job import Job
 from streambird.job.periods import Period
 from streambird.job.table import START, Table
 from streambird.store.contract import Change, Map, Place, Shortening
-from streambird.store.layout import CellMap
+from streambird.store.layout import CellMap, frames_in
 from streambird.store.shards import Shards, together
 
 
@@ -93,8 +93,11 @@ def unpack(table: Table, values: Sequence[str], maps: Iterable[tuple[CellMap, Ma
 def of_keys(table: Table, value: str, maps: Iterable[tuple[CellMap, Map]], rows: Mapping[bytes, int]) -> pl.Series:
     """One value's sum over all these maps, in the row that is given for each key."""
     chosen = [entries for name, entries in maps if name.value == value]
+    stored = [cell for entries in chosen for cell in entries.values()]
+    if len(rows) == 1:
+        return pl.Series([table.values[value].total([state for cell in stored for state in frames_in(cell)])])
     groups = Groups(np.array([rows[key] for entries in chosen for key in entries], np.int64), len(rows))
-    return add_up(table.values[value], groups, [cell for entries in chosen for cell in entries.values()]).alias(value)
+    return add_up(table.values[value], groups, stored)
 
 
 def add_up(value: Value, groups: Groups, stored: Sequence[bytes]) -> pl.Series:

@@ -19,3 +19,13 @@ def test_adding_a_few_groups_at_a_time_gives_the_same_states(monkeypatch, value,
     states = value.fold(Groups(rng.integers(0, 900, 3000), 1000), [pl.Series(rng.integers(-99, 99, 3000))])
     for groups in (Groups(rng.integers(0, 800, 1000), 900), Groups.each(1000), Groups(np.zeros(1000, np.int64), 1)):
         assert totals.totals(value, groups, states).to_list() == value.plus(groups, states).to_list()
+
+
+@pytest.mark.parametrize("value", [sb.Count(), sb.HyperLogLog("x", 6), sb.HyperLogLog("x"), sb.Sum("x")])
+def test_the_total_of_one_group_is_what_plus_gives(value):
+    rng, value = np.random.default_rng(2), value.bind([pl.Int64()] * len(value.inputs))
+    ids = np.repeat(np.arange(9), [0, 1, 1, 20, 255, 3000, 4000, 5000, 65_536])
+    states = value.fold(Groups(ids, 9), [pl.Series(rng.integers(10**9, size=len(ids))) for _ in value.inputs])
+    for rows in ([], [0], [1, 1], *(rng.choice(9, rng.integers(1, 6)).tolist() for _ in range(60))):
+        some = states.gather(pl.Series(rows, dtype=pl.Int64))
+        assert value.total(some.to_list()) == value.plus(Groups(np.zeros(len(rows), np.int64), 1), some).item()
