@@ -56,7 +56,7 @@ class ParquetBlock(Block):
             else:
                 scan = pl.scan_parquet(self.path.absolute(), glob=False, hive_partitioning=False)
                 scan = scan.select(pl.selectors.by_name(columns))
-                frame = scan.slice(self.start - 1, self.end - self.start).collect()
+                frame = scan.slice(self.start - 1, self.end - self.start).collect().rechunk()
         if frame.height != self.end - self.start:
             raise Rewritten.of(self.path)
         return frame

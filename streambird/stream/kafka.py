@@ -120,13 +120,13 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
             await self.idle()
         self.consumer.resume(*(self._reading.keys() & self.consumer.paused()))
         began = time.monotonic()
-        deadline = began + interval
+        deadline, pause = began + interval, 0.0
         while (left := deadline - time.monotonic()) > 0 and not are_full(self._reading.values(), most):
-            await self._poll(left, most)
+            await asyncio.sleep(min(pause, left))
+            await self._poll(max(0, left - pause), most)
             if (lag := self._lag()) > MOST_RECORDS:  # Nothing is fresh anyway, and larger commits catch up sooner.
                 deadline = began + _CATCHING_UP * interval
-            elif not lag:  # Or each small batch of a producer's would be a fetch.
-                await asyncio.sleep(min(interval / _FETCHES, deadline - time.monotonic()))
+            pause = 0 if lag else interval / _FETCHES  # Or each small batch of a producer's would be a fetch.
         spans, runs, row = [], [], 0
         share = most / max(most, sum(reading.records for reading in self._reading.values()))
         for partition, reading in self._reading.items():

@@ -51,7 +51,8 @@ VALUES = {
 
 
 def test_every_value_is_here():
-    exported = {cls for cls in vars(sb).values() if isinstance(cls, type) and issubclass(cls, sb.Value)}
+    public = [getattr(sb, name) for name in sb.__all__]
+    exported = {cls for cls in public if isinstance(cls, type) and issubclass(cls, sb.Value)}
     assert exported - set(map(type, VALUES.values())) == {sb.Value, sb.Fold}
 
 
