@@ -9,8 +9,11 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from streambird.algebra import blobs
 from streambird.formats import time_patterns
 from streambird.formats.rejects import shown
+
+Reader = Callable[[pl.Series], pl.Series]
 
 DAY = 86_400_000_000
 DAY_OR_MONTH_FIRST = r"^\d{1,2}[-/.]\d{1,2}[-/.](?:\d{2}|\d{4})(?:$|[^\d.])"
@@ -33,8 +36,10 @@ def from_numbers(numbers: pl.Series, unit: str | None) -> pl.Series:
 
 def from_text(text: pl.Series, tz: str, format: str | None, unit: str | None) -> pl.Series:
     """Try each spelling on the values that are still unread, so that no value depends on its neighbours."""
-    first, *others = _readers(tz, format, unit)
-    micros = first(text)
+    usual, others = _readers(tz, format, unit)
+    for reader in usual:
+        if (micros := reader(text)).null_count() < len(text):
+            break
     if micros.null_count() == text.null_count():
         return micros
     unread = (micros.is_null() & text.is_not_null()).arg_true()
@@ -118,22 +123,25 @@ def _scale(values: Any, per_second: int) -> Any:
     return values // 1000 if per_second > 10**6 else values * (10**6 // per_second)
 
 
-def _readers(tz: str, format: str | None, unit: str | None) -> list[Callable[[pl.Series], pl.Series]]:
-    """The first sees the text as it is, and the others see it without spaces around."""
+def _readers(tz: str, format: str | None, unit: str | None) -> tuple[list[Reader], list[Reader]]:
+    """The usual ones, of which no two read the same text; and all, which see what is left without spaces around."""
     if format is not None:
-        return [partial(_by_pattern, pattern=time_patterns.pattern_for(format), tz=tz)] * 2
-    return [
+        usual: list[Reader] = [partial(_by_pattern, pattern=time_patterns.pattern_for(format), tz=tz)]
+        return usual, usual
+    usual = [
         lambda text: from_numbers(text.cast(pl.Int64, strict=False), unit),
         lambda text: _by_arrow(text, time_patterns.STRICT_ISO_WITH_ZONE, "UTC"),
         lambda text: from_local(_by_arrow(text, time_patterns.STRICT_ISO_LOCAL, None), tz),
-        lambda text: from_numbers(text.cast(pl.Int64, strict=False), unit),
+    ]
+    return usual, [
+        *usual,
         lambda text: from_numbers(text.cast(pl.Float64, strict=False), unit),
         *(partial(_by_pattern, pattern=pattern, tz=tz) for pattern in time_patterns.USUAL),
     ]
 
 
 def _by_arrow(text: pl.Series, pattern: str, zone: str | None) -> pl.Series:
-    safe = text.to_frame("text").select(pl.when(pl.col("text").str.contains(pattern)).then("text")).to_series()
+    safe = blobs.nullify(text, ~text.str.contains(pattern))
     return pl.Series(safe.to_arrow().cast(pa.timestamp("us", zone)).view(pa.int64()))
 
 
