@@ -1,8 +1,8 @@
 """Takes whole record batches from aiokafka's fetcher. This is the only file that uses its private parts.
 
 `getmany()` builds Python objects for each message, which costs several times what all the rest of the daemon does.
-So the iterator that it drains is replaced by one that gives each fetch whole, to be unpacked into `Run`s. The group, the
-connections, the fetching and the positions all stay aiokafka's.
+So the iterator that it drains is replaced by one that gives each fetch whole, to be unpacked into `Run`s. The group,
+the connections, the fetching and the positions all stay aiokafka's.
 """
 
 from collections import OrderedDict
