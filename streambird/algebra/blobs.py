@@ -35,8 +35,8 @@ def join(blobs: pl.Series) -> tuple[Array, Array]:
     """All the bytes end to end, and the size of each piece: the reverse of `cut`. A null is empty."""
     array = fill(blobs, b"").to_arrow(compat_level=_OFFSETS)
     _, offsets, data = array.buffers()
-    edges = np.frombuffer(offsets, np.int64, len(array) + 1, array.offset * 8)
-    return np.frombuffer(data or b"", np.uint8)[edges[0] : edges[-1]], edges[1:] - edges[:-1]
+    bounds = np.frombuffer(offsets, np.int64, len(array) + 1, array.offset * 8)
+    return np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]], bounds[1:] - bounds[:-1]
 
 
 def take(column: pl.Series, rows: Array) -> pl.Series:
@@ -44,10 +44,10 @@ def take(column: pl.Series, rows: Array) -> pl.Series:
     return column[pl.Series(rows.astype(np.uint32))]
 
 
-def behead(data: Array, sizes: Array, heads: Array | int) -> pl.Series:
+def behead(data: Array, sizes: Array, head: int) -> pl.Series:
     """`cut`, without the first bytes of each piece."""
     parts = np.empty(2 * len(sizes), np.int64)
-    parts[::2], parts[1::2] = heads, sizes - heads
+    parts[::2], parts[1::2] = head, sizes - head
     return take(cut(data, parts), np.arange(1, len(parts), 2))
 
 
@@ -124,4 +124,4 @@ def is_empty(blobs: pl.Series) -> Array:
 
 def totals(sizes: Array, counts: Array) -> Array:
     """The sum of each run of `counts` sizes."""
-    return np.asarray(np.diff(np.concatenate([[0], np.cumsum(sizes)])[np.cumsum(counts)], prepend=0))
+    return np.asarray(np.diff(edges(sizes)[edges(counts)]))

@@ -52,7 +52,7 @@ class Quantiles(Sketch):
     def present(self, states: pl.Series) -> pl.Series:
         entries, _, _ = self.decode(states)
         rows, bins, weights = entries.take(np.argsort(entries.rows, kind="stable"))
-        running = np.concatenate([[0], np.cumsum(weights, dtype=np.int64)])
+        running = blobs.edges(weights)
         before = running[np.searchsorted(rows, np.arange(len(states) + 1))]
         counts, bins = np.diff(before), np.append(bins.astype(np.int64), _ZERO)
         columns = {}

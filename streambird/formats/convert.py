@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from streambird.algebra import blobs
 from streambird.formats import json_text, python_values
 from streambird.formats.fields import ListOf, Member, Raw, Record, Scalar
 from streambird.formats.rejects import Faults, Positions
@@ -102,8 +103,7 @@ def _lists(values: Raw, of: ListOf, path: str, faults: Faults) -> pl.Series:
         items, lengths = items.filter(there), np.bincount(owners[there.to_numpy()], minlength=len(lengths))
     else:
         items = convert(raw, of.item, faults.among(owners))
-    offsets = np.concatenate([[0], np.cumsum(lengths)])
-    return pl.Series(pa.LargeListArray.from_arrays(offsets, items.rechunk().to_arrow()))
+    return pl.Series(pa.LargeListArray.from_arrays(blobs.edges(lengths), items.rechunk().to_arrow()))
 
 
 def _refuse(values: pl.Series, tree: ListOf | Record, path: str, faults: Faults) -> pl.Series:

@@ -44,7 +44,7 @@ def screen(values: pl.Series, rows: pl.Series, *, binary: bool = False) -> tuple
     """Drop null records, and blank ones unless `binary`. Null those that are too large. Also gives which were kept."""
     values = values.rechunk()
     found, _ = views.of_column(blobs.fill(values, b""))
-    sizes = views.sizes(found).copy()
+    sizes = views.sizes(found)
     kept, large = values.is_not_null().to_numpy() if binary else sizes > 0, sizes > MAX_RECORD
     doubtful = np.flatnonzero(kept & (views.first_bytes(found) <= ord(" ")) & ~large)
     if len(doubtful) and not binary:

@@ -9,7 +9,7 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 import polars as pl
 
-from streambird.algebra import items
+from streambird.algebra import blobs, items
 from streambird.algebra.groups import Groups
 from streambird.algebra.totals import totals
 from streambird.batch.shuffle import Shuffle
@@ -73,8 +73,8 @@ class Client:
 
         async with self._deadline():
             coverage = await self._read(question, rows, add)
-        numbers = pl.Series([rows[key] for key in stored], dtype=pl.UInt32)
-        states = [column[numbers].alias(name) for name, column in sums.items()]
+        numbers = np.array([rows[key] for key in stored])
+        states = [blobs.take(column, numbers).alias(name) for name, column in sums.items()]
         shown = question.present(wanted.hstack(states), question.shown)
         values, sketches = _dicts([shown[name] for name in question.shown]), _dicts(states) or [{}] * len(stored)
         return [Answer(question.table, values[n], sketches[n], key in seen, coverage) for n, key in enumerate(stored)]
