@@ -59,6 +59,9 @@ class Store(Protocol):
     async def apply(self, shard: int, change: Change) -> dict[Place, bytes] | None:
         """Returns the entries that the change left overgrown, or None if it did nothing."""
 
+    async def clock(self) -> int | None:
+        """The time by the store's own clock, in milliseconds since 1970, or None if it has only this machine's."""
+
     async def check_durable(self) -> None:
         """Refuse a store that may drop data by itself."""
 

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, TypedDict
 from streambird.job import periods
 from streambird.job.question import Question
 from streambird.store.definition import Definition
-from streambird.store.positions import Gap
+from streambird.store.gaps import Gap
 from streambird.store.seam import Seam
 
 Layer = Literal["batch", "stream", "batch+stream", "expired", "none"]
@@ -34,8 +34,8 @@ def coverage(question: Question, start: int, end: int, evidence: Evidence) -> li
     batch = question.table.batch
     cuts = {start, end, *(edge for at in evidence.seams for edge in batch.bucket(at))}
     cuts |= {edge for pair in evidence.expired for edge in pair}
-    cuts |= {batch.after(gap.end) for gap in evidence.gaps}
-    cuts |= {batch.floor(gap.start) for gap in evidence.gaps if gap.start is not None}
+    cuts |= {batch.after(gap.until) for gap in evidence.gaps}
+    cuts |= {batch.floor(gap.since) for gap in evidence.gaps if gap.since is not None}
     spans: list[Span] = []
     counted = set()
     for low, high in pairwise(sorted(cut for cut in cuts if start <= cut <= end)):
@@ -78,7 +78,7 @@ def _doubts(question: Question, start: int, seams: Sequence[Seam], evidence: Evi
             )
     end = question.table.batch.after(start)
     for gap in sorted(evidence.gaps, key=str):
-        overlaps = start <= gap.end and (gap.start is None or gap.start < end)
+        overlaps = start <= gap.until and (gap.since is None or gap.since < end)
         if overlaps and not (seams and all(_fills(seam, gap, end) for seam in seams)):
             yield gap.reason
 
@@ -87,4 +87,6 @@ def _fills(seam: Seam, gap: Gap, end: int) -> bool:
     """Files of a batch that had ended are taken to be whole. Others must reach past the gap."""
     if not seam.backfilled:
         return False
-    return seam.backfilled.time >= end or all(ledger.last and ledger.last >= gap.end for ledger in seam.files.values())
+    return seam.backfilled.time >= end or all(
+        ledger.last and ledger.last >= gap.until for ledger in seam.files.values()
+    )

@@ -3,10 +3,12 @@
 Every write is conditional on the horizons, so a replay cannot revive a bucket.
 """
 
+from collections import defaultdict
 from contextlib import suppress
 from functools import partial
 
-from streambird.errors import StoreUnavailable
+from streambird.errors import JobError, StoreUnavailable
+from streambird.job import periods
 from streambird.job.periods import Period
 from streambird.store import layout
 from streambird.store.contract import Change
@@ -73,3 +75,28 @@ class Expiry:
                 if await store.apply(shard, change) is None:
                     return False
         return True
+
+
+async def check_keep(shards: Shards) -> None:
+    """Refuse a job whose `keep` would delete buckets that the stored job keeps."""
+    stored, _ = await shards.survey()
+    if stored is None:
+        return
+    now, job = periods.now(), shards.job
+    before = Expiry(shards)._due(stored, now)
+    after = Expiry(shards)._due(stored.evolve(shards.description), now)
+    shorter = {name: at for name, at in after.items() if at > before.get(name, at - 1)}
+    doomed: dict[str, set[int]] = defaultdict(set)
+    for shard in range(shards.count if shorter else 0):
+        (ledgers,) = await shards.store.scan(shard, [layout.LEDGERS])
+        indexes = [layout.index(start) for start in map(int, ledgers) if start < max(shorter.values())]
+        for index in await shards.store.scan(shard, indexes):
+            for cells in map(CellMap.parse, index):
+                if cells.expired(shorter) and not cells.expired(before):
+                    doomed[f"of {cells.grain} in table {cells.table}"].add(cells.start)
+    if doomed:
+        counts = " and ".join(f"{len(starts):,} {what}" for what, starts in sorted(doomed.items()))
+        raise JobError(
+            f"the keep of job {job.name} would delete stored buckets: {counts}. "
+            "Check its unit (m is minutes, and mo is months), or pass --allow-shrink to delete them"
+        )

@@ -1,7 +1,10 @@
 """Which maps a shard has, and how records are written in them. docs/storage.md describes the same."""
 
 import json
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeVar
+
+T = TypeVar("T")
 
 JOB = "job"
 DEFINITION = (JOB, b"definition")
@@ -70,6 +73,11 @@ def dump(record: object) -> bytes:
 def load(data: bytes | None) -> Any:
     """A record, or an empty one if it is absent."""
     return json.loads(data) if data else {}
+
+
+def build(kind: type[T], record: Mapping[str, Any]) -> T:
+    """Make a dataclass or a named tuple from a record, leaving out the fields that a later version has added."""
+    return kind(**{name: value for name, value in record.items() if name in kind.__annotations__})
 
 
 def frame(data: bytes) -> bytes:

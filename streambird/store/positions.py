@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from streambird.store import layout
 from streambird.store.contract import Change, Place
+from streambird.store.gaps import Gap
 from streambird.store.shards import Shards, Snapshot, together
 
 
@@ -37,6 +38,9 @@ class Position:
     file: str | None = None
     """The name under which a file was last read. It is only shown."""
 
+    topic_id: str | None = None
+    """The id that Kafka gave the topic when it was created. It is None for a file, and until the broker has told it."""
+
     @property
     def rank(self) -> tuple[int, int]:
         return self.epoch, self.offset
@@ -46,15 +50,23 @@ class Position:
 
     @classmethod
     def load(cls, data: bytes | None) -> "Position | None":
-        return cls(**layout.load(data)) if data else None
+        return layout.build(cls, layout.load(data)) if data else None
 
 
-class Gap(NamedTuple):
-    """Event times between which the stream may lack events."""
+class Break(NamedTuple):
+    """A partition that cannot go on from its stored position."""
 
-    reason: str
-    start: int | None
-    end: int
+    partition: str
+    message: str
+    offset: int
+    """Where it could go on, if the loss is accepted."""
+    time: int
+    """By when the lost records had been written."""
+    replaced: bool
+    mark: str | None = None
+    """Of the record before `offset`, if the log needs one to go on from there."""
+    topic_id: str | None = None
+    """The id of the topic that has replaced the one that was read."""
 
 
 def place(source: str, partition: str) -> Place:
@@ -63,8 +75,11 @@ def place(source: str, partition: str) -> Place:
 
 def stored_in(snapshot: Snapshot) -> dict[tuple[str, str], Position]:
     """A shard's positions, by source and partition."""
-    names = {field: field.decode().partition("/") for field in snapshot[layout.POSITIONS]}
-    return {(s, p): Position(**layout.load(snapshot[layout.POSITIONS][field])) for field, (s, _, p) in names.items()}
+    found = {}
+    for field, data in snapshot[layout.POSITIONS].items():
+        source, _, partition = field.decode().partition("/")
+        found[source, partition] = layout.build(Position, layout.load(data))
+    return found
 
 
 def lowest(snapshots: Collection[Snapshot]) -> dict[tuple[str, str], Position]:
@@ -78,7 +93,7 @@ def lowest(snapshots: Collection[Snapshot]) -> dict[tuple[str, str], Position]:
 
 
 def _origin(position: Position) -> Position:
-    return Position(position.origin, position.origin, position.origin_time, position.epoch)
+    return Position(position.origin, position.origin, position.origin_time, position.epoch, topic_id=position.topic_id)
 
 
 class Positions:
@@ -112,35 +127,36 @@ class Positions:
                     if snapshot.at(where := place(self.source, partition)) is None:
                         change.expect[where], change.put[where] = None, origin.dump()
                         if origin.origin_time is not None:
-                            change.put[layout.GAPS, where[1]] = layout.dump(
-                                Gap("the stream began later", None, origin.origin_time)
-                            )
+                            gap = Gap("the stream began later", self.source, partition, None, origin.origin_time)
+                            gap = replace(gap, topic_id=origin.topic_id, first=0, end=origin.offset)
+                            change.put[layout.GAPS, where[1]] = replace(gap, records=origin.offset).dump()
                 if change.put and await self.shards.store.apply(shard, change) is None:
                     break
             else:
                 self._origins = wanted
                 return wanted | known
 
-    async def skip(
-        self, partition: str, stuck: Position, offset: int, time: int, *, replaced: bool, mark: str | None = None
-    ) -> None:
-        """Accept a loss: move the shards that cannot go on to `offset`, and record the gap."""
-        where = place(self.source, partition)
+    async def skip(self, stuck: Position, found: Break) -> None:
+        """Accept a loss: move the shards that cannot go on to the offset after the break, and record the gap."""
+        where = place(self.source, found.partition)
 
         async def skip_in(shard: int) -> None:
             while True:
                 snapshot, _ = await self.shards.read_to_write(shard, {where[0]: [where[1]]})
                 old = Position.load(snapshot.at(where))
-                if not old or old.epoch != stuck.epoch or not (replaced or old.offset < offset):
+                if not old or old.epoch != stuck.epoch or not (found.replaced or old.offset < found.offset):
                     return
-                new = (
-                    Position(offset, offset, time, old.epoch + 1, mark)
-                    if replaced
-                    else replace(old, offset=offset, mark=mark)
-                )
-                reason = "the log was replaced" if replaced else "the stream skipped lost offsets"
-                gap = layout.GAPS, where[1] + b"/%d/%d" % old.rank
-                put = {where: new.dump(), gap: layout.dump(Gap(reason, old.event_time, time))}
+                gap = Gap("the log was replaced", self.source, found.partition, old.event_time, found.time)
+                gap = replace(gap, topic_id=old.topic_id, first=old.offset)
+                if found.replaced:
+                    new = Position(
+                        found.offset, found.offset, found.time, old.epoch + 1, found.mark, topic_id=found.topic_id
+                    )
+                else:
+                    new = replace(old, offset=found.offset, mark=found.mark)
+                    reason = "the stream skipped lost offsets"
+                    gap = replace(gap, reason=reason, end=found.offset, records=found.offset - old.offset)
+                put = {where: new.dump(), (layout.GAPS, where[1] + b"/%d/%d" % old.rank): gap.dump()}
                 if await self.shards.store.apply(shard, Change(snapshot.guard(where), put=dict(put))) is not None:
                     return
 

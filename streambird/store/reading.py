@@ -12,8 +12,8 @@ from streambird.store import coverage, layout
 from streambird.store.contract import Map
 from streambird.store.coverage import Evidence, Span
 from streambird.store.definition import Definition
+from streambird.store.gaps import Gap
 from streambird.store.layout import CellMap
-from streambird.store.positions import Gap
 from streambird.store.seam import Seam
 from streambird.store.shards import Shards, Snapshot, together
 
@@ -149,7 +149,7 @@ class Reading:
         if definition:
             definition.evolve(self.shards.description)  # Refuses states that this job would misread.
         self._definitions.append(definition)
-        self._gaps.update(Gap(*layout.load(gap)) for gap in snapshot[layout.GAPS].values())
+        self._gaps.update(Gap.load(*entry) for entry in snapshot[layout.GAPS].items())
         for name, horizon in snapshot.horizons.items():
             self._stored_horizons[name] = max(horizon, self._stored_horizons.get(name, horizon))
         sources = {route.source.name for route in self.shards.job.routes[self.table.name]}

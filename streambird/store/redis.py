@@ -139,6 +139,10 @@ class RedisStore:
                 reply = await script([self._key(shard, name) for name in names], [*arguments, SLACK, MOST_OVERGROWN])
         return {(names[n - 1], field): value for n, field, value in reply} if isinstance(reply, list) else None
 
+    async def clock(self) -> int:
+        with self._errors():  # A writer's ACL has INFO, and need not have TIME.
+            return int((await self.client.info("server"))["server_time_usec"]) // 1000
+
     async def check_durable(self) -> None:
         with self._errors():
             if isinstance(self.client, RedisCluster):

@@ -100,7 +100,7 @@ class Backfilled:
     @classmethod
     def load(cls, data: bytes | None) -> "Backfilled | None":
         record = layout.load(data)
-        return cls(**record | {"files": _ledgers(record["files"])}) if record else None
+        return layout.build(cls, record | {"files": _ledgers(record["files"])}) if record else None
 
 
 @dataclass(frozen=True)

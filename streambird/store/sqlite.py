@@ -48,6 +48,9 @@ class SqliteStore:
     async def apply(self, shard: int, change: Change) -> dict[Place, bytes] | None:
         return await self._transact("IMMEDIATE", shard, lambda maps: maps.apply(change))
 
+    async def clock(self) -> None:
+        """SQLite runs in this process."""
+
     async def check_durable(self) -> None:
         """SQLite drops nothing by itself."""
 

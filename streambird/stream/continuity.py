@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from aiokafka import TopicPartition
 
 from streambird.job import periods
-from streambird.store.positions import Position
-from streambird.stream.log import Break
+from streambird.store.positions import Break, Position
 from streambird.stream.messages import Mark
 from streambird.stream.topic import Probe, name_of
 

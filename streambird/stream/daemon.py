@@ -15,7 +15,7 @@ from streambird.errors import InputError, RegistryUnavailable, StoreUnavailable,
 from streambird.job import periods
 from streambird.metrics import Heartbeat
 from streambird.store.commit import Outcome, commit
-from streambird.store.expiry import Expiry
+from streambird.store.expiry import Expiry, check_keep
 from streambird.store.microbatch import MicroBatch
 from streambird.store.positions import Positions
 from streambird.store.shards import Shards
@@ -43,6 +43,8 @@ class Settings:
     revert: bool = False
     workers: int = 1
     """How many workers share this machine's cores."""
+    allow_shrink: bool = False
+    """Whether a changed `keep` may delete buckets that are stored."""
 
 
 @dataclass
@@ -63,6 +65,8 @@ async def stream(
             stack.push_async_callback(source_log.close)
         for source_log in logs.values():
             await source_log.open()
+        if not settings.allow_shrink:
+            await check_keep(shards)
         await shards.register(shards=settings.shards, revert=settings.revert)
         try:
             async with asyncio.TaskGroup() as tasks:
@@ -173,10 +177,7 @@ class _Feed:
                         "a backfill mends it"
                     )
                 log.warning("%s; going on from %d", found.message, found.offset)
-                stuck = stored[found.partition]
-                await self.positions.skip(
-                    found.partition, stuck, found.offset, found.time, replaced=found.replaced, mark=found.mark
-                )
+                await self.positions.skip(stored[found.partition], found)
                 self.rewind.add(found.partition)
         except StoreUnavailable:
             self.rewind |= wanted

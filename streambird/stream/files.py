@@ -13,8 +13,8 @@ from streambird.formats import Block, Decoded, Decoder, Rewritten, find_files, i
 from streambird.formats.locations import S3
 from streambird.job import periods
 from streambird.store.microbatch import Span
-from streambird.store.positions import Position
-from streambird.stream.log import MOST_RECORDS, Break, Delivery
+from streambird.store.positions import Break, Position
+from streambird.stream.log import MOST_RECORDS, Delivery
 
 log = logging.getLogger(__name__)
 

@@ -12,12 +12,12 @@ from aiokafka.errors import KafkaError, KafkaTimeoutError, KafkaUnavailableError
 
 from streambird.job import periods
 from streambird.store.microbatch import Span
-from streambird.store.positions import Position
+from streambird.store.positions import Break, Position
 from streambird.stream import wire
 from streambird.stream.assignor import ByStore
 from streambird.stream.buffered import Buffered, are_full, unpack
 from streambird.stream.continuity import find_breaks, find_origins
-from streambird.stream.log import MOST_RECORDS, Break, Delivery
+from streambird.stream.log import MOST_RECORDS, Delivery
 from streambird.stream.messages import Mark, Messages
 from streambird.stream.record_batches import Run, take_runs
 from streambird.stream.topic import PATIENCE, Probe, Topic, name_of

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 from streambird.job.records import Records
 from streambird.store.microbatch import Span
-from streambird.store.positions import Position
+from streambird.store.positions import Break, Position
 
 MOST_RECORDS = 250_000
 
@@ -15,20 +15,6 @@ class Delivery(NamedTuple):
 
     records: Records
     spans: Sequence[Span]
-
-
-class Break(NamedTuple):
-    """A partition that cannot go on from its stored position."""
-
-    partition: str
-    message: str
-    offset: int
-    """Where it could go on, if the loss is accepted."""
-    time: int
-    """By when the lost records had been written."""
-    replaced: bool
-    mark: str | None = None
-    """Of the record before `offset`, if the log needs one to go on from there."""
 
 
 class Log(Protocol):

@@ -6,7 +6,7 @@ from streambird.batch.mapreduce import File, Settings
 from streambird.store import layout
 from streambird.store.commit import commit
 from streambird.store.contract import Change
-from streambird.store.positions import place
+from streambird.store.positions import Break, place
 from tests.store.clicks import Click, at, clicks, instant, make_job, spans
 
 
@@ -52,7 +52,7 @@ async def test_skipped_offsets_make_their_span_partial(site):
     await site.stream(clicks(1))
     await site.stream(clicks(25))
     site.log += clicks(26, 49)
-    await site.positions.skip("0", await site.begin(), 4, instant(50), replaced=False)
+    await site.positions.skip(await site.begin(), Break("0", "", 4, instant(50), replaced=False))
     await site.stream(clicks(51, 73))
     assert await coverage(site) == [
         (0, 24, "stream", None),
@@ -67,7 +67,7 @@ async def test_a_replaced_log_fences_what_was_read_from_the_old_one(site):
     stale, stuck = site.cut(0, 3), await site.begin()
     site.log.clear()
     for _ in range(2):
-        await site.positions.skip("0", stuck, 0, instant(4), replaced=True)
+        await site.positions.skip(stuck, Break("0", "", 0, instant(4), replaced=True))
     assert (await commit(site.shards, stale)).behind == {"0"}
     await site.stream(clicks(5))
     assert await site.day() == (3, "stream", 0, "the log was replaced")
@@ -76,7 +76,7 @@ async def test_a_replaced_log_fences_what_was_read_from_the_old_one(site):
 async def test_a_gap_begins_at_the_earliest_event_of_the_last_commit_that_had_any(site):
     await site.stream(clicks(49, 25))
     await site.stream([b"?"])
-    await site.positions.skip("0", await site.begin(), 9, instant(50), replaced=False)
+    await site.positions.skip(await site.begin(), Break("0", "", 9, instant(50), replaced=False))
     assert [span[:2] for span in await coverage(site) if span[3]] == [(24, 72)]
 
 
@@ -88,7 +88,7 @@ async def test_a_gap_includes_the_instant_at_which_it_ends(site):
 async def test_a_shard_that_is_past_the_lost_offsets_does_not_go_back(site):
     stuck = await site.begin()
     await site.stream(clicks(1, 2, 3))
-    await site.positions.skip("0", stuck, 2, instant(4), replaced=False)
+    await site.positions.skip(stuck, Break("0", "", 2, instant(4), replaced=False))
     await site.stream()
     assert await site.day() == (3, "stream", 0, None)
 
@@ -96,7 +96,7 @@ async def test_a_shard_that_is_past_the_lost_offsets_does_not_go_back(site):
 async def test_a_shard_that_is_still_in_a_replaced_log_is_the_furthest_behind(site):
     await site.stream(clicks(1, 2))
     stuck = await site.begin()
-    await site.positions.skip("0", stuck, 0, instant(4), replaced=True)
+    await site.positions.skip(stuck, Break("0", "", 0, instant(4), replaced=True))
     await site.store.apply(3, Change(put={place("clicks", "0"): stuck.dump()}))
     assert (await site.positions.read())["0"] == stuck
 

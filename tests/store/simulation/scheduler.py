@@ -40,6 +40,9 @@ class Process:
     async def apply(self, shard, change):
         return await self._call("apply", shard, change)
 
+    async def clock(self):
+        return None
+
     async def check_durable(self):
         pass
 

@@ -1,0 +1,1 @@
+"""All that knows storage format 1, which version 0.3.0 and earlier wrote."""
