@@ -29,6 +29,7 @@ from .algebra.variance import Variance as Variance
 from .batch.run import run as run
 from .errors import InputError as InputError
 from .errors import JobError as JobError
+from .errors import JobNotInStore as JobNotInStore
 from .errors import StoreError as StoreError
 from .errors import StoreUnavailable as StoreUnavailable
 from .errors import StreambirdError as StreambirdError

@@ -21,6 +21,17 @@ class StoreError(StreambirdError):
     """A store that refuses us, or that holds something unexpected."""
 
 
+class JobNotInStore(StoreError):
+    """A store that has never seen the job. It is most often the wrong store, so its zeros are no answer."""
+
+    @classmethod
+    def named(cls, job: str) -> "JobNotInStore":
+        return cls(
+            f"this store has never seen job {job}. Check the job's name and the store's URL, with its database number "
+            "or path. If they are right, no `stream` or `backfill` has run yet, or the store was reset or wiped"
+        )
+
+
 class StoreUnavailable(StoreError):
     """A store that is away, slow or full. A write may or may not have happened, and trying again is safe."""
 

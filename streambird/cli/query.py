@@ -42,20 +42,16 @@ def query(
     options["where"] = parse_keys(job.table(table), keys or [], nulls or [])
     question = Question.of(job.table(table), **options)
     check_item([question])
-    rows, stored = asyncio.run(_query(job, store, question))
+    with reports.naming_the_default_store(store):
+        rows = asyncio.run(_query(job, store, question))
     reports.say_range(question, last)
     emit(rows, out, format=chosen, coverage=rows.coverage)
-    if not stored:
-        say(reports.not_stored(job, store))
-    elif not rows.coverage:
+    if not rows.coverage:
         say(f"the store holds no events of job {job.name} in this range")
     elif chosen != "json":
         reports.show(rows.coverage, title="coverage", stderr=True)
 
 
-async def _query(job: Job, url: str | None, question: Question) -> tuple[Rows, bool]:
-    """The answer, and whether the store knows the job at all."""
+async def _query(job: Job, url: str | None, question: Question) -> Rows:
     async with o.opened(job, url) as shards:
-        rows = await Client(job, shards.store).answer(question, printable=True)
-        counted = any(span["layer"] != "none" for span in rows.coverage)
-        return rows, counted or (await shards.survey())[0] is not None
+        return await Client(job, shards.store).answer(question, printable=True)

@@ -6,6 +6,7 @@ import polars as pl
 from typer import Option
 
 from streambird.cli import options as o
+from streambird.cli import reports
 from streambird.cli.messages import say
 from streambird.cli.printing import choose_format, emit
 from streambird.job.loading import load
@@ -21,7 +22,7 @@ def rejects(
     out: o.Out = None,
 ) -> None:
     job, chosen = load(address), choose_format(format, out)
-    with connect(job, store, timeout=10) as client:
+    with reports.naming_the_default_store(store), connect(job, store, timeout=10) as client:
         rows = [(*reject[:-1], reject.payload.decode(errors="backslashreplace")) for reject in client.rejects(limit)]
     emit(pl.DataFrame(rows, dict.fromkeys(Reject._fields, pl.String), orient="row"), out, format=chosen)
     if not rows:

@@ -13,10 +13,9 @@ from streambird.batch import misnamed
 from streambird.batch.mapreduce import File, Settings
 from streambird.cli.messages import say
 from streambird.cli.printing import aligned, cell
-from streambird.errors import InputError
+from streambird.errors import InputError, JobNotInStore
 from streambird.formats import size_of
 from streambird.job import periods
-from streambird.job.job import Job
 from streambird.job.question import Question
 from streambird.job.records import Reject
 from streambird.store import DEFAULT_URL
@@ -44,10 +43,15 @@ def say_range(question: Question, last: str | None) -> None:
         say(f"--last {last} is rounded outward to whole buckets: {start} to {end}")
 
 
-def not_stored(job: Job, url: str | None) -> str:
-    """A forgotten `--store` is the likeliest cause. A URL that was given is not repeated, since it may be secret."""
-    where = "this store" if url else f"the default store, {DEFAULT_URL},"
-    return f"job {job.name} is not in {where} yet: stream or backfill it, or name another store with --store"
+@contextmanager
+def naming_the_default_store(url: str | None) -> Iterator[None]:
+    """If a store lacks the job, a forgotten `--store` is the likeliest cause. A given URL may be secret."""
+    try:
+        yield
+    except JobNotInStore as error:
+        if url:
+            raise
+        raise JobNotInStore(f"{error}. No --store was given, so this is the default store, {DEFAULT_URL}") from None
 
 
 @contextmanager

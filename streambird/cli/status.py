@@ -11,12 +11,10 @@ from streambird.serve.connect import connect
 
 def status(address: o.JobAddress, store: o.StoreUrl = None, format: Literal["table", "json"] = "table") -> None:
     job = load(address)
-    with connect(job, store, timeout=10) as client:
+    with reports.naming_the_default_store(store), connect(job, store, timeout=10) as client:
         found = client.status()
     if format == "json":
         print(to_json(found))
-    elif found["version"] is None:
-        print(reports.not_stored(job, store))
     else:
         print(f"job {job.name}: version {found['version']}, {found['shards']} shards, {found['rejects']:,} rejected")
         if not found["current"]:

@@ -67,7 +67,7 @@ def create_app(lanes: Lanes, token: str | None = None, exports: Sequence[Export]
 
     @app.get("/readyz", response_class=PlainTextResponse, responses={503: {"description": "Not ready."}})
     async def readyz() -> Response:
-        """Every shard can be read, and agrees with the job. Anyone may ask, so the reason goes only to the log."""
+        """Every shard can be read, and the store has this job. Anyone may ask, so the reason goes only to the log."""
         try:
             await lanes.probes.run(_probe)
         except StreambirdError as error:
@@ -79,9 +79,8 @@ def create_app(lanes: Lanes, token: str | None = None, exports: Sequence[Export]
 
 
 async def _probe(client: Client) -> None:
-    definition, _ = await client.shards.survey()
-    if definition:
-        definition.evolve(client.shards.description)
+    definition, _ = await client.survey()
+    definition.evolve(client.shards.description)
 
 
 async def _error(request: Request, error: Exception) -> Response:

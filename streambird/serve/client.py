@@ -13,7 +13,7 @@ from streambird.algebra import blobs, items
 from streambird.algebra.groups import Groups
 from streambird.algebra.totals import totals
 from streambird.batch.shuffle import Shuffle
-from streambird.errors import StoreUnavailable, UsageError
+from streambird.errors import JobNotInStore, StoreUnavailable, UsageError
 from streambird.job import periods
 from streambird.job.job import Job
 from streambird.job.question import Options, Question, RangeOptions
@@ -23,13 +23,13 @@ from streambird.serve.answer import Answer, Rows
 from streambird.store import cells, layout, positions, rejects
 from streambird.store.contract import Store
 from streambird.store.coverage import Span
+from streambird.store.definition import Definition
 from streambird.store.reading import Found, Reading, Reshaped
-from streambird.store.shards import Shards
+from streambird.store.shards import Shards, Snapshot, Wanted
 
 
 class Status(TypedDict):
-    version: int | None
-    """None if the store has never seen the job."""
+    version: int
     current: bool
     """Whether the stored job is this one."""
     shards: int
@@ -117,7 +117,7 @@ class Client:
 
     async def status(self) -> Status:
         """Each partition's offset and lag as of its last commit, and each table's coverage."""
-        definition, snapshots = await self.shards.survey()
+        definition, snapshots = await self.survey()
         partitions = [
             {"source": source, "partition": at.file or name, "offset": at.offset, "lag": at.lag}
             | {"updated": at.updated and periods.to_datetime(at.updated, self.job.zone)}
@@ -128,12 +128,9 @@ class Client:
             name: await Reading(self.shards, Question.of(table), no_keys).run(lambda _: None)
             for name, table in self.job.tables.items()
         }
-        version, current = (
-            (definition.version, definition.describes(self.shards.description)) if definition else (None, False)
-        )
         return Status(
-            version=version,
-            current=current,
+            version=definition.version,
+            current=definition.describes(self.shards.description),
             shards=self.shards.count,
             rejects=rejects.count_in(snapshots[0]),
             partitions=partitions,
@@ -142,10 +139,18 @@ class Client:
 
     async def rejects(self, limit: int = 100) -> list[Reject]:
         """The stream's latest rejects, oldest first."""
+        await self.survey()
         return await rejects.read(self.shards, limit)
 
+    async def survey(self, wanted: Wanted | None = None) -> tuple[Definition, list[Snapshot]]:
+        """Read every shard, and the job as it is stored. Raises JobNotInStore if no shard has it."""
+        definition, snapshots = await self.shards.survey(wanted)
+        if definition is None:
+            raise JobNotInStore.named(self.job.name)
+        return definition, snapshots
+
     async def _positions(self) -> dict[tuple[str, str], positions.Position]:
-        _, snapshots = await self.shards.survey({layout.POSITIONS: None})
+        _, snapshots = await self.survey({layout.POSITIONS: None})
         return positions.lowest(snapshots)
 
     async def _read(

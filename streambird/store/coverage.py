@@ -14,6 +14,8 @@ from streambird.store.seam import Seam
 Layer = Literal["batch", "stream", "batch+stream", "expired", "none"]
 Span = TypedDict("Span", {"from": datetime, "to": datetime, "layer": Layer, "unmatched": int, "partial": str | None})
 
+EXPIRED = "the buckets have expired"
+
 
 class Evidence(NamedTuple):
     """What the shards that were read say of themselves."""
@@ -29,6 +31,21 @@ class Evidence(NamedTuple):
     lost: bool
     """Whether one of them is empty while the job is in the store."""
 
+    dropped: Mapping[str, str]
+    """For each value that the reader asks for and the stored job no longer counts, the reason to show."""
+
+
+def dropped(question: Question, stored: Definition) -> dict[str, str]:
+    """The question's values that the stored job once had. It keeps their data, but adds nothing to them."""
+    table = question.table.name
+    values = stored.record["tables"].get(table, {}).get("values", {})
+    gone = {name for name, value in values.items() if not value["recipes"]}
+    return {
+        name: f"{f'table {table}' if gone == values.keys() else name} was dropped from the job"
+        for name in question.values
+        if name in gone
+    }
+
 
 def coverage(question: Question, start: int, end: int, evidence: Evidence) -> list[Span]:
     batch = question.table.batch
@@ -41,7 +58,8 @@ def coverage(question: Question, start: int, end: int, evidence: Evidence) -> li
     for low, high in pairwise(sorted(cut for cut in cuts if start <= cut <= end)):
         seams = evidence.seams.get(at := batch.floor(low), ())
         layer: Layer = "expired"
-        partial, unmatched = None, 0
+        partial: str | None = EXPIRED
+        unmatched = 0
         if not any(first <= low < last for first, last in evidence.expired):
             layer = _layer(seams)
             partial = "; ".join(dict.fromkeys(_doubts(question, at, seams, evidence))) or None
@@ -66,6 +84,8 @@ def _layer(seams: Sequence[Seam]) -> Layer:
 def _doubts(question: Question, start: int, seams: Sequence[Seam], evidence: Evidence) -> Iterator[str]:
     if evidence.lost or len({seam.backfilled and seam.backfilled.inputs for seam in seams}) > 1:
         yield "shards disagree"
+    yield from evidence.dropped.values()
+    counted = [name for name in question.values if name not in evidence.dropped]
     for seam in seams:
         if seam.surplus:
             yield "the stream counted more events than the files"
@@ -73,9 +93,7 @@ def _doubts(question: Question, start: int, seams: Sequence[Seam], evidence: Evi
             yield "unmatched events"
         version = seam.backfilled.version if seam.backfilled else seam.streamed.version
         if version is not None:
-            yield from filter(
-                None, (evidence.definition.outdated(question.table.name, v, version) for v in question.values)
-            )
+            yield from filter(None, (evidence.definition.outdated(question.table.name, v, version) for v in counted))
     end = question.table.batch.after(start)
     for gap in sorted(evidence.gaps, key=str):
         overlaps = start <= gap.until and (gap.since is None or gap.since < end)

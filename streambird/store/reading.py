@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 
+from streambird.errors import JobNotInStore
 from streambird.job import periods
 from streambird.job.periods import Period
 from streambird.job.question import Question
@@ -163,9 +164,11 @@ class Reading:
             latest, _ = await self.shards.survey()
             if self.shards.count != count:
                 raise Reshaped
-            definitions, lost = [latest] if latest else [], latest is not None
-        blank = Definition.blank(self.shards.description, self.shards.count)
-        definition = max(definitions, key=lambda found: found.rank, default=blank).evolve(self.shards.description)
+            if latest is None:
+                raise JobNotInStore.named(self.shards.job.name)
+            definitions, lost = [latest], True
+        stored_job = max(definitions, key=lambda found: found.rank)
+        definition = stored_job.evolve(self.shards.description)
         start, end = self.question.start, self.question.end
         if self._seams:
             start = min(self._seams) if start is None else start
@@ -177,5 +180,7 @@ class Reading:
             stored = self._stored_horizons.get(layout.horizon_name(self.table.name, grain))
             horizon = max(self._horizons[grain] or low, stored or low)
             expired += [(low, min(high, horizon))] if horizon > low else []
-        evidence = Evidence(self._seams, self._gaps, expired, definition, lost)
+        evidence = Evidence(
+            self._seams, self._gaps, expired, definition, lost, coverage.dropped(self.question, stored_job)
+        )
         return coverage.coverage(self.question, start, end, evidence)

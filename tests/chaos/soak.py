@@ -75,7 +75,10 @@ class Soak(ExitStack):
 
         def caught_up():
             self.worker.check_alive()
-            return all(map(int.__ge__, self.topic.reached(self.client.offsets()), ends))
+            try:
+                return all(map(int.__ge__, self.topic.reached(self.client.offsets()), ends))
+            except sb.JobNotInStore:  # The worker is still starting.
+                return False
 
         wait_until(caught_up, "the worker to catch up")
         return round(time.monotonic() - began)

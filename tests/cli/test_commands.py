@@ -55,11 +55,12 @@ def test_the_store_comes_from_the_option_the_variable_or_the_default(project, mo
     streambird("backfill", "job.py", "events.jsonl")
     assert (project / ".streambird").is_dir()
     monkeypatch.setenv("STREAMBIRD_STORE", "sqlite:///other.db")
-    assert count() == 0
+    assert "never seen job clicks" in streambird("query", "job.py", "pages", status=1).error
     assert count("--store", "sqlite:///.streambird/store.sqlite") == 3
 
 
 def test_status_rejects_and_reset(project, monkeypatch):
+    streambird("stream", "job.py", "*.jsonl", "--until-caught-up", "--shards", 2)
     assert "no rejects" in streambird("rejects", "job.py").err
     write_lines(project / "bad.jsonl", [b"first", b"\x1b[2J\xff"])
     streambird("stream", "job.py", "*.jsonl", "--until-caught-up", "--shards", 2)
@@ -78,7 +79,7 @@ def test_status_rejects_and_reset(project, monkeypatch):
     assert "--yes" in streambird("reset", "job.py", status=2).error
     assert count() == 3
     streambird("reset", "job.py", "--yes")
-    assert count() == 0
+    assert "never seen job clicks" in streambird("query", "job.py", "pages", status=1).error
 
 
 def test_check_writes_nothing(project):

@@ -109,11 +109,13 @@ def test_too_many_rejects_show_one_of_each_kind(project):
     assert "events.jsonl:1: field 'ts'" in error
 
 
-@pytest.mark.parametrize("command", ["query job.py pages", "query job.py pages --last 1h", "status job.py"])
+@pytest.mark.parametrize(
+    "command", ["query job.py pages", "query job.py pages --last 1h", "status job.py", "rejects job.py"]
+)
 def test_a_forgotten_store_is_named(command):
     streambird("backfill", "job.py", "events.jsonl", "--store", "sqlite:///other.db")
-    assert "not in the default store" in "".join(streambird(*command.split())[1:])
-    assert "not in" not in "".join(streambird(*command.split(), "--store", "sqlite:///other.db")[1:])
+    assert "this is the default store" in streambird(*command.split(), status=1).error
+    assert "never seen" not in "".join(streambird(*command.split(), "--store", "sqlite:///other.db")[1:])
 
 
 @pytest.mark.parametrize("command", ["", "rnu", "run job.py", "query job.py pages --format xml", "status job.py -x"])

@@ -6,7 +6,7 @@ import random
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from decimal import Decimal
 from pathlib import Path
 
@@ -56,7 +56,10 @@ def test_a_service_reads_card_features_while_the_job_gains_a_value(deploy, kafka
     async def service(payments):
         """Its features and why they are partial, once the store has this job and so many payments."""
         async with asyncio.timeout(90), sb.connect(load(str(job)), timeout=60) as client:
-            while not (await client.status())["current"] or (await client.get("cards", "4"))["payments"] < payments:
+            while True:
+                with suppress(sb.JobNotInStore):  # The first daemon is still starting.
+                    if (await client.status())["current"] and (await client.get("cards", "4"))["payments"] >= payments:
+                        break
                 await asyncio.sleep(0.05)
             coverage = (await client.get("cards", "4")).coverage
             return await features(client, "4"), {span["partial"] for span in coverage} - {None}

@@ -75,7 +75,8 @@ async def test_a_range_leaves_other_batches_for_later(site, files):
 async def test_too_many_rejects_leave_the_store_untouched(site):
     with pytest.raises(sb.InputError, match="1 of 2 records"):
         await site.backfill([*clicks(1), b"?"])
-    assert (await site.client.status())["version"] is None
+    with pytest.raises(sb.JobNotInStore):
+        await site.client.status()
 
 
 async def test_all_sources_are_swapped_together(open_site, job_name, tmp_path):

@@ -6,7 +6,9 @@ import pytest
 
 import streambird as sb
 from streambird.kernels import sketches
-from tests.store.clicks import at, clicks, spans
+from streambird.store import layout
+from streambird.store.contract import Change
+from tests.store.clicks import Click, at, clicks, make_job, spans
 
 VALUES = {"n": sb.Count(), "users": sb.HyperLogLog("user"), "least": sb.Min("user")}
 
@@ -89,6 +91,7 @@ async def test_a_compound_key_is_a_dict(open_site):
 
 async def test_a_table_with_no_key_is_one_total(open_site):
     site = await open_site(key=None)
+    await site.begin()
     assert (await site.client.scan("pages")).rows() == [(0,)]
     await site.backfill(clicks(1))
     await site.stream(clicks(2, page="/other"))
@@ -110,9 +113,49 @@ async def test_a_client_finds_out_the_number_of_shards(open_site, shards):
 
 async def test_an_empty_store_covers_nothing(open_site):
     site = await open_site()
+    await site.begin()
     assert await site.day() == (0, "none", 0, None)
     assert (await site.client.get("pages", "/")).coverage == []
     assert (await site.client.scan("pages")).schema == {"page": pl.String, "n": pl.Int64}
+
+
+READS = {
+    "get": lambda client: client.get("pages", "/", last="1h"),
+    "get with an open range": lambda client: client.get("pages", "/"),
+    "scan": lambda client: client.scan("pages"),
+    "status": lambda client: client.status(),
+    "offsets": lambda client: client.offsets(),
+    "rejects": lambda client: client.rejects(),
+}
+
+
+@pytest.mark.parametrize("read", READS)
+async def test_a_store_that_has_never_seen_the_job_gives_no_answer(open_site, job_name, read):
+    other = await open_site(make_job(f"{job_name}_other"))
+    await other.stream(clicks(1))
+    with pytest.raises(sb.JobNotInStore, match=f"this store has never seen job {job_name}\\."):
+        await READS[read]((await open_site()).client)
+
+
+@pytest.mark.parametrize("read", READS)
+async def test_a_store_that_lost_only_its_first_shard_still_answers(site, read):
+    await site.stream(clicks(1))
+    await site.store.apply(0, Change(drop=[layout.JOB]))
+    await READS[read](site.client)
+    assert {span["partial"] for span in (await site.client.scan("pages")).coverage} == {"shards disagree"}
+
+
+async def test_a_reader_of_what_the_job_has_dropped_is_told_so(open_site, job_name):
+    old = await open_site(values={"n": sb.Count(), "users": sb.Sum("user")})
+    await old.stream(clicks(1))
+    await (await open_site()).stream(clicks(2))
+    assert await old.day(value="users") == (1, "stream", 0, "users was dropped from the job")
+    assert await old.day(1, value="users") == (0, "none", 0, "users was dropped from the job")
+    assert await old.day() == (2, "stream", 0, None)
+    job = sb.Job(job_name)
+    job.source("clicks", Click, time="ts").sum_by_key("other", key="page", values={"n": sb.Count()})
+    await (await open_site(job)).begin()
+    assert await old.day() == (2, "stream", 0, "table pages was dropped from the job")
 
 
 async def test_status(open_site, set_clock):

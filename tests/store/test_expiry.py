@@ -1,6 +1,7 @@
 import pytest
 
 from streambird.store import layout
+from streambird.store.coverage import EXPIRED
 from streambird.store.expiry import Expiry
 from streambird.store.layout import CellMap
 from tests.store.clicks import at, clicks, instant, spans
@@ -21,7 +22,7 @@ async def test_expired_buckets_are_hidden_before_they_are_deleted(open_site, set
     await site.stream(clicks(1, 5, 25))
     set_clock(53.5)
     answer = await site.client.get("pages", "/")
-    assert (answer["n"], spans(answer.coverage)) == (2, [(0, 5, "expired", None), (5, 48, "stream", None)])
+    assert (answer["n"], spans(answer.coverage)) == (2, [(0, 5, "expired", EXPIRED), (5, 48, "stream", None)])
     assert await held(site, "1h", 1, 5, 25) == [1, 5, 25]
 
 
@@ -45,7 +46,7 @@ async def test_each_bucket_size_has_its_own_keep(open_site, set_clock):
     assert await site.day() == (1, "stream", 0, None)
     by_hour = await site.client.scan("pages", by="1h")
     assert by_hour.rows() == [("/", at(25), 1)]
-    assert spans(by_hour.coverage) == [(0, 24, "expired", None), (24, 48, "stream", None)]
+    assert spans(by_hour.coverage) == [(0, 24, "expired", EXPIRED), (24, 48, "stream", None)]
 
 
 async def test_fine_buckets_that_are_kept_longer_stand_in_for_coarse_ones(open_site, set_clock):
@@ -65,7 +66,7 @@ async def test_a_replay_cannot_revive_a_bucket_even_if_the_clock_goes_back(open_
     assert (await site.stream(clicks(1, 25))).expired
     await site.backfill(clicks(1, 25))
     assert await held(site, "1h", 1, 25) == [25]
-    assert await site.day() == (0, "expired", 0, None)
+    assert await site.day() == (0, "expired", 0, EXPIRED)
 
 
 async def test_a_longer_keep_does_not_pass_deleted_buckets_off_as_empty(open_site):
@@ -74,7 +75,7 @@ async def test_a_longer_keep_does_not_pass_deleted_buckets_off_as_empty(open_sit
     await Expiry(site.shards).advance(instant(72))
     longer = await open_site(keep="90d")
     await longer.begin()
-    assert await longer.day() == (0, "expired", 0, None)
+    assert await longer.day() == (0, "expired", 0, EXPIRED)
 
 
 async def test_a_backfill_skips_expired_batches_and_says_so(open_site, set_clock):

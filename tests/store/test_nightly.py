@@ -187,7 +187,8 @@ async def test_a_file_that_is_rewritten_while_it_is_read_publishes_nothing(site,
     changing(monkeypatch, lambda: site.file("001", clicks(3)))
     with pytest.raises(sb.InputError, match=r"001\.jsonl was rewritten"):
         await night(site)
-    assert await counts(site) == []
+    with pytest.raises(sb.JobNotInStore):
+        await counts(site)
     assert (await night(site), await counts(site)) == ((6, ["published"] * 3), [3, 4, 4])
 
 

@@ -67,7 +67,8 @@ async def test_a_reset_that_was_cut_short_is_an_error_until_it_is_run_again(site
     with pytest.raises(StoreUnavailable, match="run `streambird reset` again"):
         await site.day()
     await site.store.clear()
-    assert await site.day() == (0, "none", 0, None)
+    with pytest.raises(sb.JobNotInStore):
+        await site.day()
 
 
 async def test_a_full_redis_can_be_reset(own_redis, tmp_path):

@@ -47,7 +47,18 @@ class Deployment:
 
     def count(self):
         with sb.connect(self.job, self.store, timeout=PATIENCE) as client:
-            return client.scan("pages")["n"].sum()
+            try:
+                return client.scan("pages")["n"].sum()
+            except sb.JobNotInStore:  # No worker has started yet.
+                return 0
+
+    def has_begun(self):
+        """Whether a worker has stored where it begins."""
+        with sb.connect(self.job, self.store, timeout=PATIENCE) as client:
+            try:
+                return bool(client.offsets())
+            except sb.JobNotInStore:
+                return False
 
     def wait_for(self, count):
         """Wait until the store has that many events, and check that it has no more."""

@@ -101,7 +101,7 @@ def test_a_missing_topic_is_one_line(app, kafka, topic):
     result = app.catch_up(kafka.url(topic + "x"), status=1)
     assert result.err == result.error + "\n"
     assert f"no topic is named '{topic}x': did you mean '{topic}'?" in result.error
-    assert app.status()["version"] is None
+    assert "never seen" in app.command("status", status=1).error
 
 
 def test_an_unreachable_broker_is_one_line(app, tmp_path):

@@ -163,7 +163,7 @@ def test_a_wipe_does_not_move_the_start(tmp_path, job_name, own_redis, kafka, to
     app = Deployment(tmp_path, job_name, own_redis.url)
     kafka.produce(topic, clicks(10))
     with app.worker(kafka.url(topic), start="latest"):
-        wait_until(lambda: app.status()["partitions"], "the start", PATIENCE)
+        wait_until(app.has_begun, "the start", PATIENCE)
         kafka.produce(topic, clicks(2))
         app.wait_for(2)
         own_redis.client.flushall()
