@@ -15,6 +15,7 @@ from streambird.cli.messages import say
 from streambird.errors import JobError
 from streambird.job.job import Job
 from streambird.job.loading import load
+from streambird.store.expiry import check_keep
 from streambird.testing import Counterexample
 from streambird.testing.jobs import check_job
 
@@ -63,6 +64,7 @@ async def _against_store(job: Job, url: str | None) -> str:
         stored, _ = await shards.survey()
         if stored is None:
             return f"job {job.name} is sound, and not in the store yet"
+        await check_keep(shards)
         evolved = stored.evolve(shards.description)
         if evolved.version == stored.version:
             return f"job {job.name} is sound, and is the stored one"

@@ -10,7 +10,7 @@ from streambird.job import identity
 from streambird.job.job import Job
 from streambird.store import layout
 
-FORMAT = 1
+FORMAT = 2
 DEFAULT_SHARDS = 8
 _REMEMBERED = 100  # Versions of a job that are known again if they come back.
 
@@ -94,12 +94,12 @@ class Definition:
         return int(self.record["version"])
 
     @property
-    def rank(self) -> tuple[int, int]:
+    def rank(self) -> tuple[int, ...]:
         """Of two shards' definitions, the later has the higher rank."""
-        return self.version, len(self.record["fingerprints"])
+        return self.version, self.record["format"], len(self.record["fingerprints"])
 
     def runs(self, job: Description) -> bool:
-        return job.fingerprint in self.record["fingerprints"]
+        return self.record["format"] == FORMAT and job.fingerprint in self.record["fingerprints"]
 
     def describes(self, job: Description) -> bool:
         """Whether `job` counts as the stored one does, though it may have another toolchain or no lookup tables."""
@@ -137,7 +137,7 @@ class Definition:
         for name, table in new["tables"].items():  # What the job has dropped keeps its data, but no longer grows.
             for label in table["values"].keys() - job.record["tables"].get(name, {}).get("values", ()):
                 table["values"][label]["recipes"] = {}
-        new |= {"sources": job.record["sources"], "file": job.file}
+        new |= {"format": FORMAT, "sources": job.record["sources"], "file": job.file}
         if _meaning(new) == _meaning(self.record):  # Only Python or Polars has changed.
             return Definition(new | {"fingerprints": [*new["fingerprints"], job.fingerprint]})
         retired = [old for old in new["retired"] + new["fingerprints"] if old != job.fingerprint][-_REMEMBERED:]

@@ -99,11 +99,11 @@ async def test_a_new_toolchain_fences_nobody_and_outdates_nothing(site, open_sit
 
 
 async def test_a_newer_format_is_refused(site):
-    record = (await site.shards.register()).record | {"format": 2}
+    record = (await site.shards.register()).record | {"format": 3}
     for shard in range(site.shards.count):
         await site.store.apply(shard, Change(put={layout.DEFINITION: layout.dump(record)}))
     for step in (site.begin, site.day, site.client.status):
-        with pytest.raises(sb.StoreError, match=r"format 2.*upgrade"):
+        with pytest.raises(sb.StoreError, match=r"format 3.*upgrade"):
             await step()
 
 
