@@ -16,6 +16,7 @@ from streambird.batch import pools
 from streambird.cli import logs
 from streambird.cli.messages import say
 from streambird.errors import ResetUnderWay, StoreUnavailable, StreambirdError, UsageError
+from streambird.store.errors import StoreImpaired
 
 COMMANDS = {
     "run": "Compute a job's tables from files, with no store.",
@@ -96,7 +97,8 @@ def execute(arguments: Sequence[str]) -> int:
         return int(ended.code or 0)
     except StoreUnavailable as error:
         advice = "Check --store or STREAMBIRD_STORE, and that the store is up; then retry"
-        say(f"error: {error}" if isinstance(error, ResetUnderWay) else f"error: {str(error).rstrip('.')}. {advice}")
+        has_advice = isinstance(error, ResetUnderWay | StoreImpaired)
+        say(f"error: {error}" if has_advice else f"error: {str(error).rstrip('.')}. {advice}")
         return 1
     except StreambirdError as error:
         say(f"error: {error}")

@@ -1,6 +1,7 @@
 """The store in one SQLite file, which several processes and jobs can share."""
 
 import asyncio
+import errno
 import socket
 import sqlite3
 import time
@@ -9,8 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
-from streambird.errors import StoreError, StoreUnavailable
+from streambird.errors import StoreError
 from streambird.store.contract import MOST_OVERGROWN, SLACK, Change, Map, Place
+from streambird.store.errors import StoreImpaired
 from streambird.store.layout import frames_in
 
 T = TypeVar("T")
@@ -26,7 +28,7 @@ CREATE TABLE IF NOT EXISTS entries (
 );
 """
 _PUT = "INSERT INTO entries VALUES (?, ?, ?) ON CONFLICT (map, field) DO UPDATE SET value = excluded.value"
-_PASSING = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_FULL")
+_COLUMNS = {"maps": ["id", "job", "shard", "name"], "entries": ["map", "field", "value"]}
 
 
 class SqliteStore:
@@ -35,18 +37,19 @@ class SqliteStore:
         self.address = f"{socket.gethostname()}:{path.resolve()}"
         self._thread = ThreadPoolExecutor(1, "sqlite")
         self._database: sqlite3.Connection | None = None
+        self._file: tuple[int, int] | None = None  # The device and inode that `_database` has open.
+        self._is_set_up = self._has_tables = False
 
     async def read(self, shard: int, wanted: Mapping[str, Sequence[bytes] | None]) -> dict[str, Map]:
-        if self._is_absent():  # Reading leaves no file behind.
-            return {name: {} for name in wanted}
-        return await self._transact("DEFERRED", shard, lambda maps: {n: maps.get(n, f) for n, f in wanted.items()})
+        found = await self._transact("DEFERRED", shard, lambda maps: {n: maps.get(n, f) for n, f in wanted.items()})
+        return found or {name: {} for name in wanted}
 
     async def scan(self, shard: int, names: Sequence[str]) -> list[Map]:
         maps = await self.read(shard, dict.fromkeys(names))
         return [maps[name] for name in names]
 
     async def apply(self, shard: int, change: Change) -> dict[Place, bytes] | None:
-        return await self._transact("IMMEDIATE", shard, lambda maps: maps.apply(change))
+        return await self._transact("IMMEDIATE", shard, lambda maps: maps.apply(change), create=True)
 
     async def clock(self) -> None:
         """SQLite runs in this process."""
@@ -55,49 +58,90 @@ class SqliteStore:
         """SQLite drops nothing by itself."""
 
     async def clear(self) -> None:
-        if not self._is_absent():
-            await self._transact("IMMEDIATE", 0, _Shard.clear_job)
+        await self._transact("IMMEDIATE", 0, _Shard.clear_job)
 
     async def close(self) -> None:
         if self._database:
-            await asyncio.wrap_future(self._thread.submit(self._database.close))
+            await asyncio.wrap_future(self._thread.submit(self._disconnect))
         self._thread.shutdown()
 
-    async def _transact(self, mode: str, shard: int, work: Callable[["_Shard"], T]) -> T:
-        def transact() -> T:
-            if not self._database:
-                self._database = self._open()
-            with self._database:
-                self._database.execute(f"BEGIN {mode}")
-                return work(_Shard(self._database, self.job, shard))
+    async def _transact(
+        self, mode: str, shard: int, work: Callable[["_Shard"], T], *, create: bool = False
+    ) -> T | None:
+        """Without `create`, it returns None if the path holds no store, and leaves whatever is there as it is."""
+
+        def transact() -> T | None:
+            if not (database := self._connect(create)):
+                return None
+            with database:
+                database.execute(f"BEGIN {mode}")
+                return work(_Shard(database, self.job, shard))
 
         try:
             return await asyncio.wrap_future(self._thread.submit(transact))
         except (sqlite3.Error, OSError) as error:
-            passing = getattr(error, "sqlite_errorname", "").startswith(_PASSING)
-            raise (StoreUnavailable if passing else StoreError)(f"the SQLite store {self.path}: {error}") from None
+            raise self._explain(error) from None
 
-    def _is_absent(self) -> bool:
+    def _connect(self, create: bool) -> sqlite3.Connection | None:
+        file = self._file_at_path()
+        if file != self._file:  # It was deleted or replaced, and the open one would give old answers for ever.
+            self._disconnect()
+        if not self._database:
+            if create:
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+            elif not file:
+                return None
+            uri = f"{self.path.absolute().as_uri()}?mode={'rwc' if create else 'rw'}"
+            self._database = sqlite3.connect(uri, self.timeout, isolation_level=None, uri=True)
+            self._file = file or self._file_at_path()
+            self._is_set_up = self._has_tables = False
+        if create and not self._is_set_up:
+            self._set_up(self._database)
+            self._is_set_up = True
+        self._has_tables = self._has_tables or self._is_set_up or _is_store(self._database)
+        return self._database if self._has_tables else None
+
+    def _disconnect(self) -> None:
+        if self._database:
+            self._database.close()
+        self._database = self._file = None
+
+    def _file_at_path(self) -> tuple[int, int] | None:
         """Unlike `Path.exists`, it does not take a file that cannot be looked at for one that is not there."""
         try:
-            self.path.stat()
-        except OSError as error:
-            return isinstance(error, FileNotFoundError)
-        return False
+            status = self.path.stat()
+        except FileNotFoundError:
+            return None
+        return status.st_dev, status.st_ino
 
-    def _open(self) -> sqlite3.Connection:
+    def _set_up(self, database: sqlite3.Connection) -> None:
         """SQLite's own time-out does not cover the switch to WAL, at which workers on a new file can meet."""
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        database = sqlite3.connect(self.path, self.timeout, isolation_level=None)
         deadline = time.monotonic() + self.timeout
         while True:
             try:
                 database.executescript(_SETUP)
-                return database
+                return
             except sqlite3.OperationalError as error:
                 if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() >= deadline:
                     raise
             time.sleep(0.01)
+
+    def _explain(self, error: sqlite3.Error | OSError) -> StoreError:
+        store, name = f"the SQLite store {self.path}", getattr(error, "sqlite_errorname", "")
+        if name == "SQLITE_FULL" or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            return StoreImpaired(f"{store} cannot grow: its disk is full. Make room there")
+        if name in ("SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHMSIZE"):
+            return StoreError(f"{store} cannot be written: check its disk's free space, quotas and `ulimit -f`")
+        if name.startswith("SQLITE_READONLY"):
+            return StoreError(f"{store} is read-only: this user must be able to write both the file and its folder")
+        if name.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
+            return StoreImpaired(f"{store} is locked by another process. Try again once that has finished writing")
+        return StoreError(f"{store}: {error}")
+
+
+def _is_store(database: sqlite3.Connection) -> bool:
+    query = "SELECT name FROM pragma_table_info(?)"
+    return all([name for (name,) in database.execute(query, [table])] == names for table, names in _COLUMNS.items())
 
 
 class _Shard:
