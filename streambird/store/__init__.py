@@ -16,8 +16,11 @@ def open_store(url: str | None, job: str, timeout: float = 10.0) -> Store:
         from streambird.store.sqlite import SqliteStore
 
         return SqliteStore(Path(path).expanduser(), job, timeout)
-    if re.match(r"rediss?(\+cluster)?://", url):
+    if re.match(r"rediss?(\+cluster|\+sentinel)?://", url):
         from streambird.store.redis import RedisStore
 
         return RedisStore(url, job, timeout)
-    raise UsageError("a store is redis://HOST:PORT, rediss://, redis+cluster://, rediss+cluster:// or sqlite:///PATH")
+    raise UsageError(
+        "a store is redis://HOST:PORT, redis+cluster://, redis+sentinel://, one of those with rediss for TLS, "
+        "or sqlite:///PATH"
+    )

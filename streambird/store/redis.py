@@ -1,4 +1,4 @@
-"""The store on Redis 7 or later, single or Cluster. A map is a hash, and a shard is a hash tag."""
+"""The store on Redis 7 or later, single, Sentinel or Cluster. A map is a hash, and a shard is a hash tag."""
 
 import asyncio
 import re
@@ -9,23 +9,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
 from importlib.resources import files
 from itertools import groupby, islice
-from pathlib import Path
 from typing import Any
-from urllib.parse import SplitResult, parse_qsl, urlsplit
 
 from redis import exceptions
-from redis.asyncio import BlockingConnectionPool, Redis, RedisCluster
-from redis.asyncio.retry import Retry
-from redis.backoff import ConstantBackoff
+from redis.asyncio import RedisCluster
 
-from streambird.errors import StoreError, StoreUnavailable, UsageError
+from streambird.errors import StoreError, StoreUnavailable
 from streambird.store import layout
 from streambird.store.contract import MOST_OVERGROWN, SLACK, Change, Map, Place
+from streambird.store.errors import StoreImpaired
+from streambird.store.redis_failover import WrongServer
+from streambird.store.redis_sentinel import SentinelRefusal
+from streambird.store.redis_url import target_of
 
-_PASSING = (
+_TRANSIENT = (
     exceptions.ConnectionError,
     exceptions.TimeoutError,
-    exceptions.OutOfMemoryError,
     exceptions.ReadOnlyError,
     exceptions.ClusterError,
     exceptions.TryAgainError,
@@ -34,7 +33,7 @@ _PASSING = (
     exceptions.RedisClusterException,
     OSError,
 )
-_PASSING_REPLY = re.compile(r"\b(BUSY|MISCONF|NOREPLICAS|OOM|READONLY|LOADING)\b")
+_TRANSIENT_REPLY = re.compile(r"\b(BUSY|READONLY|LOADING)\b")
 _MAPS_AT_ONCE, _FIELDS_AT_ONCE = 64, 2048  # In one request of a scan, which holds up other readers.
 _BEGINNING = 12  # Fields.
 _MOVING_SECONDS, _MOST_READINGS = 5.0, 20
@@ -47,29 +46,7 @@ class RedisStore:
         self.job = job
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._moving: dict[int, float] = {}  # By shard: until when its slot is taken to be moving.
-        # One retry replaces a connection that went stale. Every write is safe to send twice.
-        retry = Retry(ConstantBackoff(0.05), 1)
-        options: dict[str, Any] = {"socket_timeout": timeout, "socket_connect_timeout": timeout, "retry": retry}
-        try:
-            parts = urlsplit(url)
-            if "@" in parts.path + parts.query + parts.fragment:
-                raise ValueError
-            self.address = f"{parts.hostname or 'localhost'}:{parts.port or 6379}"
-            _check_options(parts)
-            self.client: Any
-            if "+cluster" in parts.scheme:
-                self.client = RedisCluster.from_url(url.replace("+cluster", "", 1), max_connections=1024, **options)
-            else:
-                pool = BlockingConnectionPool.from_url(url, timeout=timeout, **options)
-                pool.connection_class(**pool.connection_kwargs)  # Refuses an unknown option, without connecting.
-                self.client = Redis.from_pool(pool)
-        except UsageError:
-            raise
-        except (ValueError, TypeError, exceptions.RedisError, exceptions.RedisClusterException):
-            # Their text may quote the password.
-            raise UsageError(
-                "cannot read the Redis URL; check its options, and percent-encode any / ? # or @ in its password"
-            ) from None
+        self.address, self.client, self._route, self._sentinels = target_of(url, timeout)
         apply, read = (files(__package__).joinpath(name).read_bytes() for name in ("apply.lua", "read.lua"))
         self._read, self._apply = self.client.register_script(read), self.client.register_script(apply)
         # A full Redis refuses a script up front. One that adds no cells must run, or expiry could never make room.
@@ -111,6 +88,7 @@ class RedisStore:
         return maps
 
     async def apply(self, shard: int, change: Change) -> dict[Place, bytes] | None:
+        self._route.require_primary()
         numbers: dict[str, int] = {}
         arguments: list[str | bytes | int] = []
 
@@ -144,6 +122,8 @@ class RedisStore:
             return int((await self.client.info("server"))["server_time_usec"]) // 1000
 
     async def check_durable(self) -> None:
+        """Every writer calls this first. From then on even its reads refuse a replica, so an idle one notices too."""
+        self._route.require_primary()
         with self._errors():
             if isinstance(self.client, RedisCluster):
                 await self.client.initialize()
@@ -174,6 +154,8 @@ class RedisStore:
 
     async def close(self) -> None:
         await self.client.aclose()
+        if self._sentinels:
+            await self._sentinels.close()
 
     async def _read_together(self, shard: int, wanted: Mapping[str, Sequence[bytes] | None]) -> dict[str, Map]:
         arguments: list[bytes | int] = []
@@ -213,15 +195,17 @@ class RedisStore:
     def _errors(self) -> Iterator[None]:
         try:
             yield
-        except (exceptions.RedisError, *_PASSING) as error:
+        except (exceptions.RedisError, *_TRANSIENT) as error:
             if refusal := next(filter(None, map(_refusal, _causes(error))), None):
                 raise StoreError(f"Redis at {self.address} {refusal}") from None
+            if impairment := _impairment(error):
+                raise StoreImpaired(f"Redis at {self.address} {impairment}") from None
             if isinstance(error, exceptions.MovedError) and not isinstance(self.client, RedisCluster):
                 raise StoreError(f"Redis at {self.address} is a cluster: use redis+cluster://") from None
             if "Cluster mode is not enabled" in str(error):
                 raise StoreError(f"Redis at {self.address} is not a cluster: use redis://") from None
             text = str(error).partition(", with args beginning with")[0]  # Those of HELLO include the password.
-            if isinstance(error, _PASSING) or _PASSING_REPLY.search(text):
+            if isinstance(error, _TRANSIENT) or _TRANSIENT_REPLY.search(text):
                 raise StoreUnavailable(f"Redis at {self.address} is unavailable: {text}") from None
             raise StoreError(f"Redis at {self.address} refused: {text}") from None
 
@@ -230,16 +214,6 @@ def _as_map(fields: Sequence[bytes] | None, reply: list[Any]) -> Map:
     if fields is None:
         fields, reply = reply[::2], reply[1::2]
     return {field: value for field, value in zip(fields, reply, strict=True) if value is not None}
-
-
-def _check_options(url: SplitResult) -> None:
-    for name, value in parse_qsl(url.query):
-        if name == "decode_responses":
-            raise UsageError("take decode_responses out of the Redis URL: what is stored is bytes, and not text")
-        if name.startswith("ssl_") and not url.scheme.startswith("rediss"):
-            raise UsageError("the Redis URL has TLS options, so it must start with rediss:// or rediss+cluster://")
-        if name in ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile") and not Path(value).is_file():
-            raise UsageError(f"{name} in the Redis URL: {value} is not found")
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -251,6 +225,8 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 def _refusal(error: BaseException) -> str | None:
     """What is wrong, if trying again cannot mend it."""
     match error:
+        case SentinelRefusal():
+            return str(error)
         case exceptions.AuthenticationError() | exceptions.AuthorizationError():
             return "refused the user name or password"
         case exceptions.NoPermissionError():
@@ -260,6 +236,21 @@ def _refusal(error: BaseException) -> str | None:
         case ssl.SSLError() if not isinstance(error, ssl.SSLEOFError | ssl.SSLZeroReturnError | ssl.SSLSyscallError):
             return f"cannot be reached by TLS ({error.reason or 'bad key'}): check the port, and the ssl_* options"
     return None
+
+
+def _impairment(error: BaseException) -> str | None:
+    """What is wrong with a Redis that is up, and that someone can mend while a worker waits."""
+    if isinstance(error, WrongServer):
+        return str(error)
+    if isinstance(error, exceptions.OutOfMemoryError) or re.search(r"\bOOM\b", str(error)):
+        cause = "it is full. Raise its maxmemory, or make room with a shorter keep"
+    elif re.search(r"\bMISCONF\b", str(error)):
+        cause = "it cannot save to its disk, which may be full. Its log has the reason"
+    elif re.search(r"\bNOREPLICAS\b", str(error)):
+        cause = "it has fewer replicas than its min-replicas-to-write. Bring them back"
+    else:
+        return None
+    return f"is unavailable for writes: {cause}"
 
 
 def _optional(value: bytes | None) -> bytes:

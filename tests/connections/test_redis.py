@@ -1,4 +1,3 @@
-import re
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
@@ -8,15 +7,13 @@ import streambird as sb
 from streambird.errors import StoreError, StoreUnavailable
 from streambird.job import periods
 from streambird.job.loading import load
+from streambird.store import open_store
 from streambird.store.expiry import Expiry
 from tests.cli.support import clicks, streambird, write_lines
+from tests.connections.manual import PASSWORD, add_users
 from tests.services import redis_cluster, redis_server
-from tests.services.process import HOST, free_ports
+from tests.services.process import HOST, free_ports, wait_until
 from tests.services.redis_server import tls_settings
-
-PASSWORD = "s3cret/@#"
-MANUAL = (Path(__file__).parents[2] / "docs" / "connections.md").read_text()
-USERS = re.findall(r"^ACL SETUSER (.*)", MANUAL.replace("PASSWORD", PASSWORD), re.MULTILINE)
 
 
 @pytest.fixture(scope="module", params=["rediss", "rediss+cluster"])
@@ -27,8 +24,7 @@ def secure_redis(request, certificates):
     with server as started:
         nodes = started if cluster else [started]
         for node in nodes:
-            for rules in USERS:
-                node.client.execute_command("ACL", "SETUSER", *rules.split())
+            add_users(node)
             node.client.execute_command("ACL", "SETUSER", "nobody", "on", f">{PASSWORD}")
             node.client.config_set("requirepass", PASSWORD)
 
@@ -63,8 +59,7 @@ def test_the_manuals_writer_can_do_everything_and_its_reader_only_read(secure_re
 
 
 def test_the_manuals_users_can_choose_a_database(own_redis):
-    for rules in USERS:
-        own_redis.client.execute_command("ACL", "SETUSER", *rules.split())
+    add_users(own_redis)
     url = f"{quote(PASSWORD, safe='')}@{HOST}:{urlsplit(own_redis.url).port}/2"
     assert "1 published" in streambird("backfill", "job.py", "events.jsonl", "--store", f"redis://writer:{url}").err
     assert "version 1" in streambird("status", "job.py", "--store", f"redis://reader:{url}").out
@@ -122,3 +117,31 @@ async def test_a_worker_stops_when_redis_begins_to_evict(own_redis):
         own_redis.client.config_set("maxmemory-policy", "allkeys-lru")
         with pytest.raises(StoreError, match="noeviction"):
             await expiry.advance(now + 60_000)
+
+
+async def test_the_manuals_writer_can_read_the_clock(secure_redis):
+    store = open_store(secure_redis("writer"), "clicks", 60)
+    assert periods.now() <= await store.clock() <= periods.now()
+    await store.close()
+
+
+def test_a_database_that_is_no_number_is_not_taken_for_the_first(own_redis):
+    assert "the number of a database" in failure(f"{own_redis.url}/db2", status=2)
+
+
+@pytest.mark.parametrize(
+    ("setting", "said"), [("maxmemory", "it is full. Raise its maxmemory"), ("min-replicas-to-write", "fewer replicas")]
+)
+def test_a_redis_that_takes_no_writes_is_not_said_to_be_down(own_redis, setting, said):
+    own_redis.client.config_set(setting, 1)
+    error = streambird("backfill", "job.py", "events.jsonl", "--store", own_redis.url, status=1).error
+    assert said in error
+    assert "the store is up" not in error
+
+
+def test_a_redis_that_cannot_save_says_so(own_redis):
+    (own_redis.folder / "dump.rdb").mkdir()
+    own_redis.client.config_set("save", "3600 1")
+    own_redis.client.bgsave()
+    wait_until(lambda: own_redis.client.info()["rdb_last_bgsave_status"] == "err", "the save to fail")
+    assert failure(own_redis.url).endswith("it cannot save to its disk, which may be full. Its log has the reason")

@@ -1,7 +1,8 @@
-"""Redis, alone or as a cluster."""
+"""Redis: alone, with a replica, watched by Sentinel, or as a cluster."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,6 +12,7 @@ from tests.services.certificates import Certificates
 from tests.services.process import HOST, free_ports, kill, launch, program, wait_until
 
 SLOTS = 16_384
+SERVICE = "counts"
 
 
 class RedisServer:
@@ -63,6 +65,82 @@ def redis_server(**settings: object) -> Iterator[RedisServer]:
             yield server
         finally:
             server.stop()
+
+
+def follow(replica: RedisServer, primary: RedisServer, port: int | None = None) -> None:
+    """Make one server a replica of another, and wait until it has that one's data."""
+    primary.client.config_set("repl-diskless-sync-delay", 0)  # Or each test would wait five seconds.
+    replica.client.replicaof(HOST, port or primary.port)
+    wait_until(lambda: replica.client.info("replication")["master_link_status"] == "up", "the replica")
+
+
+class Sentinel:
+    """One sentinel. It keeps what it knows in its configuration file, so a restart forgets nothing."""
+
+    def __init__(self, folder: Path, lines: list[str], certificates: Certificates | None) -> None:
+        self.folder, (self.port, self.tls_port) = folder, free_ports(2)
+        self.client = Redis(HOST, self.port)
+        tls = tls_settings(certificates, self.tls_port) | {"tls_replication": "yes"} if certificates else {}
+        settings = {"port": self.port, "bind": HOST, "dir": folder, **tls}
+        lines = [*(f"{name.replace('_', '-')} {value}" for name, value in settings.items()), *lines]
+        (folder / "sentinel.conf").write_text("".join(f"{line}\n" for line in lines))
+
+    def start(self) -> None:
+        command = [program("redis-server"), "sentinel.conf", "--sentinel"]
+        self.process = launch(command, self.folder, ready="+monitor")
+
+    def stop(self) -> None:
+        self.client.connection_pool.disconnect()
+        kill(self.process)
+
+
+@dataclass
+class Watched:
+    """A primary, its replica, and the sentinels that watch them as `SERVICE`."""
+
+    primary: RedisServer
+    replica: RedisServer
+    sentinels: list[Sentinel]
+    hosts: str
+    """The sentinels, as a URL lists them."""
+
+    @property
+    def url(self) -> str:
+        return f"redis+sentinel://{self.hosts}/{SERVICE}"
+
+    def wait_until_ready(self) -> None:
+        """Wait until the sentinels know the replica and each other, which they need for a failover."""
+
+        def knows_all(sentinel: Sentinel) -> bool:
+            state = sentinel.client.sentinel_master(SERVICE)
+            replicas = sentinel.client.sentinel_slaves(SERVICE)
+            is_linked = any(replica["master-link-status"] == "ok" for replica in replicas)
+            return is_linked and state["num-other-sentinels"] == len(self.sentinels) - 1
+
+        wait_until(lambda: all(map(knows_all, self.sentinels)), "the sentinels")
+
+
+@contextmanager
+def redis_sentinel(count: int = 3, certificates: Certificates | None = None) -> Iterator[Watched]:
+    """Run a primary, a replica and sentinels. With `certificates`, they announce TLS ports."""
+    with ExitStack() as stack:
+        ports = free_ports(2)
+        tls = [tls_settings(certificates, port) | {"tls_replication": "yes"} if certificates else {} for port in ports]
+        primary, replica = (stack.enter_context(redis_server(**settings)) for settings in tls)
+        follow(replica, primary, port := tls[0].get("tls_port", primary.port))
+        lines = [
+            f"sentinel monitor {SERVICE} {HOST} {port} {count // 2 + 1}",
+            f"sentinel down-after-milliseconds {SERVICE} 3000",  # The defaults are 30 s and 3 minutes.
+            f"sentinel failover-timeout {SERVICE} 5000",
+        ]
+        sentinels = []
+        for _ in range(count):
+            folder = Path(stack.enter_context(TemporaryDirectory(prefix="streambird-sentinel-")))
+            sentinels.append(sentinel := Sentinel(folder, lines, certificates))
+            sentinel.start()
+            stack.callback(sentinel.stop)
+        hosts = ",".join(f"{HOST}:{one.tls_port if certificates else one.port}" for one in sentinels)
+        yield Watched(primary, replica, sentinels, hosts)
 
 
 @contextmanager

@@ -4,12 +4,20 @@ import asyncio
 
 import pytest
 
+from streambird.job import periods
 from streambird.store import open_store
 from streambird.store.contract import MOST_OVERGROWN, SLACK, Change, Shortening
 from streambird.store.layout import frame
+from tests.services.redis_server import redis_sentinel
 
-SERVERS = [pytest.param(name, marks=pytest.mark.services) for name in ("redis", "redis_cluster")]
+SERVERS = [pytest.param(name, marks=pytest.mark.services) for name in ("redis", "redis_cluster", "redis_sentinel")]
 AT = ("map", b"field")
+
+
+@pytest.fixture(scope="module")
+def redis_sentinel_url():
+    with redis_sentinel() as watched:
+        yield watched.url
 
 
 @pytest.fixture(params=["sqlite", *SERVERS])
@@ -151,3 +159,8 @@ async def test_clear_leaves_a_job_with_a_longer_name(store, url, job_name):
 
 async def test_a_store_with_default_settings_is_durable(store):
     assert await store.check_durable() is None
+
+
+async def test_a_server_tells_its_own_time_in_milliseconds(store, url):
+    before, now, after = periods.now(), await store.clock(), periods.now()
+    assert now is None if url.startswith("sqlite") else before <= now <= after

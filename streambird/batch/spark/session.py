@@ -24,7 +24,7 @@ _NEEDED = {
     "spark.sql.shuffle.orderIndependentChecksum.enabled": "false",
     "spark.sql.shuffle.orderIndependentChecksum.enableFullRetryOnMismatch": "false",
 }
-_WITH_SECRET = re.compile(r"://[^/]*@|[?&](ssl_)?password=")
+_WITH_SECRET = re.compile(r"://[^/]*@|[?&](ssl_|sentinel_)?password=")
 
 
 @dataclass(frozen=True)

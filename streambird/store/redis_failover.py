@@ -1,0 +1,154 @@
+"""Connections that follow a failover, whether a host name or Sentinel leads to the primary.
+
+A failover moves the name, but not the connections that are open. A demoted primary refuses writes, yet it answers
+reads without a word, however old its data is. So a connection asks for its server's role now and then, in the same
+round trip as a request. It asks with HELLO, which needs no right in an ACL. If the role is no longer the same, the
+request fails as on a broken connection, and redis-py sends it again on a new one.
+
+A former primary that nobody can reach to demote it still calls itself a primary. Only a new connection shows that the
+name has moved, so all connections are renewed now and then too.
+"""
+
+import math
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+from redis import exceptions
+from redis.asyncio import Connection, SSLConnection
+
+CHECK_SECONDS = 0.25
+RENEW_SECONDS = 30.0
+
+_ROLE, _LINK = ("HELLO",), ("INFO", "replication")
+
+
+class WrongServer(exceptions.ConnectionError):
+    """The server is a replica that cannot be used. The message goes on from "Redis at ADDRESS"."""
+
+
+@dataclass
+class Route:
+    """What the connections of one store share."""
+
+    find_primary: Callable[[], Awaitable[tuple[str, int]]] | None = None
+    """Asks Sentinel. Without it, connections go to the URL's host."""
+    needs_primary: bool = False
+    has_seen_primary: bool = False
+    renewed: float = -math.inf
+    """A connection that was made before this time is not used again."""
+
+    def renew(self) -> None:
+        self.renewed = time.monotonic()
+
+    def require_primary(self) -> None:
+        if not self.needs_primary:
+            self.needs_primary = True
+            if not self.has_seen_primary:
+                self.renew()
+
+
+class FailoverConnection(Connection):
+    def __init__(self, *, route: Route, **options: Any) -> None:
+        super().__init__(**options)
+        self._route, self._made = route, -math.inf
+        self._is_replica, self._sees_link = False, False
+        self._next_check, self._check_sent = math.inf, False
+
+    async def connect(self) -> None:
+        """The pool calls this whenever it hands the connection out."""
+        if time.monotonic() >= self._route.renewed + RENEW_SECONDS:
+            self._route.renew()
+        if self.is_connected and self._made < self._route.renewed:
+            await self.disconnect(nowait=True)
+        await super().connect()  # type: ignore[no-untyped-call]
+
+    async def _connect(self) -> None:
+        self._made = time.monotonic()
+        if self._route.find_primary:
+            self.host, self.port = await self._route.find_primary()
+        await super()._connect()  # type: ignore[no-untyped-call]
+
+    async def on_connect_check_health(self, check_health: bool = True) -> None:
+        self._next_check, self._check_sent, self.handshake_metadata = math.inf, False, None
+        await super().on_connect_check_health(check_health)
+        self._is_replica, self._sees_link = _says_replica(self.handshake_metadata or await self._ask(_ROLE)), False
+        if self._is_replica:
+            await self._accept_replica()
+        else:
+            self._route.has_seen_primary = True
+        self._next_check = time.monotonic() + CHECK_SECONDS
+
+    async def send_command(self, *args: Any, **options: Any) -> None:
+        if time.monotonic() < self._next_check or not self.is_connected:
+            await super().send_command(*args, **options)
+            return
+        self._next_check = time.monotonic() + CHECK_SECONDS
+        both = [*self.pack_command(*args), *self.pack_command(*(_LINK if self._sees_link else _ROLE))]
+        await self.send_packed_command(both, options.get("check_health", True))
+        self._check_sent = True
+
+    async def read_response(self, *args: Any, **options: Any) -> Any:
+        check_sent, self._check_sent = self._check_sent, False
+        try:
+            return await super().read_response(*args, **options)
+        except exceptions.ReadOnlyError:
+            await self._leave()
+            raise WrongServer(_READ_ONLY) from None
+        finally:
+            if check_sent and self.is_connected and not self._is_unchanged(await self._reply()):
+                await self._leave()
+                raise exceptions.ConnectionError("a failover is under way")
+
+    async def _accept_replica(self) -> None:
+        """A reader may use a replica, unless there is a reason to think that its data is old."""
+        if self._route.needs_primary:
+            raise WrongServer(_READ_ONLY)
+        link = await self._ask(_LINK)
+        self._sees_link = link is not None
+        if self._sees_link and not _says_linked(link):
+            raise WrongServer(
+                "is unavailable: it is a replica that is cut off from its primary, so its answers may be old. "
+                "Use the primary's address, or wait for the failover to end"
+            )
+        if not self._sees_link and self._route.has_seen_primary:
+            raise WrongServer(
+                "is unavailable: it was a primary and is now a replica, so its answers may be old. "
+                "Wait for the failover to end; or to read from replicas, add +info to this user's ACL"
+            )
+
+    def _is_unchanged(self, reply: Any) -> bool:
+        return _says_linked(reply) if self._sees_link else _says_replica(reply) == self._is_replica
+
+    async def _leave(self) -> None:
+        self._route.renew()  # The other connections lead to the same server.
+        await self.disconnect(nowait=True)
+
+    async def _ask(self, command: tuple[str, ...]) -> Any:
+        await super().send_command(*command, check_health=False)
+        return await self._reply()
+
+    async def _reply(self) -> Any:
+        """Returns None if the command is refused: INFO by an ACL, or HELLO by a proxy."""
+        try:
+            return await super().read_response()
+        except exceptions.ResponseError:
+            return None
+
+
+class FailoverTlsConnection(FailoverConnection, SSLConnection):
+    pass
+
+
+_READ_ONLY = "is unavailable for writes: it is a read-only replica. Use the primary's address, or wait for the failover"
+
+
+def _says_replica(hello: Any) -> bool:
+    """The reply is a map in RESP3, and a flat list in RESP2."""
+    fields = dict(zip(hello[::2], hello[1::2], strict=True)) if isinstance(hello, list) else hello or {}
+    return fields.get(b"role") == b"replica"
+
+
+def _says_linked(info: bytes | None) -> bool:
+    return b"master_link_status:up" in (info or b"")
