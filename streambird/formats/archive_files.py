@@ -1,5 +1,6 @@
-"""What a file of an archive is: Parquet of Kafka's raw records, with the topic's name in its footer."""
+"""What a file of an archive is: Parquet of Kafka's raw records, with the topic's name and a receipt in its footer."""
 
+import json
 from typing import Any, BinaryIO
 
 import pyarrow as pa
@@ -15,14 +16,15 @@ SCHEMA = pa.schema(
 )
 
 _TOPIC = b"streambird.archive.topic"
+_RECEIPT = b"streambird.archive.receipt"
 _GROUP_BYTES = 8 * 2**20  # A row group is read back as one block.
 
 
-def write(file: BinaryIO, topic: str, records: pa.Table) -> None:
+def write(file: BinaryIO, topic: str, records: pa.Table, receipt: object) -> None:
     import pyarrow.parquet as pq
 
     pq.write_table(
-        records.replace_schema_metadata({_TOPIC: topic}),
+        records.replace_schema_metadata({_TOPIC: topic, _RECEIPT: json.dumps(receipt, separators=(",", ":"))}),
         file,
         row_group_size=max(1, len(records) * _GROUP_BYTES // records.nbytes),
         compression="zstd",
@@ -37,3 +39,8 @@ def topic_of(footer: Any) -> str | None:
     """None for any other Parquet file, even one that was made from an archive and has kept its metadata."""
     topic = (footer.metadata or {}).get(_TOPIC)
     return topic.decode(errors="replace") if topic and footer.num_rows and footer.schema.names == SCHEMA.names else None
+
+
+def written_receipt(footer: Any) -> Any:
+    """Return the receipt that the archiver wrote, or None if the file is from version 0.3.0, which wrote none."""
+    return json.loads(footer.metadata.get(_RECEIPT, b"null"))

@@ -26,6 +26,9 @@ from streambird.formats.text import screen
 _DEFAULT_FORMATS = {Request: AccessLog(), Line: Lines()}
 OBJECTS_AT_ONCE = 256  # So few that a generator's objects are freed before they wake the garbage collector.
 
+FIRST_REAL_TIMESTAMP = 10**10
+"""A Kafka timestamp below this, in April 1970, tells no time: the producer left it at -1 or 0, or gave seconds."""
+
 
 class Decoder:
     """Turns records into the columns of a dataclass, and rejects. It has no state, so threads can share one.
@@ -179,13 +182,13 @@ def _refuse_future(micros: pl.Series, received: np.ndarray | None, name: str, fa
         then = "in the future" if received is None else "after the record was received"
         return f"field {name!r}: {when.isoformat()} is over a day {then}; check the sender's clock and the unit"
 
-    limit = (_now() if received is None else _or_now(received)) * 1000 + times.DAY
+    limit = (_now() if received is None else _or_now(received, FIRST_REAL_TIMESTAMP)) * 1000 + times.DAY
     faults.add_where(micros.to_numpy() > limit, "time", micros, reason)
 
 
-def _or_now(received: np.ndarray) -> np.ndarray:
-    """Kafka gives -1 for a record with no timestamp."""
-    return np.where(received < 0, _now(), received) if received.min(initial=0) < 0 else received
+def _or_now(received: np.ndarray, least: int = 0) -> np.ndarray:
+    """Put the present in place of each timestamp below `least`. Kafka gives -1 for a record with no timestamp."""
+    return np.where(received < least, _now(), received) if received.min(initial=least) < least else received
 
 
 def _now() -> int:

@@ -17,8 +17,9 @@ from prometheus_client import Counter, Gauge
 
 from streambird.errors import InputError
 from streambird.formats import archive_files
+from streambird.formats.archive_receipts import Stretch
 from streambird.metrics import Heartbeat
-from streambird.store.positions import Position
+from streambird.store.positions import Break, Position
 from streambird.stream.archive_folder import Folder
 from streambird.stream.kafka import KafkaLog
 from streambird.stream.record_batches import Run, take_runs
@@ -55,7 +56,8 @@ async def archive(topic: Topic, root: Path, settings: Settings, stop: asyncio.Ev
         heart, whole = stack.enter_context(Heartbeat("the archiver")), _WholeTopic(topic)
         stack.push_async_callback(whole.close)
         await whole.open()
-        archiver = _Archiver(whole, stack.enter_context(Folder(root, topic.name)), settings)
+        folder = stack.enter_context(Folder(root, topic.name))
+        archiver = _Archiver(whole, folder, folder.open(lambda: heart.waiting("the archive's footers")), settings)
         await archiver.run(stop, heart)
     return archiver.totals
 
@@ -78,6 +80,17 @@ class _WholeTopic(KafkaLog):
         if numbers and len(numbers) != len(self.consumer.assignment()):
             self._take([TopicPartition(self.topic.name, number) for number in numbers])
 
+    def start_over(self) -> None:
+        """Unsettle every partition, so that each is pointed at its position again."""
+        self._take(list(self.consumer.assignment()))
+
+    async def oldest(self) -> dict[str, int] | None:
+        """Return the first offset that each partition holds, or None if the broker is away."""
+        with self._unless_away():
+            bounds = await self.probe.bounds(self.consumer.assignment())
+            return {name_of(partition): offsets.start for partition, offsets in bounds.items()}
+        return None
+
     def lags(self, positions: Mapping[str, Position]) -> dict[int, int]:
         ends = {p: self.consumer.last_stable_offset(p) or self._ends.get(name_of(p), 0) for p in self._reading}
         return {p.partition: max(0, end - positions[name_of(p)].offset) for p, end in ends.items()}
@@ -91,12 +104,14 @@ class _WholeTopic(KafkaLog):
 class _Archiver:
     """It holds the records of two flushes at most: one that is being written, and the next."""
 
-    def __init__(self, whole: _WholeTopic, folder: Folder, settings: Settings) -> None:
+    def __init__(self, whole: _WholeTopic, folder: Folder, flushed: dict[str, Position], settings: Settings) -> None:
         self.log, self.folder, self.settings, self.totals = whole, folder, settings, Totals()
-        self.flushed = folder.open()
+        self.flushed = flushed
         self.positions = dict(self.flushed)
         """After the records that are held."""
         self.held: dict[int, list[pa.Table]] = defaultdict(list)
+        self.lost: dict[str, list[Stretch]] = defaultdict(list)
+        """The offsets since the last flush that Kafka deleted before they were read."""
         self.bytes, self.due = 0, time.monotonic() + settings.flush_seconds
         self.writing: asyncio.Task[None] | None = None
         self.answered = True
@@ -135,11 +150,36 @@ class _Archiver:
         if breaks and not self.settings.accept_loss:
             losses = "; ".join(found.message for found in sorted(breaks))
             raise InputError(f"{losses}. To go on with a gap in the archive, pass --accept-loss")
+        if self.folder.recovered:
+            if breaks or not self.log.unsettled:
+                await self._rewind(breaks)
+            self.log.start_over()
+            if self.folder.recovered:  # The broker is away.
+                return
+        if breaks:
+            await self._flush()  # No flush may span two lives of a partition.
         for found in breaks:
-            log.warning("%s; going on from %d", found.message, found.offset)
-            self.positions[found.partition] = Position(found.offset, 0)
-        if self.positions != before:  # So a later loss is noticed, and no file spans two lives of a partition.
+            self._accept(found)
+        if self.positions != before:  # So that a later loss is noticed.
             await self._flush()
+
+    async def _rewind(self, breaks: Sequence[Break]) -> None:
+        """Go back for what the files lack, now that Kafka has been checked against the positions that they gave."""
+        if (oldest := await self.log.oldest()) is None:
+            return
+        for name in (self.folder.recovered.keys() & oldest.keys()) - {found.partition for found in breaks}:
+            self.positions[name] = self.folder.rewind(name, self.positions[name], oldest[name])
+        self.folder.recovered.clear()
+
+    def _accept(self, found: Break) -> None:
+        log.warning("%s; going on from %d", found.message, found.offset)
+        old = self.positions[found.partition]
+        if found.replaced:
+            new = Position(found.offset, found.offset, found.time, old.epoch + 1, found.mark, topic_id=found.topic_id)
+        else:
+            new = replace(old, offset=found.offset, mark=found.mark)
+            self.lost[found.partition].append(Stretch(old.offset, found.offset, found.time))
+        self.positions[found.partition] = new
 
     async def _read(self) -> None:
         for span, runs in zip(*await self.log.read_runs(_READ_SECONDS), strict=True):
@@ -151,16 +191,24 @@ class _Archiver:
 
     async def _flush(self) -> None:
         """Begin to write. If the flush before has failed, so does this and every later one."""
+        if self.folder.recovered:  # Nothing has been read, and a checkpoint would keep the next start from going back.
+            return
         await self._written()
-        self.writing = asyncio.create_task(self._write(self.held, dict(self.positions)))
-        self.held, self.bytes, self.due = defaultdict(list), 0, time.monotonic() + self.settings.flush_seconds
+        self.writing = asyncio.create_task(self._write(self.held, dict(self.positions), self.lost))
+        self.held, self.lost = defaultdict(list), defaultdict(list)
+        self.bytes, self.due = 0, time.monotonic() + self.settings.flush_seconds
 
     async def _written(self) -> None:
         if self.writing:
             await asyncio.shield(self.writing)
 
-    async def _write(self, held: Mapping[int, Sequence[pa.Table]], positions: dict[str, Position]) -> None:
-        sizes = await asyncio.to_thread(self.folder.flush, held, positions)
+    async def _write(
+        self,
+        held: Mapping[int, Sequence[pa.Table]],
+        positions: dict[str, Position],
+        lost: Mapping[str, Sequence[Stretch]],
+    ) -> None:
+        sizes = await asyncio.to_thread(self.folder.flush, held, positions, lost)
         self.flushed = positions
         self.totals.records += sum(sizes)
         self.totals.files += len(sizes)

@@ -9,8 +9,10 @@ import fcntl
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import BinaryIO
@@ -22,7 +24,10 @@ import pyarrow.parquet as pq
 
 from streambird.errors import InputError, StreambirdError, UsageError
 from streambird.formats import archive_files
+from streambird.formats.archive_receipts import Part, Receipt, Stretch
 from streambird.store.positions import Position
+from streambird.stream.archive_account import Account
+from streambird.stream.archive_survey import Survey
 
 _HOUR = 3_600_000
 _NAME = re.compile(r"(\d+)-(\d+)-(\d+)(?:-\d+)?\.parquet")
@@ -36,9 +41,12 @@ class Folder(ExitStack):
         self.root, self.topic = root, topic
         self._own = root / ".archive"  # Hidden, so that no reader takes what is in it for data.
         self._checkpoint = self._own / "checkpoint.json"
+        self._accounts: dict[str, Account] = {}
+        self.recovered: dict[str, Survey] = {}
+        """The partitions whose positions come from the files, because the checkpoint was lost."""
 
-    def open(self) -> dict[str, Position]:
-        """Take the lock, and say how far each partition has been archived."""
+    def open(self, heartbeat: Callable[[], None] = lambda: None) -> dict[str, Position]:
+        """Take the lock, and say how far each partition has been archived. It calls `heartbeat` for each file read."""
         with self._writing():
             made = [folder for folder in (self.root, *self.root.parents) if not folder.exists()]
             self._own.mkdir(parents=True, exist_ok=True)
@@ -50,28 +58,56 @@ class Folder(ExitStack):
                 raise StreambirdError(f"another archiver is writing to {self.root}") from None
             self._sweep()
             self.callback(self._sweep)
-        topic, positions = self._recall()
-        if topic not in (None, self.topic):
-            raise UsageError(f"{self.root} is the archive of topic {topic}: give {self.topic} a folder of its own")
+        if not self._checkpoint.exists():
+            self.recovered = self._survey(heartbeat)
+            self._accounts = {name: found.account(found.end) for name, found in self.recovered.items()}
+            return {name: found.position() for name, found in self.recovered.items()}
+        positions = self._recall()
+        if older := positions.keys() - self._accounts.keys():  # The checkpoint is from version 0.3.0.
+            surveys = self._survey(heartbeat)
+            self._accounts |= {name: surveys.get(name, Survey({})).continuing(positions[name]) for name in older}
         return positions
 
-    def flush(self, held: Mapping[int, Sequence[pa.Table]], positions: Mapping[str, Position]) -> list[int]:
-        """Write each partition's records, which lead up to `positions`. Returns the number in each new file."""
+    def rewind(self, partition: str, position: Position, oldest: int) -> Position:
+        """Move a recovered position back to the first offset that the files lack and that Kafka still has."""
+        found = self.recovered[partition]
+        if (offset := found.first_lacking(oldest)) is None:
+            return position
+        self._accounts[partition] = found.account(offset)
+        return replace(position, offset=offset, mark=None)
+
+    def flush(
+        self,
+        held: Mapping[int, Sequence[pa.Table]],
+        positions: Mapping[str, Position],
+        lost: Mapping[str, Sequence[Stretch]] | None = None,
+    ) -> list[int]:
+        """Write each partition's records, which lead up to `positions`. Returns the number in each new file.
+
+        `lost` has the offsets since the last flush that Kafka deleted before they were read.
+        """
         renames: dict[Path, Path] = {}
         sizes, folders = [], {self.root}
+        for name, position in positions.items():
+            self._accounts.setdefault(name, Account.beginning(position)).follow(position, (lost or {}).get(name, ()))
         with self._writing():
             for partition, tables in held.items():
+                name, new, there = f"{self.topic}/{partition}", {}, []
                 for hour, records in _by_hour(pa.concat_tables(tables)):
                     folder = self.root / hour
                     folders |= {folder, folder.parent}  # Even with nothing new: a crash may have left them unsynced.
-                    if new := _lacking(folder, partition, records):
-                        with _created(draft := self._own / f"{len(renames)}.tmp") as file:
-                            archive_files.write(file, self.topic, new)
-                        renames[draft] = _free_name(folder, partition, new["offset"])
-                        sizes.append(len(new))
+                    lacking, holders = _lacking(folder, partition, records)
+                    there += holders
+                    if lacking:
+                        new[folder] = lacking
+                receipts = self._accounts[name].issue(name, positions[name], list(map(Part.of, new.values())), there)
+                for (folder, records), receipt in zip(new.items(), receipts, strict=True):
+                    with _created(draft := self._own / f"{len(renames)}.tmp") as file:
+                        archive_files.write(file, self.topic, records, receipt.dump())
+                    renames[draft] = _free_name(folder, partition, records["offset"])
+                    sizes.append(len(records))
             with _created(draft := self._own / "checkpoint.tmp") as file:
-                stored = {name: {"offset": at.offset, "mark": at.mark} for name, at in positions.items()}
-                file.write(json.dumps({"topic": self.topic, "partitions": stored}, indent=1).encode())
+                file.write(self._dump(positions))
             for source, target in renames.items():
                 target.parent.mkdir(parents=True, exist_ok=True)
                 source.rename(target)
@@ -81,19 +117,45 @@ class Folder(ExitStack):
             _sync(self._own)
         return sizes
 
-    def _recall(self) -> tuple[str | None, dict[str, Position]]:
-        if not self._checkpoint.exists():
-            file = next(self.root.glob("date=*/hour=*/*.parquet"), None)
-            with _reading(file):
-                return archive_files.topic_of(pq.read_metadata(file)) if file else None, {}
+    def _dump(self, positions: Mapping[str, Position]) -> bytes:
+        stored = {
+            name: {"offset": at.offset, "mark": at.mark, "account": vars(self._accounts[name])}
+            for name, at in positions.items()
+        }
+        return json.dumps({"topic": self.topic, "partitions": stored}).encode()
+
+    def _recall(self) -> dict[str, Position]:
+        positions = {}
         try:
             stored = json.loads(self._checkpoint.read_bytes())
-            partitions = stored["partitions"].items()
-            return stored["topic"], {name: Position(int(at["offset"]), 0, mark=at["mark"]) for name, at in partitions}
+            topic = stored["topic"]
+            for name, at in stored["partitions"].items():
+                positions[name] = Position(int(at["offset"]), 0, mark=at["mark"])
+                if "account" in at:
+                    account = self._accounts[name] = Account.load(at["account"])
+                    positions[name] = replace(positions[name], epoch=account.epoch, topic_id=account.life.topic_id)
         except (ValueError, LookupError, TypeError, AttributeError):
             raise InputError(
                 f"{self._checkpoint} is damaged. Delete it, and the topic is read again for what the files lack"
             ) from None
+        self._check_topic(topic)
+        return positions
+
+    def _survey(self, heartbeat: Callable[[], None]) -> dict[str, Survey]:
+        """Read the footer of every file, to learn what the archive holds of each partition."""
+        receipts: dict[str, dict[Path, Receipt]] = defaultdict(dict)
+        for path in self.root.glob("date=*/hour=*/*.parquet"):
+            heartbeat()
+            with _reading(path):
+                receipt = Receipt.of(pq.read_metadata(path))
+            if receipt:
+                self._check_topic(receipt.partition.rpartition("/")[0])
+                receipts[receipt.partition][path] = receipt
+        return {name: Survey(found) for name, found in receipts.items()}
+
+    def _check_topic(self, topic: str) -> None:
+        if topic != self.topic:
+            raise UsageError(f"{self.root} is the archive of topic {topic}: give {self.topic} a folder of its own")
 
     def _sweep(self) -> None:
         for draft in self._own.glob("*.tmp"):
@@ -121,17 +183,23 @@ def _by_hour(records: pa.Table) -> Iterator[tuple[str, pa.Table]]:
         yield f"date={day}/hour={hour}", records.slice(start, length)
 
 
-def _lacking(folder: Path, partition: int, records: pa.Table) -> pa.Table:
-    """Whole records are compared, since a topic that was created again has others at the same offsets."""
-    first, last = records["offset"][0].as_py(), records["offset"][-1].as_py()
+def _lacking(folder: Path, partition: int, records: pa.Table) -> tuple[pa.Table, list[Part]]:
+    """Return the records that the folder lacks, and the files that hold the others.
+
+    Whole records are compared, since a topic that was created again has others at the same offsets.
+    """
+    first, last, holders = records["offset"][0].as_py(), records["offset"][-1].as_py(), []
     for name in os.listdir(folder) if folder.exists() else []:  # noqa: PTH208 (a Path for each is five times the work)
         match = _NAME.fullmatch(name)
         if match and int(match[1]) == partition and int(match[2]) <= last and int(match[3]) >= first:
             with _reading(folder / name), pq.ParquetFile(folder / name, page_checksum_verification=True) as file:
-                there = pl.DataFrame(file.read())
+                table = file.read()
+            there = pl.DataFrame(table)
             new = pl.DataFrame(records).join(there, there.columns, "anti", nulls_equal=True, maintain_order="left")
-            records = new.to_arrow().cast(archive_files.SCHEMA)
-    return records
+            if len(new) < len(records):
+                holders.append(Part.of(table))
+                records = new.to_arrow().cast(archive_files.SCHEMA)
+    return records, holders
 
 
 def _free_name(folder: Path, partition: int, offsets: pa.ChunkedArray) -> Path:
@@ -157,7 +225,7 @@ def _sync(folder: Path) -> None:
 
 
 @contextmanager
-def _reading(path: Path | None) -> Iterator[None]:
+def _reading(path: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, pa.ArrowException) as error:

@@ -8,8 +8,15 @@ import polars as pl
 import xxhash
 
 from streambird.formats import Decoded, Decoder
+from streambird.formats.decoder import FIRST_REAL_TIMESTAMP
+from streambird.job import periods
 from streambird.store.microbatch import Span
 from streambird.stream.record_batches import Run
+
+
+def written_by(timestamp: int | None) -> int:
+    """Return a time by which a record had been written: its timestamp, or the present if that tells no time."""
+    return int(timestamp) if timestamp is not None and timestamp >= FIRST_REAL_TIMESTAMP else periods.now()
 
 
 class Mark(NamedTuple):

@@ -1,12 +1,14 @@
 """Archives to write and read. A record is (partition, offset, timestamp, key, value)."""
 
 import asyncio
+import json
 
 import polars as pl
 import pyarrow as pa
 from aiokafka import AIOKafkaProducer
 
 from streambird.formats.archive_files import SCHEMA
+from streambird.formats.archive_offsets import extents, receipt_of
 from streambird.store.positions import Position
 from streambird.stream.archive_folder import Folder
 
@@ -34,6 +36,11 @@ def archived(root):
         return []
     records = pl.read_parquet(files).with_columns(pl.col("timestamp").dt.epoch("ms"))
     return records.sort("partition", "offset", "timestamp").rows()
+
+
+def extents_in(root):
+    """What the files say of their offsets, with their receipts passed through JSON as the store keeps them."""
+    return extents(json.loads(json.dumps([receipt_of(path) for path in root.rglob("*.parquet")])))
 
 
 def send(kafka, topic, messages):

@@ -15,7 +15,7 @@ from streambird.errors import StreambirdError
 from streambird.formats import find_files
 from streambird.store.positions import Position
 from streambird.stream.archive_folder import Folder
-from tests.stream.archives import HOUR, TEN, archived, flush, table
+from tests.stream.archives import HOUR, TEN, archived, extents_in, flush, table
 
 
 class Crash(BaseException):
@@ -35,23 +35,28 @@ def crashing_after(renames):
 
 payloads = st.none() | st.sampled_from([b"", b"a"])
 times = st.none() | st.integers(TEN, TEN + 3 * HOUR) | st.sampled_from([TEN + HOUR, TEN + 2 * HOUR])
-logs = st.lists(st.tuples(st.integers(0, 1), times, payloads, payloads), min_size=1, max_size=20)
+logs = st.lists(st.tuples(st.sampled_from([False, False, True]), times, payloads, payloads), min_size=1, max_size=20)
 
 
 @pytest.mark.slow
-@settings(max_examples=60)
+@settings(max_examples=150)
 @given(logs, st.lists(st.tuples(st.integers(1, 12), st.integers(0, 5)), max_size=4))
 def test_crashes_between_renames_and_restarts_that_cut_differently(tmp_path_factory, log, lives):
     root = tmp_path_factory.mktemp("archive")
-    records = [(partition, offset, *rest) for offset, (partition, *rest) in enumerate(log)]
-    for length, renames in [*lives, (len(records), 100)]:
+    records = [(0, offset, *rest) for offset, (is_marker, *rest) in enumerate(log) if not is_marker]
+    for length, renames in [*lives, (len(log), 100)]:
         with Folder(root, "t") as folder, crashing_after(renames), suppress(Crash):
-            start = folder.open().get("t/0", Position(0, 0)).offset
-            some = records[start : start + length]
-            held = {p: [table([r for r in some if r[0] == p])] for p in {r[0] for r in some}}
-            folder.flush(held, {"t/0": Position(start + len(some), 0)})
+            position = folder.open().get("t/0", Position(0, 0))
+            start = (folder.rewind("t/0", position, 0) if folder.recovered else position).offset
+            end = min(start + length, len(log))
+            some = [record for record in records if start <= record[1] < end]
+            folder.flush({0: [table(some)]} if some else {}, {"t/0": Position(end, 0, topic_id="id")})
         assert len(set(archived(root))) == len(archived(root))
+        for extent in extents_in(root):
+            lacking = {record[1] for record in set(records) - set(archived(root)) if record[1] < extent.end}
+            assert all(any(hole.start <= offset < hole.end for hole in extent.holes) for offset in lacking)
     assert archived(root) == sorted(records)
+    assert [extent.holes for extent in extents_in(root)] == [[]] * bool(records)
 
 
 def test_names_and_folders(tmp_path):
@@ -80,7 +85,7 @@ def test_each_file_and_folder_is_synced_before_the_checkpoint_moves(tmp_path):
         mock.patch.object(Path, "rename", lambda source, target: steps.append(real(source, target))),
     ):
         folder.open()
-        folder.flush({0: [table([(0, 0, TEN, None, b"")])]}, {})
+        folder.flush({0: [table([(0, 0, TEN, None, b"")])]}, {"t/0": Position(1, 0)})
     (file,), checkpoint = find_files([str(tmp_path)]), tmp_path / ".archive" / "checkpoint.json"
     assert steps[:3] == [file.stat().st_ino, checkpoint.stat().st_ino, file]
     assert set(steps[3:-2]) == {parent.stat().st_ino for parent in file.parents[:3]}
