@@ -1,5 +1,7 @@
 """Adds up any number of cells in bounded memory: combine while they fit, and else spill to reducers on disk."""
 
+import contextlib
+import errno
 import os
 import tempfile
 from collections import defaultdict
@@ -11,6 +13,7 @@ from typing import IO
 import polars as pl
 
 from streambird.batch import pools
+from streambird.errors import StreambirdError
 from streambird.job import fold
 from streambird.job.periods import Period
 from streambird.job.table import START, Table
@@ -65,6 +68,16 @@ class Shuffle:
         self._bytes = self._combined_bytes = sum(map(_size, self._held))
 
     def _spill(self) -> None:
+        try:
+            self._write_held()
+        except OSError as error:
+            limit = "raise `ulimit -f`" if error.errno == errno.EFBIG else "make room there"
+            raise StreambirdError(
+                f"cannot spill to a temporary file in {tempfile.tempdir or 'TMPDIR'} ({error.strerror}). "
+                f"Sums that do not fit in memory go there: {limit}, or set TMPDIR to another folder"
+            ) from None
+
+    def _write_held(self) -> None:
         file = self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
         for cells in self._held:
             home = cells.select(START, *(name for name in self.table.key if name in cells))
@@ -89,7 +102,8 @@ class Shuffle:
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         if self._file:
-            self._file.close()
+            with contextlib.suppress(OSError):  # After a failed spill it would write what is left, and fail again.
+                self._file.close()
 
 
 def _size(cells: pl.DataFrame) -> int:

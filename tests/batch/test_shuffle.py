@@ -1,3 +1,5 @@
+import re
+import resource
 import tempfile
 
 import numpy as np
@@ -6,6 +8,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from streambird.batch.shuffle import Shuffle
+from streambird.errors import StreambirdError
 from streambird.job import fold
 from streambird.job.loading import load
 from streambird.job.table import START
@@ -62,3 +65,14 @@ def test_what_is_spilled_has_no_name_that_a_killed_run_could_leave(job, spills):
         shuffle.add(next(partial_sums(job, 1, keys=100)))
         assert len(list(shuffle.parts())) > 1
         assert list(spills.iterdir()) == []
+
+
+def test_a_spill_that_passes_the_limit_on_files_names_the_folder_and_the_limit(job, spills):
+    cells, limits = next(partial_sums(job, 1, keys=100)), resource.getrlimit(resource.RLIMIT_FSIZE)
+    said = rf"cannot spill .* {re.escape(str(spills))} \(File too large\).*ulimit -f.*TMPDIR"
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        with pytest.raises(StreambirdError, match=said), Shuffle(job.tables["pages"], budget=1000) as shuffle:
+            shuffle.add(cells)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
