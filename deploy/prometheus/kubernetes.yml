@@ -1,4 +1,8 @@
 # For a Prometheus in the namespace of deploy/kubernetes, with the token mounted. It finds the pods by their Services.
+global:
+  scrape_interval: 15s # The dashboard's rates need this to be no longer than the Grafana data source's "Scrape interval".
+  evaluation_interval: 15s
+
 rule_files:
   - alerts.yml
 

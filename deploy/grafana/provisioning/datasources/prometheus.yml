@@ -6,3 +6,5 @@ datasources:
     access: proxy
     url: http://prometheus:9090
     isDefault: true
+    jsonData:
+      timeInterval: 15s # Prometheus' scrape_interval. The dashboard's rates span at least four of these.
