@@ -14,6 +14,7 @@ from tests.services.spark_servers import spark_servers
 pytestmark = [pytest.mark.services, pytest.mark.timeout(900)]
 
 PASSWORD = "hunter2"
+ONLY = 'import os\nclicks = clicks.filter(pl.col("url") == os.environ.get("ONLY_URL", "/"))\n'
 
 
 @pytest.fixture(scope="module")
@@ -91,6 +92,26 @@ def test_a_file_that_cannot_be_read_is_one_line(spark, tmp_path):
 
 def test_a_job_that_differs_on_an_executor_is_refused(spark, tmp_path, monkeypatch):
     monkeypatch.setenv("ONLY_URL", "/1")
-    only = 'import os\nclicks = clicks.filter(pl.col("url") == os.environ.get("ONLY_URL", "/"))\n'
-    job = write_job(tmp_path / "plain.py", tables=only + COUNTS)
+    job = write_job(tmp_path / "plain.py", tables=ONLY + COUNTS)
     assert "is not the same on an executor" in streambird("run", job, "data/b.jsonl", *spark, status=2).error
+
+
+@pytest.mark.parametrize("by_variable", [False, True])
+def test_a_variable_for_the_executors_is_refused_by_name(server, spark, tmp_path, monkeypatch, by_variable):
+    if by_variable:
+        monkeypatch.setenv("SPARK_REMOTE", server.url)
+    command = "run", write_job(tmp_path / "plain.py"), "data/b.jsonl", *(spark[:2] if by_variable else spark)
+    result = streambird(*command, "--conf", f"spark.executorEnv.LOGIN={PASSWORD}", status=2)
+    assert "cannot set spark.executorEnv.LOGIN," in result.error
+    assert PASSWORD not in result.err + server.logs()
+
+
+def test_a_variable_that_the_server_was_given_reaches_the_executors(tmp_path, tmp_path_factory, monkeypatch):
+    with spark_servers(tmp_path_factory.mktemp("cluster")) as cluster:
+        cluster.start_master()
+        cluster.start_workers("one")
+        url = cluster.start_connect("spark.executorEnv.ONLY_URL=/1", master=cluster.master)
+        monkeypatch.setenv("ONLY_URL", "/1")
+        events = write_lines(tmp_path / "few.jsonl", [click(url="/"), click(url="/1")])
+        command = "run", write_job(tmp_path / "plain.py", tables=ONLY + COUNTS), events, "--format", "jsonl"
+        assert streambird(*command, "--engine", "spark", "--master", url).rows == [{"url": "/1", "n": 1}]

@@ -62,10 +62,11 @@ class Spark:
         for name in names:
             self._wait(name, "Successfully registered")
 
-    def start_connect(self) -> str:
+    def start_connect(self, *settings: str, master: str = "local[2,2]") -> str:
         (port,) = free_ports(1)
         server = "org.apache.spark.sql.connect.service.SparkConnectServer"
-        options = ["--master", "local[2,2]", "--conf", f"spark.connect.grpc.binding.port={port}"]
+        options = ["--master", master, "--conf", f"spark.connect.grpc.binding.port={port}"]
+        options += [word for setting in settings for word in ("--conf", setting)]
         self._start("connect", [SUBMIT, "--class", server, *options])
         self._wait("connect", "Spark Connect server started")
         return f"sc://{HOST}:{port}"

@@ -43,6 +43,8 @@ class Cluster:
                 "spark-submit shows its arguments in Spark's UI and event log: "
                 "give a URL with a password in STREAMBIRD_STORE or STREAMBIRD_SCHEMA_REGISTRY"
             )
+        if self._master.startswith("sc://"):
+            self._check_connect_settings()
         if for_store and self.master:
             self._check_store(self.master)
 
@@ -56,6 +58,7 @@ class Cluster:
         try:
             with one_line():
                 if remote:
+                    self._check_connect_settings()
                     _greet(spark)
                 if for_store:
                     self._check_store("sc://" if remote else str(spark.conf.get("spark.master")))
@@ -65,14 +68,26 @@ class Cluster:
         finally:
             spark.stop()
 
+    @property
+    def _master(self) -> str:
+        return self.master or os.environ.get("SPARK_REMOTE", "")
+
     def _builder(self, name: str) -> SparkSession.Builder:
-        builder, master = SparkSession.builder, self.master or os.environ.get("SPARK_REMOTE", "")
-        if master.startswith("sc://"):
-            return builder.remote(master)
+        builder = SparkSession.builder
+        if self._master.startswith("sc://"):
+            return builder.remote(self._master)
         if not _submitted():
             os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
             builder = builder.appName(f"streambird {name}").config("spark.ui.showConsoleProgress", sys.stderr.isatty())
         return (builder.master(self.master) if self.master else builder).config(map=dict(self.conf))
+
+    def _check_connect_settings(self) -> None:
+        """A Connect server would accept these and ignore them. Their values may be secrets, so only names are shown."""
+        if names := [name for name in self.conf if name.startswith("spark.executorEnv.")]:
+            raise UsageError(
+                f"Spark Connect cannot set {', '.join(names)}, since its server has started the executors already. "
+                "Give that --conf to the server when it starts; or if its master is local, export the variable there"
+            )
 
     def _check_store(self, master: str) -> None:
         if (self.store or DEFAULT_URL).startswith("sqlite:") and not master.startswith("local"):
