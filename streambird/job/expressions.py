@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import polars as pl
 
 from streambird.errors import JobError
+from streambird.job.row_wise import check_row_wise
 
 
 def first_line(error: BaseException) -> str:
@@ -22,17 +23,6 @@ def checking(where: str, schema: pl.Schema) -> Iterator[None]:
         raise JobError(f"{where}: {first_line(error).split(';')[0]}; the columns are {columns}") from None
     except (pl.exceptions.PolarsError, JobError) as error:
         raise JobError(f"{where}: {first_line(error)}") from None
-
-
-def check_row_wise(expression: pl.Expr, schema: pl.Schema) -> None:
-    """Refuse an expression whose result for a row could depend on where a micro-batch happens to end."""
-    meta = expression.meta
-    one_for_each = meta.is_length_preserving(schema=schema) or meta.is_scalar(schema=schema)
-    if not (meta.is_row_separable(schema=schema) and one_for_each):
-        raise JobError(
-            f"{expression} does not give one result for each row from that row alone. Aggregate with values=, "
-            "use the explode step for lists, give to_datetime a format, and give is_in a list"
-        )
 
 
 def type_of(expression: pl.Expr, schema: pl.Schema) -> pl.DataType:

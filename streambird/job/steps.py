@@ -15,8 +15,9 @@ from streambird.algebra.blobs import Array
 from streambird.errors import JobError
 from streambird.formats import ROW, TIME, Decoder
 from streambird.formats.decoder import OBJECTS_AT_ONCE
-from streambird.job.expressions import check_condition, check_row_wise
+from streambird.job.expressions import check_condition
 from streambird.job.failures import Failures
+from streambird.job.row_wise import repeatable
 from streambird.job.rows import rows_of
 
 Function = Callable[[Any], Any]
@@ -90,9 +91,8 @@ class FilterByFunction(Step):
 class WithColumns(Step):
     def __init__(self, shape: Shape, columns: Sequence[pl.Expr]) -> None:
         self.shape = shape.changed(pl.DataFrame(schema=shape.schema).with_columns(columns).schema)
-        for column in columns:
-            check_row_wise(column, shape.schema)
-        self.columns, self.recipe = columns, ["with_columns", *columns]
+        self.columns = [repeatable(column, shape.schema) for column in columns]
+        self.recipe = ["with_columns", *columns]
 
     def apply(self, rows: pl.DataFrame, failures: Failures) -> pl.DataFrame:
         return failures.guard("with_columns", self._apply, rows, self.columns)
