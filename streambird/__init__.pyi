@@ -30,6 +30,7 @@ from .batch.run import run as run
 from .errors import InputError as InputError
 from .errors import JobError as JobError
 from .errors import JobNotInStore as JobNotInStore
+from .errors import SpoiledValue as SpoiledValue
 from .errors import StoreError as StoreError
 from .errors import StoreUnavailable as StoreUnavailable
 from .errors import StreambirdError as StreambirdError

@@ -13,6 +13,10 @@ class JobError(UsageError):
     """A job that is wrong in itself, or that disagrees with the stored one."""
 
 
+class SpoiledValue(StreambirdError):
+    """One key's value that cannot be read: it has passed a limit, or a user's `plus` has failed on it."""
+
+
 class InputError(StreambirdError):
     """A file or topic that cannot be read as a whole. One bad record is a reject, not an error."""
 

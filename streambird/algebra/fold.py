@@ -3,7 +3,7 @@ from typing import Any, Self
 
 import polars as pl
 
-from streambird.algebra import results
+from streambird.algebra import results, spoiling
 from streambird.algebra.codec import Codec
 from streambird.algebra.groups import Groups
 from streambird.algebra.monoid import Monoid, state_type
@@ -63,12 +63,24 @@ class Fold(Value):
         return self.plus(groups, columns[0])
 
     def plus(self, groups: Groups, states: pl.Series) -> pl.Series:
+        return spoiling.absorbing(groups, states, self._plus)
+
+    def _plus(self, groups: Groups, states: pl.Series) -> pl.Series:
+        """A group on which the monoid raises, or gives a wrong state, is spoiled."""
         totals: dict[int, Any] = {}
+        sums, method = [b""] * groups.size, f"{type(self.monoid).__name__}.plus"
         for group, data in zip(groups.ids.tolist(), states.to_list(), strict=True):
-            if data:
-                state = self.codec.decode(data)
-                totals[group] = self.monoid.plus(totals[group], state) if group in totals else state
-        sums = (self._encode("plus", totals[group]) if group in totals else b"" for group in range(groups.size))
+            if data and not sums[group]:
+                try:
+                    state = self.codec.decode(data)
+                    totals[group] = self.monoid.plus(totals[group], state) if group in totals else state
+                except spoiling.FAILURES as error:
+                    sums[group] = spoiling.spoil(method, f"raised {spoiling.describe(error)}")
+        for group, state in totals.items():
+            try:
+                sums[group] = sums[group] or self.codec.encode(state)
+            except spoiling.FAILURES as error:
+                sums[group] = spoiling.spoil(method, f"gave a wrong state ({spoiling.describe(error)})")
         return pl.Series([b"" if data == self._zero else data for data in sums], dtype=pl.Binary)
 
     def present(self, states: pl.Series) -> pl.Series:
@@ -78,6 +90,7 @@ class Fold(Value):
         return [self.monoid.present(self.inspect(state)) for state in states]
 
     def inspect(self, state: bytes) -> Any:
+        spoiling.check(state or b"")
         return self.codec.decode(state or self._zero)
 
     def _prepare_each(self, column: pl.Series) -> pl.Series:

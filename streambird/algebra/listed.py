@@ -11,7 +11,7 @@ from streambird.algebra.blobs import Array
 from streambird.algebra.groups import Groups
 from streambird.algebra.listing import GROUP
 from streambird.algebra.value import Value
-from streambird.errors import StreambirdError
+from streambird.errors import SpoiledValue
 
 MOST_ITEMS = 1_000_000
 MOST_BYTES = 64 * 2**20
@@ -55,7 +55,7 @@ class Listed(Value):
 
     def entries(self, states: pl.Series) -> pl.DataFrame:
         if states.bin.starts_with(OVERFLOWED).any():
-            raise StreambirdError(
+            raise SpoiledValue(
                 f"a {type(self).__name__} has passed its limit of {MOST_ITEMS:,} items or {MOST_BYTES // 2**20} MiB "
                 f"for one key: use {self.instead}. To read on, ask for a shorter range or for the other values"
             )

@@ -7,7 +7,7 @@ import polars as pl
 
 from streambird.algebra import blobs
 from streambird.algebra.groups import Groups
-from streambird.algebra.value import Value
+from streambird.algebra.value import Value, guarded_plus
 
 BYTES_AT_ONCE = 2**20  # Some states are many times larger decoded.
 
@@ -16,7 +16,7 @@ def totals(value: Value, groups: Groups, states: pl.Series) -> pl.Series:
     """`value.plus`, on a few groups at a time. A state that is alone in its group is passed on as it is."""
     sizes = blobs.lengths(states)
     if sizes.sum() <= BYTES_AT_ONCE or groups.size == 1:
-        return value.plus(groups, states)
+        return guarded_plus(value, groups, states)
     shared = groups.counts > 1
     rows = np.flatnonzero(shared[groups.ids])
     rows = rows[np.argsort(groups.ids[rows])]
@@ -27,7 +27,7 @@ def totals(value: Value, groups: Groups, states: pl.Series) -> pl.Series:
     sums = []
     for start, end in pairwise(edges):
         ids = numbers[start:end] - numbers[start]
-        sums.append(value.plus(Groups(ids, int(ids[-1]) + 1), blobs.take(states, rows[start:end])))
+        sums.append(guarded_plus(value, Groups(ids, int(ids[-1]) + 1), blobs.take(states, rows[start:end])))
 
     pool = pl.concat([states, pl.Series([b""]), *sums])
     chosen = np.where(shared, len(states) + np.cumsum(shared), np.where(groups.counts, groups.examples, len(states)))

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import polars as pl
 
-from streambird.algebra import items, results
+from streambird.algebra import items, results, spoiling
 from streambird.algebra.blobs import Array
 from streambird.algebra.groups import Groups
 from streambird.errors import JobError
@@ -64,6 +64,10 @@ class Value(ABC):
         self.where = None if where is None else expression(where)
         self.functions: tuple[Callable[[Any], Any], ...] = ()
 
+    def __init_subclass__(cls) -> None:
+        if not cls.__module__.startswith("streambird.") and cls.total is not Value.total:
+            cls.total = Value.total  # type: ignore[method-assign]  # A shortcut would misread a spoiled state.
+
     @abstractmethod
     def prepare(self, groups: Groups, *columns: pl.Series) -> pl.Series:
         """The state of each group, from one column for each of `inputs`. They hold no null and no NaN."""
@@ -77,8 +81,10 @@ class Value(ABC):
         """What each state reads as."""
 
     def total(self, states: Sequence[bytes]) -> bytes:
-        """`plus` for one group, as a read of one key needs. Override it where columns cost more than the sum."""
-        return bytes(self.plus(Groups(np.zeros(len(states), np.int64), 1), pl.Series(states, dtype=pl.Binary)).item())
+        """`plus` for one group, as a read of one key needs. Built-in values override it with shortcuts."""
+        return bytes(
+            guarded_plus(self, Groups(np.zeros(len(states), np.int64), 1), pl.Series(states, dtype=pl.Binary)).item()
+        )
 
     def parameters(self) -> dict[str, Any]:
         """The settings that must be equal for two states to be added. The store records them."""
@@ -106,6 +112,11 @@ class Value(ABC):
     def as_of(self, ends: Array | None) -> Self:
         """The value, for reading states whose ranges end at these times (in microseconds), or have no end."""
         return self
+
+    @property
+    def user_defined(self) -> bool:
+        """Whether its class is a user's, whose failures on one key must not stop the others."""
+        return not type(self).__module__.startswith("streambird.")
 
     @property
     def typed(self) -> bool:
@@ -154,6 +165,29 @@ class Value(ABC):
         """`fold`, for use outside a job."""
         where = None if self.where is None else _evaluate(events, self.where)
         return self.fold(groups, [_evaluate(events, column) for column in self.inputs], where)
+
+
+def guarded_plus(value: Value, groups: Groups, states: pl.Series) -> pl.Series:
+    """`value.plus`. If the class is a user's, a group on which it fails is spoiled, and the others are added."""
+    if not value.user_defined:
+        return value.plus(groups, states)
+
+    def plus(groups: Groups, sound: pl.Series) -> pl.Series:
+        method = f"{type(value).__name__}.plus"
+        return spoiling.by_group(method, groups, lambda some, take: value.plus(some, take(sound)))
+
+    return spoiling.absorbing(groups, states, plus)
+
+
+def guarded_fold(value: Value, groups: Groups, columns: Sequence[pl.Series], where: pl.Series | None) -> pl.Series:
+    """`value.fold`, guarded as in `guarded_plus`."""
+    if not value.user_defined:
+        return value.fold(groups, columns, where)
+    return spoiling.by_group(
+        f"{type(value).__name__}.prepare",
+        groups,
+        lambda some, take: value.fold(some, list(map(take, columns)), None if where is None else take(where)),
+    )
 
 
 def timed(events: pl.DataFrame) -> pl.DataFrame:

@@ -21,8 +21,11 @@ def run_files(
     settings: Settings,
     engine: Engine = local,
     out: tuple[Path, scattered.Writer] | None = None,
-) -> dict[str, pl.DataFrame]:
-    """The printable answers, by table. With `out`, there is one question, and its answer is written there instead."""
+) -> tuple[dict[str, pl.DataFrame], int]:
+    """The printable answers by table, and how many cells the writer changed.
+
+    With `out`, there is one question, and its answer is written there instead.
+    """
     here = engine is local
     in_parts = None if here or questions[0].top else out
     if in_parts:
@@ -31,13 +34,12 @@ def run_files(
         work.read(files)
         settings.tally.check(settings.max_bad)
         if in_parts:
-            scattered.write(work, questions[0], *in_parts)
-            return {}
+            return {}, scattered.write(work, questions[0], *in_parts)
         tables = work.reduce(partial(_answers, questions))[0] if here else scattered.gather(work, questions)
     if out:
         path, write = out
-        write(tables.popitem()[1], path)
-    return tables
+        return {}, write(tables.popitem()[1], path)
+    return tables, 0
 
 
 def _answers(questions: Sequence[Question], job: Job, parts: Parts) -> dict[str, pl.DataFrame]:

@@ -24,7 +24,8 @@ MOST_BYTES = 256 * 2**20
 _SUCCESS = "_SUCCESS"
 _OURS = re.compile(rf"part-\d{{5,}}(\.\w+)?|{_SUCCESS}")
 
-Writer = Callable[[pl.DataFrame, Path], None]
+Writer = Callable[[pl.DataFrame, Path], int]
+"""Writes rows to a file, and returns how many cells it had to change."""
 _Asked = Mapping[str, Mapping[str, Any]]
 """The questions without their tables, which hold the job's functions and so do not pickle."""
 
@@ -58,24 +59,27 @@ def check_folder(out: Path, question: Question) -> None:
         raise UsageError(f"{out} is a folder with other files in it: write the answer somewhere else")
 
 
-def write(work: Work, question: Question, out: Path, writer: Writer) -> None:
-    """Make `out` a folder of parts. Each attempt writes files of its own, and only the winners' are moved in."""
+def write(work: Work, question: Question, out: Path, writer: Writer) -> int:
+    """Make `out` a folder of parts, and return how many cells the writer changed in them.
+
+    Each attempt writes files of its own, and only the winners' are moved in.
+    """
     suffix, out = out.suffix, out.resolve()  # A link stays one, and may be the way to the disk that executors share.
     scratch = out.with_name(f".{out.name}.{secrets.token_hex(4)}")
     (whole := scratch / "whole").mkdir(parents=True)
     try:
-        written = [
-            path for some in work.reduce(partial(_write, _portable([question]), scratch, writer)) for path in some
-        ]
+        reduced = work.reduce(partial(_write, _portable([question]), scratch, writer))
+        written = {path: changed for some in reduced for path, changed in some.items()}
         if not written:
-            writer(question.answer([], printable=True), scratch / "empty")
-        for number, path in enumerate(written or [scratch / "empty"]):
+            written[scratch / "empty"] = writer(question.answer([], printable=True), scratch / "empty")
+        for number, path in enumerate(written):
             path.rename(whole / f"part-{number:05}{suffix}")
         (whole / _SUCCESS).touch()
         if out.exists():
             check_folder(out, question)
             out.rename(scratch / "old")
         whole.rename(out)
+        return sum(written.values())
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
@@ -110,11 +114,11 @@ def _fetch(asked: _Asked, job: Job, parts: Parts) -> list[tuple[str, pl.DataFram
     return list(_candidates(asked, job, parts))
 
 
-def _write(asked: _Asked, scratch: Path, writer: Writer, job: Job, parts: Parts) -> list[Path]:
+def _write(asked: _Asked, scratch: Path, writer: Writer, job: Job, parts: Parts) -> dict[Path, int]:
     if not scratch.is_dir():
         raise StreambirdError(f"an executor does not share {scratch.parent}: --out needs a folder that all can reach")
-    written = []
+    written = {}
     for name, cells in parts:
-        written.append(scratch / secrets.token_hex(8))
-        writer(_question(asked, job, name).answer([cells], printable=True), written[-1])
+        path = scratch / secrets.token_hex(8)
+        written[path] = writer(_question(asked, job, name).answer([cells], printable=True), path)
     return written

@@ -95,6 +95,7 @@ Values = Annotated[list[str] | None, Option("--value", metavar="NAME", help="Onl
 Item = Annotated[str | None, Option(metavar="X", help="Ask each CountMin and Bloom about this item.")]
 OutputFormat = Annotated[Format | None, Option("--format", help="Default: table.")]
 Out = Annotated[Path | None, Option(metavar="FILE", help="Write a .csv, .jsonl, .json or .parquet file.")]
+Raw = Annotated[bool, Option("--raw", help="In CSV, put no ' before text that a spreadsheet would take for a formula.")]
 MaxBad = Annotated[str, Option(metavar="N|P%", help="Fail above this many rejects.")]
 Workers = Annotated[int | None, Option(min=1, metavar="N", help="Default: one for each core.")]
 EngineName = Annotated[Literal["local", "spark"], Option("--engine", help="What does the MapReduce.")]

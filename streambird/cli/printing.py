@@ -3,7 +3,7 @@
 import json
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -36,30 +36,41 @@ def choose_format(format: str | None, out: Path | None) -> str:
 
 
 def emit(
-    rows: pl.DataFrame, out: Path | None = None, *, format: str, coverage: Sequence[Mapping[str, Any]] = ()
-) -> None:
+    rows: pl.DataFrame,
+    out: Path | None = None,
+    *,
+    format: str,
+    raw: bool = False,
+    about: Mapping[str, Any] | None = None,
+) -> int:
+    """Print the rows, or write them to a file. Returns what `write` does."""
     if out is None:
-        write(rows, format, sys.stdout, coverage)
-    elif format == "parquet":
+        return write(rows, format, sys.stdout, raw=raw, about=about)
+    if format == "parquet":
         rows = rows.with_columns(_typed(column) for column in rows if column.dtype == pl.Object)
         rows.with_columns(pl.col(pl.Int128).cast(pl.Decimal(38, 0))).write_parquet(out)
-    else:
-        with out.open("w", encoding="utf-8", newline="") as file:
-            write(rows, format, file, coverage)
+        return 0
+    with out.open("w", encoding="utf-8", newline="") as file:
+        return write(rows, format, file, raw=raw, about=about)
 
 
-def write(rows: pl.DataFrame, format: str, file: TextIO, coverage: Sequence[Mapping[str, Any]] = ()) -> None:
+def write(
+    rows: pl.DataFrame, format: str, file: TextIO, *, raw: bool = False, about: Mapping[str, Any] | None = None
+) -> int:
+    """Write the rows, and in JSON the fields of `about`. Returns how many cells of CSV got a `'` before them."""
+    csv = _Csv(raw)
     if format == "json":
-        print(to_json({"rows": rows.to_dicts(), "coverage": coverage}), file=file)
+        print(to_json({"rows": rows.to_dicts(), **(about or {"coverage": []})}), file=file)
     elif format == "jsonl":
         names = rows.columns
         file.writelines(_dumped(dict(zip(names, row, strict=True))) + "\n" for row in _plain_rows(rows))
     elif format == "csv":
-        lines = _csv(_flatten(rows))
+        lines = csv.lines(_flatten(rows))
         file.writelines(line + "\n" for line in (map(escape, lines) if file.isatty() else lines))
     else:
         columns = ((column.name, _each(cell, column), column.dtype.is_numeric()) for column in _flatten(rows))
         file.writelines(line + "\n" for line in aligned(columns))
+    return csv.guarded
 
 
 def to_json(value: object) -> str:
@@ -101,19 +112,25 @@ def _text(value: Any) -> str:
     return spelled if isinstance(spelled, str) else repr(spelled) if type(spelled) in (int, float) else _dumped(spelled)
 
 
-def _csv(rows: pl.DataFrame) -> Iterator[str]:
-    """The csv module would leave a carriage return unquoted, and what follows it would start a row."""
-    yield ",".join(map(_csv_cell, rows.columns))
-    for some in rows.iter_slices():
-        for row in zip(*(_each(_csv_cell, column) for column in some), strict=True):
-            yield ",".join(row) or '""'
+class _Csv:
+    """Unless `raw`, text that a spreadsheet would take for a formula gets a `'` before it, and is counted."""
 
+    def __init__(self, raw: bool) -> None:
+        self.raw, self.guarded = raw, 0
 
-def _csv_cell(value: Any) -> str:
-    text = "" if value is None else _text(value)
-    if isinstance(value, str) and value.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")):
-        text = "'" + text
-    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
+    def lines(self, rows: pl.DataFrame) -> Iterator[str]:
+        """The csv module would leave a carriage return unquoted, and what follows it would start a row."""
+        yield ",".join(map(self._cell, rows.columns))
+        for some in rows.iter_slices():
+            for row in zip(*(_each(self._cell, column) for column in some), strict=True):
+                yield ",".join(row) or '""'
+
+    def _cell(self, value: Any) -> str:
+        text = "" if value is None else _text(value)
+        if isinstance(value, str) and not self.raw and value.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")):
+            text = "'" + text
+            self.guarded += 1
+        return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
 def cell(value: Any) -> str:

@@ -36,20 +36,24 @@ def query(
     values: o.Values = None,
     format: o.OutputFormat = None,
     out: o.Out = None,
+    raw: o.Raw = False,
 ) -> None:
     job, chosen = load(address), choose_format(format, out)
     options = Options(start=start, end=end, last=last, by=by, group=group, top=top, sort=sort, item=item, values=values)
     options["where"] = parse_keys(job.table(table), keys or [], nulls or [])
-    question = Question.of(job.table(table), **options)
+    question = Question.of_store(job.table(table), **options)
     check_item([question])
     with reports.naming_the_default_store(store):
         rows = asyncio.run(_query(job, store, question))
     reports.say_range(question, last)
-    emit(rows, out, format=chosen, coverage=rows.coverage)
+    guarded = emit(rows, out, format=chosen, raw=raw, about=rows.extent.spelled())
     if not rows.coverage:
         say(f"the store holds no events of job {job.name} in this range")
     elif chosen != "json":
         reports.show(rows.coverage, title="coverage", stderr=True)
+    reports.say_guarded(guarded)
+    if not rows.complete:
+        say(f"warning: the answer is incomplete: {'; '.join(rows.extent.doubts)}")
 
 
 async def _query(job: Job, url: str | None, question: Question) -> Rows:

@@ -20,10 +20,12 @@ def rejects(
     limit: Annotated[int, Option(min=1, metavar="N", help="The latest N, of the 10,000 that are kept.")] = 100,
     format: o.OutputFormat = None,
     out: o.Out = None,
+    raw: o.Raw = False,
 ) -> None:
     job, chosen = load(address), choose_format(format, out)
     with reports.naming_the_default_store(store), connect(job, store, timeout=10) as client:
         rows = [(*reject[:-1], reject.payload.decode(errors="backslashreplace")) for reject in client.rejects(limit)]
-    emit(pl.DataFrame(rows, dict.fromkeys(Reject._fields, pl.String), orient="row"), out, format=chosen)
+    frame = pl.DataFrame(rows, dict.fromkeys(Reject._fields, pl.String), orient="row")
+    reports.say_guarded(emit(frame, out, format=chosen, raw=raw))
     if not rows:
         say(f"the store holds no rejects of job {job.name}")

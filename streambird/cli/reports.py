@@ -40,7 +40,15 @@ def say_range(question: Question, last: str | None) -> None:
         start, end = (
             periods.to_datetime(at, question.table.batch.zone).isoformat() for at in (question.start, question.end)
         )
-        say(f"--last {last} is rounded outward to whole buckets: {start} to {end}")
+        say(f"--last {last} is rounded to whole buckets: {start} to {end}")
+
+
+def say_guarded(cells: int) -> None:
+    if cells:
+        say(
+            f"warning: {cells:,} {'cell' if cells == 1 else 'cells'} of the CSV got a ' in front, so that a "
+            "spreadsheet sees no formula. To load the data as it is, pass --raw"
+        )
 
 
 @contextmanager

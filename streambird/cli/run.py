@@ -14,6 +14,7 @@ from streambird.cli.printing import choose_format, emit
 from streambird.errors import UsageError
 from streambird.job.loading import load
 from streambird.job.question import Options
+from streambird.serve.answer import Extent
 from streambird.serve.questions import check_item
 
 
@@ -32,6 +33,7 @@ def run(
     values: o.Values = None,
     format: o.OutputFormat = None,
     out: o.Out = None,
+    raw: o.Raw = False,
     max_bad: o.MaxBad = "1%",
     workers: o.Workers = None,
     engine: o.EngineName = "local",
@@ -51,12 +53,13 @@ def run(
     files = o.files(job, inputs, [route.source.name for q in questions for route in job.routes[q.table.name]])
     if out and any(Path(str(file.path)).resolve().is_relative_to(out.resolve()) for file in files):
         raise UsageError(f"{out} is one of the inputs: write the answer somewhere else")
-    written = (out, partial(emit, format=chosen)) if out else None
+    write = partial(emit, format=chosen, raw=raw, about=Extent.of(questions[0], []).spelled())
     with reports.reading(files, o.max_bad(max_bad), workers) as settings:
-        tables = run_files(job, files, questions, settings, start_work, written)
+        tables, guarded = run_files(job, files, questions, settings, start_work, (out, write) if out else None)
     for question in questions:
         reports.say_range(question, last)
         if len(questions) > 1:
             print(f"\n{question.table.name}" if question is not questions[0] else question.table.name)
         if not out:
-            emit(tables[question.table.name], format=chosen)
+            guarded += write(tables[question.table.name])
+    reports.say_guarded(guarded)

@@ -13,6 +13,7 @@ from streambird.algebra import blobs
 from streambird.algebra.blobs import Array
 from streambird.algebra.groups import Groups
 from streambird.algebra.totals import totals
+from streambird.algebra.value import guarded_fold
 from streambird.formats import ROW, TIME, Decoded
 from streambird.job.failures import Failures
 from streambird.job.job import Job
@@ -91,7 +92,8 @@ def fold(table: Table, inputs: pl.DataFrame, cut: Cut) -> pl.DataFrame:
     inputs = inputs.filter(*tests) if tests else inputs
     starts = cut.period.floors(instants(inputs)) if cut.period else np.zeros(inputs.height, np.int64)
     labels, groups = _group(starts, inputs, cut.key)
-    return labels.hstack([table.values[v].fold(groups, *table.inputs_of(v, inputs)).alias(v) for v in cut.values])
+    states = (guarded_fold(table.values[v], groups, *table.inputs_of(v, inputs)).alias(v) for v in cut.values)
+    return labels.hstack(list(states))
 
 
 def add(

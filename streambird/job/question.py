@@ -9,9 +9,9 @@ import polars as pl
 
 from streambird.algebra import items
 from streambird.algebra.blobs import Array
-from streambird.errors import JobError, StreambirdError, UsageError
-from streambird.job import fold, periods
-from streambird.job.expressions import checking, first_line
+from streambird.errors import UsageError
+from streambird.job import fold, periods, presenting, ranges
+from streambird.job.expressions import checking
 from streambird.job.fold import Cut
 from streambird.job.periods import Moment, Period
 from streambird.job.table import START, Table, unknown
@@ -50,6 +50,20 @@ class Question:
 
     @classmethod
     def of(cls, table: Table, **options: Unpack[Options]) -> "Question":
+        """A question about events.
+
+        Events do not expire, so a range with a given end does not depend on `keep`, nor on the day of asking. One that
+        counts back from now is the range that a store would read.
+        """
+        return cls._of(table, options, expiring=options.get("end") is None)
+
+    @classmethod
+    def of_store(cls, table: Table, **options: Unpack[Options]) -> "Question":
+        """A question for a store, in which the finer buckets of a range may have expired."""
+        return cls._of(table, options, expiring=True)
+
+    @classmethod
+    def _of(cls, table: Table, options: Options, *, expiring: bool) -> "Question":
         if stray := options.keys() - Options.__annotations__.keys():
             raise unknown("option", stray.pop(), Options.__annotations__)
         columns = [*table.values, *table.derive]
@@ -68,7 +82,7 @@ class Question:
             sort = next((name for name in shown if _is_number(table, name)), None)
         elif sort is not None and sort not in columns:
             _known("value", sort.rpartition(".")[0] or sort, columns)
-        start, end = _range(table, options.get("start"), options.get("end"), options.get("last"))
+        start, end = _range(table, options, expiring)
         by = table.period(text) if (text := options.get("by")) else None
         if by and not table.grains[0].divides(by):
             raise UsageError(f"table {table.name} has buckets of {table.grains[0]}, which do not add up to {by}")
@@ -108,21 +122,12 @@ class Question:
                 with checking(f"derive {name} of table {self.table.name}", cells.schema):
                     cells = cells.with_columns(self.table.derive[name].alias(name))
             elif (printable or self.item is not None) and not value.functions:
-                cells = cells.with_columns(value.as_of(ends).report(cells[name], self.item).alias(name))
+                report = presenting.read(self.table, name, cells, ends, lambda v, states: v.report(states, self.item))
+                cells = cells.with_columns(report.alias(name))
             else:
-                read = self._read(name, cells[name], ends).alias(name)
-                cells = cells.clone().replace_column(cells.get_column_index(name), read)
+                read = presenting.read(self.table, name, cells, ends, lambda v, states: v.read(states))
+                cells = cells.clone().replace_column(cells.get_column_index(name), read.alias(name))
         return cells
-
-    def _read(self, name: str, states: pl.Series, ends: Array | None) -> pl.Series:
-        value = self.table.values[name].as_of(ends)
-        try:
-            return value.read(states)
-        except Exception as error:
-            if not value.functions or isinstance(error, StreambirdError):
-                raise
-            cause = f"{type(error).__name__}: {first_line(error)}"
-            raise JobError(f"value {name} of table {self.table.name}: its then() function raised {cause}") from error
 
     def _ends(self, cells: pl.DataFrame) -> Array | None:
         """When each cell's range ends, in microseconds."""
@@ -204,17 +209,11 @@ def edges(start: Moment | None, end: Moment | None, period: Period, what: str) -
     return low, high
 
 
-def _range(table: Table, start: Moment | None, end: Moment | None, last: str | None) -> tuple[int | None, int | None]:
+def _range(table: Table, options: RangeOptions, expiring: bool) -> tuple[int | None, int | None]:
+    start, end, last = options.get("start"), options.get("end"), options.get("last")
     if last is None:
         return edges(start, end, table.grains[0], f"buckets of table {table.name}")
     if start is not None:
         raise UsageError("give a start or `last`, not both")
-    now = periods.now()
-    high = now if end is None else periods.to_instant(end, table.batch.zone)
-    low = table.period(last).before(high)
-
-    def finest(instant: int) -> Period:
-        kept = (grain for grain in table.grains if (table.horizon(grain, now) or instant) <= instant)
-        return next(kept, table.grains[-1])
-
-    return finest(low).floor(low), finest(high).ceiling(high)
+    high = None if end is None else periods.to_instant(end, table.batch.zone)
+    return ranges.counted_back(table, table.period(last), high, periods.now(), expiring=expiring)

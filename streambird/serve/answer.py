@@ -1,23 +1,91 @@
-from collections.abc import Iterator, Mapping
-from typing import Any
+"""What the client's reads return: values or rows, with the range that was read and how far they can be trusted."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import datetime
+from functools import wraps
+from typing import Any, NamedTuple
 
 import polars as pl
 
+from streambird.job import periods
+from streambird.job.question import Question
 from streambird.job.table import Table, unknown
 from streambird.store.coverage import Span
 
 
-class Answer(Mapping[str, Any]):
+class Extent(NamedTuple):
+    """The range that was read, and its coverage."""
+
+    start: datetime | None
+    end: datetime | None
+    coverage: list[Span]
+
+    @classmethod
+    def of(cls, question: Question, coverage: list[Span]) -> "Extent":
+        zone = question.table.batch.zone
+        start, end = (None if at is None else periods.to_datetime(at, zone) for at in (question.start, question.end))
+        return cls(start, end, coverage)
+
+    @classmethod
+    def spanning(cls, extents: Sequence["Extent"]) -> "Extent":
+        """The extent of rows that come from several reads. It has the spans of each, so they may overlap."""
+        if all(one is extents[0] for one in extents):
+            return extents[0]
+        starts, ends = [one.start for one in extents], [one.end for one in extents]
+        spans = {tuple(span.values()): span for one in extents for span in one.coverage}
+        return cls(
+            None if None in starts else min(filter(None, starts)),
+            None if None in ends else max(filter(None, ends)),
+            list(spans.values()),
+        )
+
+    @property
+    def doubts(self) -> list[str]:
+        """Each reason why some span may be short or wrong."""
+        return list(dict.fromkeys(span["partial"] for span in self.coverage if span["partial"]))
+
+    def spelled(self) -> dict[str, Any]:
+        """The fields of a JSON answer. There the range is `from` and `to`, as in a request and in each span."""
+        return {"coverage": self.coverage, "complete": not self.doubts, "from": self.start, "to": self.end}
+
+
+class Covered:
+    """What every answer says of itself."""
+
+    extent: Extent
+
+    @property
+    def start(self) -> datetime | None:
+        """Where the range that was read begins, after any rounding to buckets. It is None if the range is open."""
+        return self.extent.start
+
+    @property
+    def end(self) -> datetime | None:
+        """Where the range that was read ends, after any rounding to buckets. It is None if the range is open."""
+        return self.extent.end
+
+    @property
+    def coverage(self) -> list[Span]:
+        """For each span of the range, the layer that counted it and why it may be short."""
+        return self.extent.coverage
+
+    @property
+    def complete(self) -> bool:
+        """Whether no span of the range is partial. It does not tell whether the stream lags."""
+        return not self.extent.doubts
+
+
+class Answer(Covered, Mapping[str, Any]):
     """One key's values over a range of time, by name. A key that was never seen reads as zero."""
 
     def __init__(
-        self, table: Table, values: dict[str, Any], states: dict[str, bytes], found: bool, coverage: list[Span]
+        self, table: Table, values: dict[str, Any], states: dict[str, bytes], found: bool, extent: Extent
     ) -> None:
-        self._table, self._values, self._states = table, values, states
+        self._table, self._values, self._states, self.extent = table, values, states, extent
         self.found = found
         """Whether the key has any event in the range."""
-        self.coverage = coverage
-        """For each span of the range, the layer that counted it and why it may be short."""
 
     def state(self, name: str) -> Any:
         """The sketch behind a value, with its error bounds."""
@@ -35,10 +103,45 @@ class Answer(Mapping[str, Any]):
         return len(self._values)
 
     def __repr__(self) -> str:
-        return f"Answer({self._values}, found={self.found})"
+        return f"Answer({self._values}, found={self.found}, complete={self.complete})"
 
 
-class Rows(pl.DataFrame):
-    """What `scan` returns: a DataFrame, with the coverage of its range."""
+class Rows(Covered, pl.DataFrame):
+    """What `scan` returns: a DataFrame, with its range and coverage. So is each frame that a method makes from it."""
 
-    coverage: list[Span]
+    @classmethod
+    def of(cls, frame: pl.DataFrame, extent: Extent) -> "Rows":
+        rows = cls(frame)
+        rows.extent = extent
+        return rows
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Rows.of, (pl.DataFrame(self), self.extent)
+
+
+def _passing_on_the_extent(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Polars knows nothing of a subclass's attributes, and most of its methods return a plain DataFrame."""
+
+    @wraps(method)
+    def derive(self: Rows, *arguments: Any, **options: Any) -> Any:
+        result = method(self, *arguments, **options)
+        sources = (self, *arguments, *options.values(), result)  # A join, for one, rests on both of its sides.
+        extents = [source.extent for source in sources if isinstance(source, Rows) and hasattr(source, "extent")]
+        if not extents or not (isinstance(result, pl.DataFrame) or method.__name__ == "partition_by"):
+            return result
+        extent = Extent.spanning(extents)
+        if result is self:  # It was changed in place.
+            self.extent = extent
+            return self
+        if isinstance(result, dict):
+            return {key: Rows.of(part, extent) for key, part in result.items()}
+        return [Rows.of(part, extent) for part in result] if isinstance(result, list) else Rows.of(result, extent)
+
+    return derive
+
+
+_OPERATORS = re.compile("__(getitem|r?add|sub|r?mul|truediv|floordiv|mod|eq|ne|[lg][te])__")
+
+for _name, _method in vars(pl.DataFrame).items():
+    if inspect.isfunction(_method) and (not _name.startswith("_") or _OPERATORS.fullmatch(_name)):
+        setattr(Rows, _name, _passing_on_the_extent(_method))

@@ -1,6 +1,7 @@
 """The reads of `query`, `status` and `rejects`, as JSON."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
@@ -12,21 +13,33 @@ from streambird.errors import UsageError
 from streambird.job.question import Question
 from streambird.job.table import Table
 from streambird.serve import schemas
-from streambird.serve.answer import Answer
+from streambird.serve.answer import Answer, Extent
 from streambird.serve.client import Client
 from streambird.serve.describe import describe, timeline
 from streambird.serve.lanes import Lanes
-from streambird.serve.paging import Page, range_of
+from streambird.serve.paging import Page
 from streambird.serve.questions import check_item, parse_keys
 from streambird.serve.spelling import dumps, unspelled
 
 MOST_REJECTS = 1000
 
+
+async def _refuse_repeats(request: Request) -> None:
+    """Of a parameter that takes one value, FastAPI would silently use the last."""
+    for name, count in Counter(name for name, _ in request.query_params.multi_items()).items():
+        if count > 1 and name not in schemas.REPEATABLE:
+            raise UsageError(f"{name} is given {count} times: only {', '.join(schemas.REPEATABLE)} can be repeated")
+
+
 router = APIRouter(
     prefix="/api",
+    dependencies=[Depends(_refuse_repeats)],
     responses={
         "4XX": {"model": schemas.Error, "description": "A wrong request, or a missing token."},
-        "5XX": {"model": schemas.Error, "description": "503: the store cannot be read, or the server is busy."},
+        "5XX": {
+            "model": schemas.Error,
+            "description": "503: the store cannot be read or lacks the job, or the server is busy.",
+        },
     },
 )
 
@@ -60,7 +73,7 @@ async def rows(table: Named, query: Annotated[schemas.RowsQuery, Query()], lanes
     """A page of what `streambird query` prints."""
     where = _where(table, query)
     by, group = query.by, query.group or None
-    question = Question.of(
+    question = Question.of_store(
         table, where=where, by=by, group=group, top=query.top, sort=query.sort, item=query.item, **query.options
     )
     check_item([question])
@@ -99,7 +112,8 @@ async def keys(table: Named, body: schemas.KeysBody, lanes: Reads) -> Response:
 @router.get("/tables/{table}/timeline", response_model=schemas.Timeline, name="timeline")
 def periods(table: Named, query: Annotated[schemas.TimelineQuery, Query()]) -> Response:
     """The edges of a range's periods in the job's calendar: a chart's axis, since `rows` leaves out empty periods."""
-    return _json(dumps(timeline(Question.of(table, start=query.start, end=query.end, last=query.last, by=query.by))))
+    question = Question.of_store(table, start=query.start, end=query.end, last=query.last, by=query.by)
+    return _json(dumps(timeline(question)))
 
 
 @router.get("/status", response_model=schemas.Status)
@@ -124,10 +138,9 @@ async def rejects(lanes: Reads, limit: Annotated[int, Query(ge=1, le=MOST_REJECT
 async def _look_up(
     client: Client, table: Table, keys: Sequence[object], query: schemas.ValuesQuery
 ) -> tuple[list[Answer], dict[str, Any]]:
-    """`last` is resolved once, so that the range that is reported is the one that was read."""
-    edges = range_of(Question.of(table, **query.options))
-    answers = await client.get_many(table.name, keys, start=edges["from"], end=edges["to"], values=query.value)
-    return answers, {"coverage": answers[0].coverage if answers else [], **edges}
+    answers = await client.get_many(table.name, keys, **query.options)
+    extent = answers[0].extent if answers else Extent.of(Question.of_store(table, **query.options), [])
+    return answers, extent.spelled()
 
 
 def _found(table: Table, answer: Answer) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from streambird.job.job import Job
 from streambird.job.question import Options, Question, RangeOptions
 from streambird.job.records import Reject
 from streambird.job.table import Table
-from streambird.serve.answer import Answer, Rows
+from streambird.serve.answer import Answer, Extent, Rows
 from streambird.store import cells, layout, positions, rejects
 from streambird.store.contract import Store
 from streambird.store.coverage import Span
@@ -49,7 +49,7 @@ class Client:
         """Load the kernels that the job's values add with. Compiling them must not stop the loop, nor time out."""
         if not self._warm:
             values = [value for table in self.job.tables.values() for value in table.values.values()]
-            await asyncio.to_thread(lambda: [value.plus(Groups.each(1), pl.Series([b""])) for value in values])
+            await asyncio.to_thread(lambda: [totals(value, Groups.each(1), pl.Series([b""])) for value in values])
             self._warm = True
 
     async def get(self, table: str, key: object = ..., **options: Unpack[RangeOptions]) -> Answer:
@@ -62,7 +62,7 @@ class Client:
         """An answer for each key, in order."""
         if stray := options.keys() - RangeOptions.__annotations__.keys():
             raise UsageError(f"get takes start, end, last and values; for {stray.pop()}, use scan")
-        question = Question.of(self.job.table(table), **options)
+        question = Question.of_store(self.job.table(table), **options)
         wanted = _key_rows(question.table, keys)
         if not wanted.height:
             return []
@@ -81,17 +81,17 @@ class Client:
 
         await self.warm_up()
         async with self._deadline():
-            coverage = await self._read(question, rows, add, quick=True)
+            extent = Extent.of(question, await self._read(question, rows, add, quick=True))
         states = [column.alias(name) for name, column in sums.items()]
         if len(rows) < len(stored):
             states = [blobs.take(column, np.array([rows[key] for key in stored])) for column in states]
         shown = question.present(wanted.hstack(states), question.shown)
         values, sketches = _dicts([shown[name] for name in question.shown]), _dicts(states) or [{}] * len(stored)
-        return [Answer(question.table, values[n], sketches[n], key in seen, coverage) for n, key in enumerate(stored)]
+        return [Answer(question.table, values[n], sketches[n], key in seen, extent) for n, key in enumerate(stored)]
 
     async def scan(self, table: str, **options: Unpack[Options]) -> Rows:
         """All keys, or those that `where` picks, with the options of `streambird query`."""
-        return await self.answer(Question.of(self.job.table(table), **options))
+        return await self.answer(Question.of_store(self.job.table(table), **options))
 
     async def answer(self, question: Question, *, printable: bool = False) -> Rows:
         table, by, keys = question.table, question.by, None
@@ -104,9 +104,8 @@ class Client:
 
         with Shuffle(table) as shuffle:
             coverage = await self._read(question, keys, add)
-            rows = Rows(await asyncio.to_thread(question.answer, shuffle.parts(), printable=printable))
-        rows.coverage = coverage
-        return rows
+            rows = await asyncio.to_thread(question.answer, shuffle.parts(), printable=printable)
+        return Rows.of(rows, Extent.of(question, coverage))
 
     async def offsets(self) -> dict[str, dict[str, int]]:
         """For each source and partition, the first offset that some shard lacks."""

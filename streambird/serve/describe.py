@@ -8,7 +8,7 @@ import polars as pl
 
 from streambird.algebra import items
 from streambird.errors import JobError, UsageError
-from streambird.job import periods
+from streambird.job import periods, ranges
 from streambird.job.job import Job
 from streambird.job.periods import Period
 from streambird.job.question import Question
@@ -17,6 +17,7 @@ from streambird.job.table import Table
 MOST_PERIODS = 1000
 _USUAL_PERIODS = 170
 _STEPS = "1s 10s 1m 5m 15m 1h 6h 1d 1w 1mo 1y 10y"
+_RANGES = ("1h", "6h", "24h", "7d", "30d")
 
 Shape = Literal["number", "other", "unknown"]
 
@@ -69,6 +70,7 @@ def describe(job: Job) -> dict[str, Any]:
             "key": [{"name": column, "type": items.type_name(dtype)} for column, dtype in table.key.items()],
             "every": list(map(str, table.grains)),
             "keep": {str(grain): str(length) for grain, length in table.keep.items()},
+            "ranges": [last for last in _RANGES if ranges.can_count_back(table, table.period(last))],
             "fields": [{"name": field.name, **field._asdict()} for field in fields_of(table)],
         }
         for name, table in job.tables.items()

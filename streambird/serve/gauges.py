@@ -9,16 +9,18 @@ import xxhash
 from prometheus_client import Metric, generate_latest
 
 from streambird.errors import UsageError
+from streambird.job import ranges
 from streambird.job.job import Job
 from streambird.job.question import Options, Question
-from streambird.job.table import unknown
+from streambird.job.table import Table, unknown
 from streambird.serve.client import Client
 from streambird.serve.describe import fields_of
 from streambird.serve.spelling import dumps, plain
 
 MOST_SERIES = 10_000
 LONGEST_LABEL = 200
-_OPTIONS = ("top", "last", "sort", "value", "group")
+_REPEATABLE = ("value", "group")
+_OPTIONS = ("top", "last", "sort", *_REPEATABLE)
 
 
 class Export:
@@ -30,8 +32,11 @@ class Export:
         for option, _, setting in (pair.partition("=") for pair in rest.split(",") if pair):
             if option not in given:
                 raise unknown("option of --export", option, given)
+            if given[option] and option not in _REPEATABLE:
+                raise UsageError(f"--export gives {option}= twice in {text!r}")
             given[option].append(setting)
-        self.table, top, last = job.table(name), ["10", *given["top"]][-1], ["1h", *given["last"]][-1]
+        self.table, top = job.table(name), ["10", *given["top"]][-1]
+        last = given["last"][0] if given["last"] else _usual_last(self.table)
         if not re.fullmatch("[0-9]{1,9}", top):
             raise UsageError(f"--export takes TABLE:top=N, unlike {text!r}")
 
@@ -49,15 +54,14 @@ class Export:
         self.options = Options(top=int(top), last=last, sort=sort, values=values, group=given["group"] or None)
         self.labels = {"job_name": job.name, "table": name, "last": last}
         self.series = int(top) * len(self.fields)
-        columns = Question.of(self.table, **self.options).key
+        columns = Question.of_store(self.table, **self.options).key
         self.key = {"key_" + re.sub("[^a-z0-9_]", "_", column.lower()): column for column in columns}
         if len(self.key) < len(columns):
             raise UsageError(f"two key columns of table {name} would have the same label: keep one with group=")
 
     async def read(self, client: Client, values: Metric, partial: Metric) -> None:
-        rows = await client.answer(Question.of(self.table, **self.options), printable=True)
-        short = any(span["partial"] or span["layer"] == "expired" for span in rows.coverage)
-        partial.add_sample(partial.name, self.labels, short)
+        rows = await client.answer(Question.of_store(self.table, **self.options), printable=True)
+        partial.add_sample(partial.name, self.labels, not rows.complete)
         for row in rows.iter_rows(named=True):
             labels = self.labels | self._labels_of(row)
             for field in self.fields:
@@ -69,6 +73,13 @@ class Export:
         labels = {label: _text(row[column]) for label, column in self.key.items() if row[column] is not None}
         nulls = ",".join(column for column in self.key.values() if row[column] is None)
         return labels | ({"null": nulls} if nulls else {})
+
+
+def _usual_last(table: Table) -> str:
+    """An hour, or one bucket if the table keeps none that are fine enough for an hour."""
+    hour = table.period("1h")
+    longer = (grain for grain in table.grains if grain.length > hour.length)
+    return str(next(last for last in (hour, *longer) if ranges.can_count_back(table, last)))
 
 
 def parse_exports(job: Job, texts: Iterable[str]) -> list[Export]:

@@ -9,7 +9,6 @@ import base64
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
-from datetime import datetime
 from typing import Any
 
 import polars as pl
@@ -17,7 +16,6 @@ import xxhash
 
 from streambird.algebra import items
 from streambird.errors import UsageError
-from streambird.job import periods
 from streambird.job.question import Question
 from streambird.job.table import START
 from streambird.serve.answer import Rows
@@ -79,7 +77,7 @@ class Page:
             place = _digest(sorted(map(dumps, keys.head(end).rows()))) if question.sort else keys.row(end - 1)
             state = [self.stamp, question.start, question.end, self.given + len(spelled), place]
             cursor = base64.urlsafe_b64encode(dumps(state).encode()).decode().rstrip("=")
-        rest = dumps({"coverage": rows.coverage, **range_of(question), "next": cursor})
+        rest = dumps(rows.extent.spelled() | {"next": cursor})
         return f'{{"rows":[{",".join(spelled)}],{rest[1:]}'
 
     def _resume(self, cursor: str) -> None:
@@ -98,13 +96,6 @@ class Page:
 
     def _edge(self, instant: Any) -> int | None:
         return None if instant is None else self.question.table.grains[0].floor(int(instant))
-
-
-def range_of(question: Question) -> dict[str, datetime | None]:
-    edges = {"from": question.start, "to": question.end}
-    return {
-        name: at if at is None else periods.to_datetime(at, question.table.batch.zone) for name, at in edges.items()
-    }
 
 
 def _following(question: Question, key: object) -> Question:

@@ -23,7 +23,7 @@ class Model(BaseModel):
 class Range(Model):
     start: str | None = Field(None, alias="from", description="ISO 8601; in the job's zone unless it has its own.")
     end: str | None = Field(None, alias="to", description="The end of the range, which is not in it.")
-    last: str | None = Field(None, description="Count back from `to` or now, as in 24h, and round outward.")
+    last: str | None = Field(None, description="Count back from `to` or now, as in 24h, in whole buckets.")
 
 
 class TimelineQuery(Range):
@@ -53,6 +53,10 @@ class RowsQuery(KeyQuery):
     cursor: str | None = Field(None, description="The `next` of the page before.")
 
 
+REPEATABLE = [name for name, field in RowsQuery.model_fields.items() if field.annotation == list[str]]
+"""The parameters that a URL may give more than once."""
+
+
 class KeysBody(ValuesQuery):
     keys: list[Scalar | dict[str, Scalar]] = Field(max_length=MOST_KEYS, description="A compound key is an object.")
 
@@ -66,11 +70,12 @@ class Span(Model):
     to: datetime
     layer: Layer
     unmatched: int
-    partial: str | None = Field(description="Why the span may be short.")
+    partial: str | None = Field(description="Why the span may be short or wrong.")
 
 
 class Covered(Model):
     coverage: list[Span]
+    complete: bool = Field(description="Whether no span of the coverage is partial.")
     start: datetime | None = Field(alias="from", description="The range that was read. Null is open.")
     to: datetime | None
 
@@ -118,6 +123,7 @@ class Table(Model):
     key: list[KeyColumn]
     every: list[str]
     keep: dict[str, str]
+    ranges: list[str] = Field(description="Those of 1h, 6h, 24h, 7d and 30d that its buckets are fine enough for.")
     fields: list[ValueField]
 
 
@@ -137,7 +143,7 @@ class Partition(BaseModel):
 
 
 class Status(BaseModel):
-    version: int | None = Field(description="Null if the store has never seen the job.")
+    version: int
     current: bool = Field(description="Whether the stored job is the one that is served.")
     shards: int
     rejects: int

@@ -132,7 +132,9 @@ def test_a_value_over_its_limit_stops_only_its_own_reads(command, sales, store, 
     with sales.open("a") as file:
         file.write((json.dumps(SALES[0]) + "\n") * 5)
     command("stream", sales, "--until-caught-up", "--store", store)
-    assert "Collect has passed its limit" in command("query", "shops", "--store", store, status=1).err
+    error = command("query", "shops", "--store", store, status=1).err
+    assert "of table shops cannot be read for shop=" in error
+    assert "Collect has passed its limit" in error
     assert command("query", "shops", "shop=a", "--store", store, "--value", "Count", "--format", "csv").out == (
         "shop,Count\na,2\n"
     )

@@ -6,6 +6,7 @@ import pickle
 import socket
 import sys
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -20,6 +21,7 @@ from streambird.batch.run import ask
 from streambird.batch.spark import parcel, splits
 from streambird.batch.spark.splits import Split
 from streambird.batch.spark.tasks import Errand
+from streambird.cli.printing import emit
 from streambird.formats import ROW, size_of
 from streambird.job.fold import Cut
 from streambird.job.loading import load
@@ -99,6 +101,16 @@ def test_an_answer_is_written_through_a_link(job, tmp_path):
         scattered.write(work, question, Path("out.csv"), lambda rows, path: path.write_text(str(rows.height)))
     assert {path.name: path.read_text() for path in Path("shared").iterdir()} == {"part-00000.csv": "1", "_SUCCESS": ""}
     assert Path("out.csv").is_symlink()
+
+
+@pytest.mark.parametrize(("raw", "text"), [(False, "'=1"), (True, "=1")])
+def test_reducers_that_write_csv_say_how_many_cells_they_guarded(job, raw, text):
+    write_lines(Path("formulas.jsonl"), [click(url="=1"), click(url="/")])
+    (question,) = ask(job, "pages", Options())
+    with local(job, [question.cut], Settings()) as work:
+        work.read([File("clicks", Path("formulas.jsonl"))])
+        assert scattered.write(work, question, Path("out.csv"), partial(emit, format="csv", raw=raw)) == (not raw)
+    assert f"\n{text},1" in Path("out.csv/part-00000.csv").read_text()
 
 
 def test_small_files_share_a_task():

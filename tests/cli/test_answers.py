@@ -46,7 +46,7 @@ def test_csv(ask):
 
 def test_json(ask):
     answer = json.loads(ask("pages", "--top", 1, "--sort", "users", "--format", "json").out)
-    assert list(answer) == ["rows", "coverage"]
+    assert list(answer) == ["rows", "coverage", "complete", "from", "to"]
     assert answer["rows"] == [{"url": "/b", "n": 2, "users": 2, "ms": {"p50": 0}}]
 
 
@@ -54,8 +54,8 @@ def test_ranges(ask):
     rows = ask("pages", "--from", "2026-01-01T11:00", "--to", "2026-01-02", "--format", "jsonl").rows
     assert [(row["url"], row["n"]) for row in rows] == [("/b", 1)]
     result = ask("pages", "--last", "1h", "--to", "2026-01-01T11:30", "--format", "jsonl")
-    assert [row["url"] for row in result.rows] == ["/a", "/b"]
-    assert "2026-01-01T10:00:00+01:00 to 2026-01-01T12:00:00+01:00" in result.err
+    assert [row["url"] for row in result.rows] == ["/a"]
+    assert "2026-01-01T10:00:00+01:00 to 2026-01-01T11:00:00+01:00" in result.err
 
 
 def test_sketches_answer_for_an_item_or_sum_themselves_up(ask):

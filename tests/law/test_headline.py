@@ -55,7 +55,7 @@ async def check_case(case, url, folder):
 async def check_files(case, client, files):
     """What the two commands print."""
     (question,), how = ask(case.job, None, case.question()), Settings(max_bad=1.0)
-    printed = run_files(case.job, files, [question], how)["table"]
+    printed = run_files(case.job, files, [question], how)[0]["table"]
     assert (await client.answer(question, printable=True)).rows() == printed.rows()
     assert how.tally.rejected == case.plain_rows()[1]
 

@@ -36,7 +36,7 @@ def as_arguments(query):
 def test_rows_are_those_of_query(http, shop, table, query):
     answer = ok(http.get(f"/api/tables/{table}/rows?{query}"))
     printed = json.loads(shop.command("query", table, *as_arguments(query), "--format", "json").out)
-    assert json.dumps([answer["rows"], answer["coverage"]]) == json.dumps([printed["rows"], printed["coverage"]])
+    assert json.dumps(answer) == json.dumps(printed | {"next": None})
     assert schemas.RowsAnswer(**answer).next is None
 
 
@@ -62,6 +62,10 @@ def test_mistakes_get_the_message_of_query(http, shop, query):
         ("tables/tills/key?key=item=tea", 400, "each of item, till"),
         ("tables/tills/key?key=item=tea&key=till=one", 400, "till must be of type"),
         ("tables/items/timeline?last=1y&by=1h", 400, "over 1,000 periods"),
+        ("tables/items/rows?last=1h&last=30d", 400, "last is given 2 times"),
+        ("tables/items/key?key=item=tea&to=2024-03-02&to=2024-03-03", 400, "to is given 2 times"),
+        ("tables/items/timeline?last=1d&by=1h&by=1d", 400, "by is given 2 times"),
+        ("rejects?limit=1&limit=2", 400, "limit is given 2 times"),
         ("tables/items/timeline", 400, "give from and to"),
         ("rejects?limit=1001", 400, "1000"),
     ],

@@ -69,6 +69,8 @@ def test_promtool_finds_nothing(shop):
         (["items:top=few"], "top=N"),
         (["items:top=0"], "1 or more"),
         (["items:last=soon"], "period"),
+        (["items:last=10m"], "buckets are of 1h"),
+        (["items:last=1h,last=30d"], "last= twice"),
         (["items:sort=ms"], "ms.p50"),
         (["items:group=till"], "key column"),
         (["shop:value=latest"], "no number of table shop"),
@@ -79,3 +81,12 @@ def test_promtool_finds_nothing(shop):
 def test_wrong_exports(shop, exports, words):
     with pytest.raises(UsageError, match=words):
         parse_exports(load(shop.job), exports)
+
+
+@pytest.mark.parametrize(
+    ("buckets", "last"),
+    [('every="1m"', "1h"), ('every="1d"', "1d"), ('every=["1m", "6h", "1d"], keep={"1m": "10m"}', "6h")],
+)
+def test_the_default_range_suits_the_buckets(tmp_path, buckets, last):
+    shop = Shop.make(tmp_path, tables=f'sales.sum_by_key("shop", {buckets}, values=dict(n=sb.Count()))')
+    assert parse_exports(load(shop.job), ["shop"])[0].labels["last"] == last

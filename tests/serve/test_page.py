@@ -3,6 +3,7 @@
 # ruff: noqa: RUF001
 
 import re
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -157,9 +158,11 @@ def test_empty_and_wrong_ranges(page, http):
 def test_it_is_live_and_survives_the_store(page, own_redis, tmp_path):
     shop = Shop.make(tmp_path, store=own_redis.url)
     with shop.served() as http:
-        visit(page, http, "?last=all")
+        page.goto(f"{http.base_url}?last=all")
+        expect(page.get_by_role("alert")).to_contain_text("this store has never seen job shop")
+        shop.write(lambda shards: shards.register())
         expect(page.locator("#empty")).to_contain_text("no events yet")
-        expect(page.locator("#stream-note")).to_have_text("This job is not in the store yet.")
+        expect(page.locator("#stream-note")).to_have_text("No stream has run.")
         page.get_by_role("button", name="Live").click()
         expect(page.locator("#live")).to_have_text("Paused")
         shop.stream(tmp_path / "log.jsonl", [*STREAMED, sale("03T12:00")])
@@ -221,3 +224,25 @@ def test_a_topic_with_no_events_yet_is_not_taken_for_files(page, tmp_path):
         visit(page, http)
         expect(page.locator("#partitions tbody th")).to_have_text("sales/0")
         expect(page.locator("#stream-note")).to_be_hidden(timeout=1000)
+
+
+def test_expired_spans_and_ranges_that_are_too_short_for_the_buckets(page, tmp_path):
+    tables = 'sales.sum_by_key("items", key="item", every="1d", keep="10d", values=dict(n=sb.Count()))'
+    sales = [sale("") | {"ts": datetime.now(UTC) - timedelta(days=days)} for days in (20, 5)]
+    with Shop.make(tmp_path, tables=tables).stream(tmp_path / "log.jsonl", sales).served() as http:
+        visit(page, http, "?last=1h")
+        expect(page.get_by_label("30d")).to_be_checked()
+        expect(page.locator("#ranges label:visible")).to_have_text(["24h", "7d", "30d", "All", "Custom"])
+        expect(page.locator("#total")).to_have_text("1")
+        expect(page.locator("#chart .span").first).to_have_text("expired")
+        expect(page.locator("#chart .span.partial")).to_have_count(0)
+        expect(page.locator("#doubts li.expired")).to_contain_text("has expired")
+
+
+def test_a_value_that_cannot_be_read_leaves_the_others_on_the_page(page, tmp_path):
+    values = 'dict(n=sb.Count(), odd=sb.Count().then(lambda n: 1 // (n - 1)), units=sb.Sum("units"))'
+    shop = Shop.make(tmp_path, tables=f'sales.sum_by_key("items", key="item", values={values})')
+    with shop.stream(tmp_path / "log.jsonl", [sale("03T12:00", units=7)]).served() as http:
+        visit(page, http)
+        expect(page.locator("#doubts")).to_contain_text("value odd of table items cannot be read for item='tea'")
+        expect(page.locator("#keys tbody td")).to_have_text(["1", "–", "7"])

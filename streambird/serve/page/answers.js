@@ -30,7 +30,7 @@ export function showAnswers(view, allTime) {
       html("li", { class: `c${colour}` }, html("span", { class: "dot" }), html("bdi", { title: label }, label)),
     ),
   );
-  show($("doubts"), coverage.filter(({ partial, layer }) => partial || layer === "expired").map(doubt));
+  show($("doubts"), [...coverage.filter(({ partial }) => partial).map(doubt), ...view.unreadable.map(unreadable)]);
   $("chart").hidden = !timeline;
   $("empty").hidden = Boolean(timeline);
   $("all-time").hidden = allTime;
@@ -40,10 +40,13 @@ export function showAnswers(view, allTime) {
   if (timeline) showKeys(view);
 }
 
-function doubt({ from, to, partial, unmatched }) {
-  const why = partial ? `may be short: ${partial}${unmatched ? ` (${number(unmatched)})` : ""}` : "has expired";
-  return html("li", { class: partial ? "partial" : "expired" }, html("b", {}, range(from, to)), ` ${why}`);
+function doubt({ from, to, layer, partial, unmatched }) {
+  const expired = layer === "expired";
+  const why = expired ? "has expired" : `may be short: ${partial}${unmatched ? ` (${number(unmatched)})` : ""}`;
+  return html("li", { class: expired ? "expired" : "partial" }, html("b", {}, range(from, to)), ` ${why}`);
 }
+
+const unreadable = (message) => html("li", { class: "partial" }, message);
 
 function showKeys({ table, field, sort, keys, charted, chosen }) {
   const keyed = table.key.length > 0;

@@ -83,18 +83,21 @@ function draw() {
   point(pointed);
 }
 
+/** An expired span is partial too, but it has no values to doubt, and is drawn as its own layer. */
+const isShort = ({ layer, partial }) => Boolean(partial) && layer !== "expired";
+
 function shade(span, floor) {
   const start = x(Date.parse(span.from));
   const width = x(Date.parse(span.to)) - start;
   if (width <= 0) return [];
-  const name = span.partial ? "partial" : (LAYERS[span.layer] ?? span.layer);
+  const name = isShort(span) ? "partial" : (LAYERS[span.layer] ?? span.layer);
   const label = [name, span.partial && "!"].find((word) => word && word.length * LETTER * 0.9 + 4 < width);
   const wash = { x: start, width, y: RIBBON + 2, height: floor - RIBBON - 2 };
   return svg(
     "g",
-    { class: `span ${span.layer.replace("+", "-")}${span.partial ? " partial" : ""}` },
+    { class: `span ${span.layer.replace("+", "-")}${isShort(span) ? " partial" : ""}` },
     svg("rect", { class: "wash", ...wash }),
-    span.partial && svg("rect", { fill: "url(#stripes)", ...wash }),
+    isShort(span) ? svg("rect", { fill: "url(#stripes)", ...wash }) : null,
     svg("rect", { class: "ribbon", x: start + 0.5, width: Math.max(width - 1, 2), height: RIBBON, rx: 4 }),
     label ? svg("text", { x: start + width / 2, y: 15, "text-anchor": "middle" }, label) : null,
   );
@@ -158,7 +161,7 @@ function point(at) {
   for (const spot of canvas.querySelectorAll(`[data-at="${pointed}"]`)) spot.classList.add("pointed");
   canvas.querySelector(".pointer")?.setAttribute("transform", `translate(${place})`);
   const layers = [...new Set(period.spans.map(({ layer }) => (layer === "none" ? LAYERS.none : layer)))];
-  const reasons = [...new Set(period.spans.map(({ partial }) => partial).filter(Boolean))];
+  const reasons = [...new Set(period.spans.filter(isShort).map(({ partial }) => partial))];
   const spell = view.kind === "texts" ? text : number;
   show(
     tip,

@@ -90,12 +90,16 @@ function state() {
   const table = job.tables.find(({ name }) => name === url.get("table")) ?? job.tables[0];
   const field = table.fields.find(({ name }) => name === url.get("value")) ?? table.fields[0];
   const custom = url.has("from") || url.has("to");
-  const last = custom ? "custom" : (url.get("last") ?? usualRange(table));
+  const asked = url.get("last");
+  const last = custom ? "custom" : asked === null || isTooShort(asked, table) ? usualRange(table) : asked;
   const range = custom ? { from: url.get("from"), to: url.get("to") } : last === "all" ? {} : { last };
   const rows = [...$("rows").options].find(({ value }) => value === url.get("rows"))?.value ?? "10";
   const chosen = [...new Set(url.getAll("key"))].filter((id) => isKey(id, table)).slice(-MOST_LINES);
   return { table, field, last, range, rows, chosen, by: url.get("by") };
 }
+
+/** Whether this is one of the offered ranges, and the table's buckets are too long for it. */
+const isTooShort = (last, table) => last in RANGES && /^\d/.test(last) && !table.ranges.includes(last);
 
 function isKey(id, table) {
   try {
@@ -106,9 +110,10 @@ function isKey(id, table) {
   }
 }
 
-/** The last day, or month if the buckets are long. All time, if the table's events ended before that. */
+/** The last day, or month if the buckets are long. All time, if they are longer still or the events ended earlier. */
 function usualRange(table) {
-  const [last, days] = /[smh]$/.test(table.every[0]) ? ["24h", 1] : ["30d", 30];
+  const [last, days] = /[smh]$/.test(table.every[0]) && table.ranges.includes("24h") ? ["24h", 1] : ["30d", 30];
+  if (!table.ranges.includes(last)) return "all";
   return Date.parse(coverage[table.name].at(-1)?.to) < serverNow() - days * 86_400_000 ? "all" : last;
 }
 
@@ -142,7 +147,10 @@ function navigated() {
   );
   offerSteps([]);
   $("rows").value = rows;
-  for (const radio of $("ranges").elements) radio.checked = radio.value === last;
+  for (const radio of $("ranges").elements) {
+    radio.checked = radio.value === last;
+    radio.parentElement.hidden = isTooShort(radio.value, table);
+  }
   $("custom").hidden = last !== "custom";
   for (const edge of ["from", "to"]) $(edge).value = range[edge]?.replace(/^.{10}$/, "$&T00:00").slice(0, 16) ?? "";
   $("answers").setAttribute("aria-busy", true);

@@ -14,7 +14,7 @@ const keyOf = (table, row) => table.key.map(({ name }) => (row[name] === null ? 
 export async function read({ table, field, range, by, rows, chosen }, signal) {
   const ask = (what, options) => call(`tables/${encodeURIComponent(table.name)}/${what}`, { ...options, signal });
   const { top, sort } = await readTop(ask, table, field, range, rows);
-  const view = { table, field, sort, chosen, coverage: top.coverage, keys: [], lines: [], timeline: null };
+  const view = { table, field, sort, chosen, coverage: top.coverage, keys: [], lines: [], unreadable: [], timeline: null };
   if (!top.rows.length || top.coverage.every(({ layer, partial }) => !partial && layer === "none")) return view;
 
   const same = { from: top.from, to: top.to };
@@ -23,14 +23,14 @@ export async function read({ table, field, range, by, rows, chosen }, signal) {
   const objects = keys.map((key) => Object.fromEntries(table.key.map(({ name }, n) => [name, key[n]])));
   const [timeline, others, total] = await Promise.all([
     ask("timeline", { query: { from, to, by } }),
-    ask("keys", { body: { ...same, keys: objects } }),
+    readValues(ask, table, { ...same, keys: objects }, view.unreadable),
     // A value that is derived from the key has no total. Any other failure shows in the reads beside this one.
     field === sort ? ask("rows", { query: { ...same, group: "none", value: field.value } }).catch(() => null) : null,
   ]);
   view.keys = keys.map((key, n) => ({
     id: JSON.stringify(key),
     key,
-    row: { ...others.answers[n].values, ...top.rows[n] },
+    row: { ...others[n], ...top.rows[n] },
   }));
 
   const entries = view.keys.some(({ row }) => entriesOf(pick(field, row)));
@@ -57,6 +57,22 @@ export async function read({ table, field, range, by, rows, chosen }, signal) {
     total: total && pick(field, total.rows[0]),
     ...toLines(series, field, entries),
   };
+}
+
+/** All values of some keys. If one cannot be read, the others are asked for one by one, and its error is noted. */
+async function readValues(ask, table, body, errors) {
+  const values = async (value) => (await ask("keys", { body: { ...body, value } })).answers.map((one) => one.values);
+  const unless500 = (instead) => (error) => (error.status === 500 ? instead(error) : Promise.reject(error));
+  const oneByOne = async () => {
+    const names = [...new Set(table.fields.map(({ value }) => value))];
+    const note = ({ message }) => {
+      if (!errors.includes(message)) errors.push(message);
+      return [];
+    };
+    const columns = await Promise.all(names.map((name) => values([name]).catch(unless500(note))));
+    return body.keys.map((_, n) => Object.assign({}, ...columns.map((column) => column[n])));
+  };
+  return values([]).catch(unless500(oneByOne));
 }
 
 /** A value that is no number cannot rank the keys, so the table's first number does. Only a read shows an unknown. */

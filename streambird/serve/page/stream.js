@@ -20,16 +20,15 @@ export async function refreshStream(signal) {
   show($("rejects"), rejects.reverse().map(reject));
 }
 
-function showLag({ partitions, version, current }) {
+function showLag({ partitions, current }) {
   const lags = partitions.filter(({ lag }) => lag !== null).map(({ lag }) => BigInt(lag));
   const updated = Math.max(...partitions.map(({ updated }) => Date.parse(updated) || 0), 0);
   show($("lag"), lags.length ? number(lags.reduce((a, b) => a + b)) : "–");
   show($("commit"), updated ? ago(serverNow() - updated) : "–");
 
   const notes = [
-    version === null && "This job is not in the store yet.",
-    version !== null && !current && "The stored job differs from the one that is served.",
-    version !== null && !partitions.length && "No stream has run.",
+    !current && "The stored job differs from the one that is served.",
+    !partitions.length && "No stream has run.",
     updated > 0 && !lags.length && "Files report no lag.",
     partitions.length > PARTITIONS && `The ${PARTITIONS} of ${partitions.length} partitions that lag most:`,
   ].filter(Boolean);
