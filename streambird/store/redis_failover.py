@@ -11,7 +11,7 @@ name has moved, so all connections are renewed now and then too.
 
 import math
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,7 +54,9 @@ class FailoverConnection(Connection):
         super().__init__(**options)
         self._route, self._made = route, -math.inf
         self._is_replica, self._sees_link = False, False
-        self._next_check, self._check_sent = math.inf, False
+        self._next_check = math.inf
+        self._packed = 1  # How many commands the next request holds.
+        self._replies_before_check = 0  # It is 0 unless the reply to a check is on its way.
 
     async def connect(self) -> None:
         """The pool calls this whenever it hands the connection out."""
@@ -71,7 +73,7 @@ class FailoverConnection(Connection):
         await super()._connect()  # type: ignore[no-untyped-call]
 
     async def on_connect_check_health(self, check_health: bool = True) -> None:
-        self._next_check, self._check_sent, self.handshake_metadata = math.inf, False, None
+        self._next_check, self._replies_before_check, self.handshake_metadata = math.inf, 0, None
         await super().on_connect_check_health(check_health)
         self._is_replica, self._sees_link = _says_replica(self.handshake_metadata or await self._ask(_ROLE)), False
         if self._is_replica:
@@ -80,24 +82,31 @@ class FailoverConnection(Connection):
             self._route.has_seen_primary = True
         self._next_check = time.monotonic() + CHECK_SECONDS
 
-    async def send_command(self, *args: Any, **options: Any) -> None:
+    def pack_commands(self, commands: Iterable[Iterable[Any]]) -> list[bytes]:
+        packed = super().pack_commands(commands := list(commands))
+        self._packed = len(commands)
+        return packed
+
+    async def send_packed_command(self, command: Any, check_health: bool = True) -> None:
+        count, self._packed = self._packed, 1
         if time.monotonic() < self._next_check or not self.is_connected:
-            await super().send_command(*args, **options)
-            return
-        self._next_check = time.monotonic() + CHECK_SECONDS
-        both = [*self.pack_command(*args), *self.pack_command(*(_LINK if self._sees_link else _ROLE))]
-        await self.send_packed_command(both, options.get("check_health", True))
-        self._check_sent = True
+            await super().send_packed_command(command, check_health)
+        else:
+            self._next_check = time.monotonic() + CHECK_SECONDS
+            check = self.pack_command(*(_LINK if self._sees_link else _ROLE))
+            await super().send_packed_command([*command, *check], check_health)
+            self._replies_before_check = count
 
     async def read_response(self, *args: Any, **options: Any) -> Any:
-        check_sent, self._check_sent = self._check_sent, False
+        check_is_next = self._replies_before_check == 1
+        self._replies_before_check = max(self._replies_before_check - 1, 0)
         try:
             return await super().read_response(*args, **options)
         except exceptions.ReadOnlyError:
             await self._leave()
             raise WrongServer(_READ_ONLY) from None
         finally:
-            if check_sent and self.is_connected and not self._is_unchanged(await self._reply()):
+            if check_is_next and self.is_connected and not self._is_unchanged(await self._reply()):
                 await self._leave()
                 raise exceptions.ConnectionError("a failover is under way")
 
@@ -126,7 +135,7 @@ class FailoverConnection(Connection):
         await self.disconnect(nowait=True)
 
     async def _ask(self, command: tuple[str, ...]) -> Any:
-        await super().send_command(*command, check_health=False)
+        await self.send_command(*command, check_health=False)
         return await self._reply()
 
     async def _reply(self) -> Any:

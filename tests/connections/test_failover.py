@@ -12,7 +12,7 @@ from streambird.job.loading import load
 from streambird.metrics import health
 from streambird.store import open_store, redis_failover
 from streambird.store.contract import Change
-from tests.cli.support import clicks, streambird, write_lines
+from tests.cli.support import click, clicks, streambird, write_lines
 from tests.connections.manual import QUOTED, add_users
 from tests.serve.support import Shop, ok, refused
 from tests.services import RedisServer, redis_server
@@ -32,9 +32,12 @@ class Pair(NamedTuple):
     def url(self, user, server=None):
         return f"redis://{user}:{QUOTED}@{HOST}:{(server or self.name).port}"
 
-    def promote(self):
+    def wait_for_replica(self):
         offset = self.old.client.info("replication")["master_repl_offset"]
         wait_until(lambda: self.new.client.info("replication")["master_repl_offset"] >= offset, "the replica")
+
+    def promote(self):
+        self.wait_for_replica()
         self.new.client.replicaof("NO", "ONE")
 
     def demote(self, *, cut_off=True):
@@ -63,8 +66,8 @@ def always_check(monkeypatch):
     monkeypatch.setattr(redis_failover, "CHECK_SECONDS", 0)
 
 
-def backfill(count, url, status=0):
-    write_lines(path := Path("events.jsonl"), clicks(count))
+def backfill(count, url, status=0, more=()):
+    write_lines(path := Path("events.jsonl"), [*clicks(count), *more])
     return streambird("backfill", "job.py", path, "--store", url, status=status)
 
 
@@ -125,7 +128,7 @@ def test_a_reader_leaves_a_demoted_primary(pair, options):
         assert read() == (5, 5)
         pair.demote()
         pair.move_name()
-        backfill(8, pair.url("writer"))
+        backfill(7, pair.url("writer"), more=[click("2026-01-02T10:00Z")])  # The old one does not list that batch.
         assert read() == (8, 8)
 
 
@@ -159,19 +162,20 @@ def test_a_server_is_not_ready_while_the_name_leads_to_a_stale_replica(pair, tmp
 def test_a_replica_can_be_read_on_purpose(pair, user):
     backfill(5, pair.url("writer"))
     with reader(pair.url(user, pair.new)) as read:
-        wait_until(lambda: pair.new.client.dbsize() == pair.old.client.dbsize(), "the replica", PATIENCE)
-        wait_until(lambda: read() == (5, 5), "the first count", PATIENCE)
+        pair.wait_for_replica()
+        assert read() == (5, 5)
         backfill(8, pair.url("writer"))
-        wait_until(lambda: read() == (8, 8), "the second count", PATIENCE)
+        pair.wait_for_replica()
+        assert read() == (8, 8)
 
 
 @pytest.mark.usefixtures("always_check")
 def test_a_replica_is_not_read_while_it_is_cut_off(pair):
     backfill(5, pair.url("writer"))
-    follow(pair.new, pair.old)
+    pair.wait_for_replica()
     pair.new.client.execute_command("ACL", "SETUSER", "reader", "+info")
     with reader(pair.url("reader", pair.new)) as read:
-        wait_until(lambda: read() == (5, 5), "the count", PATIENCE)
+        assert read() == (5, 5)
         pair.new.client.replicaof(HOST, *free_ports(1))
         with pytest.raises(sb.StoreUnavailable, match="cut off from its primary"):
             read()
