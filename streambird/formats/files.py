@@ -4,7 +4,7 @@ import fnmatch
 import glob
 import os
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import xxhash
 
@@ -16,6 +16,7 @@ from streambird.formats.decoder import Decoder
 from streambird.formats.locations import S3, Location, S3Object, list_objects
 from streambird.formats.messages import Json
 from streambird.formats.rejects import ROW
+from streambird.formats.rotation import rotations
 from streambird.formats.text_files import Cutter
 
 _CHECKSUMS = (".crc", ".md5", ".sha1", ".sha256", ".sha512")
@@ -38,6 +39,15 @@ def find_files(inputs: Sequence[str], *, missing_ok: bool = False) -> list[Locat
         for path in found:
             files.setdefault(name if name == "-" else path.resolve(), path)
     return list(files.values())
+
+
+def covers(given: Path, path: Path) -> bool:
+    """Whether `find_files` would find a file at `path`, if there were one, when given this path, folder or glob.
+
+    >>> [covers(Path(given), Path("/logs/app.log")) for given in ("/logs", "/*/*.log", "/logs/*.csv")]
+    [True, True, False]
+    """
+    return _matches(path.parts, given.parts) and all(_is_data(part) for part in path.parts if part not in given.parts)
 
 
 def read_blocks(
@@ -122,8 +132,10 @@ def _hash(records: list[bytes]) -> str:
 
 
 def _extension(path: Location) -> str:
-    """The extension under that of the compression, and under the number of a rotated file."""
-    suffixes = [suffix.lower() for suffix in path.suffixes]
+    """The extension under that of the compression, and under the number or date of a rotated file."""
+    name = PurePosixPath(str(path)).name
+    name = next((rotation.base for rotation in rotations(name)), name)
+    suffixes = [suffix.lower() for suffix in PurePosixPath(name).suffixes]
     return next((suffix for suffix in reversed(suffixes) if suffix not in CODECS and not suffix[1:].isdigit()), "")
 
 

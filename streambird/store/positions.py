@@ -36,7 +36,7 @@ class Position:
     lag: int | None = None
     updated: int | None = None
     file: str | None = None
-    """The name under which a file was last read. It is only shown."""
+    """The name under which a file was last read. The stream goes by `FileRecord.path`."""
 
     topic_id: str | None = None
     """The id that Kafka gave the topic when it was created. It is None for a file, and until the broker has told it."""
@@ -51,6 +51,13 @@ class Position:
     @classmethod
     def load(cls, data: bytes | None) -> "Position | None":
         return layout.build(cls, layout.load(data)) if data else None
+
+
+class Extent(NamedTuple):
+    """A partition's positions in the shard that is furthest behind, and in the one that is furthest ahead."""
+
+    low: Position
+    high: Position
 
 
 class Break(NamedTuple):
@@ -71,6 +78,11 @@ class Break(NamedTuple):
 
 def place(source: str, partition: str) -> Place:
     return layout.POSITIONS, f"{source}/{partition}".encode()
+
+
+def file_revision(source: str) -> Place:
+    """Where a shard keeps a token that changes with its records about followed files. Every read brings it along."""
+    return layout.JOB, f"followed:{source}".encode()
 
 
 def stored_in(snapshot: Snapshot) -> dict[tuple[str, str], Position]:
@@ -102,10 +114,27 @@ class Positions:
     def __init__(self, shards: Shards, source: str) -> None:
         self.shards, self.source = shards, source
         self._origins: dict[str, Position] = {}  # Remembered, in case the store is wiped.
+        self.file_revisions: list[bytes | None] = []
+        """Each shard's revision of the records about followed files, as of the last `read`."""
 
     async def read(self) -> dict[str, Position]:
         """The lowest position of each partition that the store knows."""
-        return self._ours(await self.shards.read_all({layout.POSITIONS: None}))
+        snapshots = await self.shards.read_all({layout.POSITIONS: None})
+        self.file_revisions = [snapshot.at(file_revision(self.source)) for snapshot in snapshots]
+        return self._ours(snapshots)
+
+    async def extents(self, partitions: Collection[str] | None) -> dict[str, Extent]:
+        """The lowest and the highest position of those of these partitions that the store knows. None means all."""
+        fields = None if partitions is None else [place(self.source, partition)[1] for partition in partitions]
+        if fields == []:
+            return {}
+        snapshots = await self.shards.read_all({layout.POSITIONS: fields})
+        shards = [stored_in(snapshot) for snapshot in snapshots]
+        extents = {}
+        for partition, low in self._ours(snapshots).items():
+            held = [positions[self.source, partition] for positions in shards if (self.source, partition) in positions]
+            extents[partition] = Extent(low, max(held, key=lambda position: position.rank))
+        return extents
 
     async def recall(self) -> dict[str, Position]:
         """The same, with the origins of partitions that the store has forgotten."""

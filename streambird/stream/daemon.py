@@ -19,7 +19,7 @@ from streambird.store.expiry import Expiry, check_keep
 from streambird.store.microbatch import MicroBatch
 from streambird.store.positions import Positions
 from streambird.store.shards import Shards
-from streambird.stream.log import MOST_RECORDS, Log
+from streambird.stream.log import MOST_RECORDS, Log, Movable
 from streambird.stream.meter import Meter, claim
 
 log = logging.getLogger(__name__)
@@ -27,6 +27,7 @@ T = TypeVar("T")
 Fold = Callable[[], MicroBatch]
 
 _REVIEW_SECONDS = 2.0
+_LAST_ROUNDS = 3  # How often a daemon that is stopping tries to find its files, if they keep moving.
 _MOST_THREADS = 4
 _FEWEST_RECORDS = 1000
 _CELLS_A_WRITE = 5000  # Redis takes about 10 ms over this many, and serves no reader meanwhile.
@@ -114,6 +115,7 @@ class _Feed:
         self.meter = Meter(shards.job.name, source, source_log)
         self.queue: asyncio.Queue[asyncio.Future[MicroBatch | Fold] | None] = asyncio.Queue()
         self.room = asyncio.Semaphore(ahead + 1)
+        self.movable = source_log if isinstance(source_log, Movable) else None
         self.rewind: set[str] = set()
         self.reached: dict[str, tuple[int, int]] = {}
         """The rank of the position that every shard was last known to have, by partition."""
@@ -131,6 +133,8 @@ class _Feed:
             except TimeoutError:
                 await self.log.idle()
                 continue
+            if self.movable and (self.movable.moved or self.rewind):
+                await self._patiently(partial(self._locate, self.movable), self.log.idle, self.meter.reader)
             if self.log.unsettled or self.rewind:
                 await self._patiently(self._settle, self.log.idle, self.meter.reader)
             if delivery := await self.log.read(self.settings.interval, self.most):
@@ -139,6 +143,12 @@ class _Feed:
                 del fold, delivery  # Or the raw records would stay while the next are read.
             else:
                 self.room.release()
+        if self.movable and not self.caught_up:  # What only this process knows of lost writes must not end with it.
+            await self._await_commits()
+            await self._review()
+            for _ in range(_LAST_ROUNDS):
+                if self.movable.moved or self.rewind:
+                    await self._locate(self.movable)
         self.queue.put_nowait(None)
 
     async def commit(self) -> None:
@@ -163,10 +173,27 @@ class _Feed:
             self.most = min(max(fitting, _FEWEST_RECORDS), MOST_RECORDS)
             await self._commit(micro)
             self.room.release()
+            self.queue.task_done()
+
+    async def _await_commits(self) -> None:
+        """Wait until every micro-batch that was read has been committed or refused."""
+        while True:
+            self.meter.turned()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(1):
+                    return await self.queue.join()
+
+    async def _locate(self, movable: Movable) -> None:
+        await self._await_commits()
+        rewind = set(self.rewind)
+        await movable.locate(self.positions, rewind)
+        self.rewind -= rewind
 
     async def _settle(self) -> None:
         """Point the partitions that need it at the lowest of their shards' positions."""
-        wanted, self.rewind = self.log.unsettled | self.rewind, set()
+        wanted = self.log.unsettled | self.rewind
+        if not self.movable:  # A movable log first looks whether it still has them.
+            self.rewind = set()
         self.meter.settling()
         try:
             stored = await self.positions.begin(await self.log.origins(await self.positions.recall()))
@@ -219,10 +246,10 @@ class _Feed:
         self.meter.reviewed(stored)
         for partition, rank in reached.items():
             if not self.log.owns(partition):
-                self.reached.pop(partition)
+                self.reached.pop(partition, None)
             elif partition not in stored or stored[partition].rank < rank:
                 log.warning("the store has lost writes from %s; reading them again", partition)
-                self.reached.pop(partition)
+                self.reached.pop(partition, None)
                 self.rewind.add(partition)
         await self.log.acknowledge(stored)
         self.caught_up = self.settings.until_caught_up and not self.rewind and self.log.caught_up(stored)

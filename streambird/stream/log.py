@@ -1,11 +1,11 @@
 """All that the daemon needs of a log. The store, not the log, knows how far each partition has been read."""
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from streambird.job.records import Records
 from streambird.store.microbatch import Span
-from streambird.store.positions import Break, Position
+from streambird.store.positions import Break, Position, Positions
 
 MOST_RECORDS = 250_000
 
@@ -48,3 +48,18 @@ class Log(Protocol):
         """Tell the log how far the store is, for the sake of lag tools alone."""
 
     async def close(self) -> None: ...
+
+
+@runtime_checkable
+class Movable(Protocol):
+    """A log whose partitions can change their names or vanish, as files do, so that it keeps records in the store."""
+
+    moved: bool
+    """Whether `locate` is due."""
+
+    async def locate(self, positions: Positions, rewind: Collection[str]) -> None:
+        """Find each partition, unsettle those that need a `seek`, and record a gap for those that are lost.
+
+        All that was delivered must have been committed or refused. `rewind` are the partitions that the store lacks
+        records of.
+        """

@@ -1,6 +1,6 @@
 """Append-only files as a log."""
 
-import gzip
+import itertools
 import shutil
 import time
 from types import SimpleNamespace
@@ -8,10 +8,9 @@ from types import SimpleNamespace
 import polars as pl
 import pytest
 
-from streambird.formats import read_blocks
-from streambird.store.positions import Position
-from streambird.stream.files import FileLog
+from streambird.formats.byte_stream import ByteStream
 from tests.cli.support import click, clicks, lines, write_lines
+from tests.stream.logs import RotatedLog, append, compress, marks
 from tests.stream.support import Deployment
 
 pytestmark = pytest.mark.slow
@@ -26,17 +25,6 @@ def app(tmp_path, job_name):
 def logs(tmp_path):
     (tmp_path / "logs").mkdir()
     return tmp_path / "logs"
-
-
-def append(path, data):
-    with path.open("ab") as file:
-        file.write(data)
-
-
-def compress(path):
-    packed = path.with_name(path.name + ".gz")
-    packed.write_bytes(gzip.compress(path.read_bytes()))
-    return packed
 
 
 def test_a_file_appears_and_grows_by_half_lines(app, logs):
@@ -65,7 +53,7 @@ def test_a_last_line_that_decodes_is_left_while_the_file_still_changes(app, logs
     append(logs / "a.log", lines(clicks(2)) + click())
     with monkeypatch.context() as patch:
         clock = SimpleNamespace(time=time.time, sleep=lambda _: append(logs / "a.log", b" "))
-        patch.setattr("streambird.stream.files.time", clock)
+        patch.setattr("streambird.stream.files.reading.time", clock)
         assert "left for later" in app.catch_up(logs).err
     append(logs / "a.log", b"\n")
     app.catch_up(logs)
@@ -141,10 +129,11 @@ def test_a_file_rewritten_under_a_live_worker_is_refused(app, logs):
     assert app.count() == 3
 
 
-def test_two_files_with_the_same_first_line_are_refused(app, logs):
+def test_two_files_with_the_same_first_line_are_both_counted(app, logs):
     write_lines(logs / "a.log", [click(), click(url="/a")])
     write_lines(logs / "b.log", [click(), click(url="/b")])
-    assert "begin with the same record" in app.catch_up(logs, status=1).error
+    app.catch_up(logs)
+    assert app.count() == 4
 
 
 def test_csv_files_share_a_header_and_grow(app, logs):
@@ -178,24 +167,27 @@ def test_a_reset_store_is_filled_again(app, logs):
         app.wait_for(3)
 
 
-@pytest.mark.parametrize("successor", [None, clicks(5, first=50)])
-async def test_a_rotation_in_the_midst_of_a_seek_is_no_break(app, logs, monkeypatch, successor):
-    log = FileLog([str(logs)], app.job.sources["clicks"].decoder, follow=True)
-    (block,) = read_blocks(write_lines(logs / "a.log", clicks(3)))
-    await log.open()
-    positions = dict.fromkeys(log.unsettled, Position(block.end, 1, mark=block.mark))
+@pytest.mark.parametrize("copy", [False, True])
+@pytest.mark.parametrize("moment", range(14))
+def test_a_rotation_between_any_two_reads_loses_nothing(app, logs, monkeypatch, moment, copy):
+    log = RotatedLog(logs / "a.log", copy=copy, delay=0, banner=[b"#Version: 1.0"])
+    log.write(3)
+    app.catch_up(log.path)
+    log.write(2)
+    shutil.copy(log.path, logs / "a.log-20260101")
+    reads, read = itertools.count(), ByteStream._read
 
-    def rotate_and_read(*arguments, **options):
-        monkeypatch.undo()
-        (logs / "a.log").rename(logs / "a.log.1")
-        if successor:
-            write_lines(logs / "a.log", successor)
-        return read_blocks(*arguments, **options)
+    def rotate_and_read(*arguments):
+        if next(reads) == moment:
+            log.rotate()
+            log.write(7)
+        return read(*arguments)
 
-    monkeypatch.setattr("streambird.stream.files.read_blocks", rotate_and_read)
-    assert await log.seek(positions) == []
-    assert await log.seek(positions) == []
-    assert log.unsettled.isdisjoint(positions)
+    monkeypatch.setattr(ByteStream, "_read", rotate_and_read)
+    app.catch_up(log.path)
+    monkeypatch.undo()
+    app.catch_up(log.path)
+    assert (app.count(), marks(app)) == (log.written, set())
 
 
 def test_empty_files_are_caught_up(app, logs):

@@ -1,0 +1,166 @@
+"""What a stream remembers about the files that it follows, beside their positions.
+
+Every shard has all the records, so that they survive a failover. They are kept apart from the positions, which the
+daemon reads every few seconds.
+"""
+
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from streambird.store import layout
+from streambird.store.contract import Change, Map
+from streambird.store.gaps import Gap
+from streambird.store.positions import Positions, file_revision
+from streambird.store.shards import together
+
+FOLLOWED = "followed"
+"""The map of these records. A field is SOURCE/KIND/NAME."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record:
+    path: str
+    host: str = ""
+    folder: int = 0
+    """The inode of the path's folder. It stays the same when a container comes back under a new host name."""
+
+    revision: int = 0
+    """When shards disagree about a record, the highest revision holds."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class InputRecord(Record):
+    """A path, folder or glob that has been streamed, and what lay beside its files when that began."""
+
+    since: int
+    """When its files had last been changed by then, in nanoseconds by the file system's clock."""
+
+    older: list[str]
+    """The fingerprints of the rotated files that were already there. They are not counted."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileRecord(Record):
+    """One partition. `path` is the last name under which the inputs included its file."""
+
+    target: str | None = None
+    """Where `path` led, if it was a symbolic link."""
+
+    stamp: list[int] = field(default_factory=list)
+    """The file's inode, size and time of change when it was last moved or finished. The size is -1 unless finished."""
+
+    head: str = ""
+    """A hash of each of its first lines."""
+
+    long_banner: bool = False
+    """Whether it shares so many lines with another file that they need long heads."""
+
+    epoch: int = 0
+    state: Literal["live", "unread", "finished"] = "live"
+    """A live file may still be written. One that was rotated is unread until all of it has been committed."""
+
+    was_live: bool = False
+    """Whether it was seen before it was rotated."""
+
+    reached: int = 0
+    """An offset that the stream is known to have reached, whatever the position says."""
+
+    gap: str | None = None
+    """Why some of its lines may be uncounted."""
+
+    until: int = 0
+    """When that was noticed."""
+
+    missed_by: list[str] = field(default_factory=list)
+    """The hosts that could not find it. Another host may have a file of the same name."""
+
+
+_KINDS: dict[str, type[Record]] = {"input": InputRecord, "file": FileRecord}
+
+
+class Followed:
+    """One source's records. They are also remembered here, and written again to a shard that has lost them."""
+
+    def __init__(self, positions: Positions) -> None:
+        self.positions, self.shards, self.source = positions, positions.shards, positions.source
+        self.inputs: dict[str, InputRecord] = {}
+        self.files: dict[str, FileRecord] = {}
+        self._revisions: list[bytes | None] = []
+        self._mending: list[Change] = []
+
+    @property
+    def stale(self) -> bool:
+        """Whether another worker has written to the store, or a shard has gone back, by the last read of positions."""
+        return not self._revisions or self._revisions != self.positions.file_revisions
+
+    @property
+    def damaged(self) -> bool:
+        """Whether some shard lacks records, which the next `save` gives it."""
+        return any(change.put for change in self._mending)
+
+    async def load(self) -> None:
+        revisions = [snapshot.at(file_revision(self.source)) for snapshot in await self.shards.read_all({})]
+        scans = await together(self.shards.store.scan(shard, [FOLLOWED]) for shard in range(self.shards.count))
+        parsed: dict[bytes, Record] = {}
+        held = [self._parse(entries, parsed) for (entries,) in scans]
+        latest: dict[str, Record] = {**self.inputs, **self.files}
+        for records in reversed(held):  # The first shard goes last, since it settles a race.
+            latest |= {name: new for name, new in records.items() if new.revision >= latest.get(name, new).revision}
+        self.inputs = {name: record for name, record in latest.items() if isinstance(record, InputRecord)}
+        self.files = {name: record for name, record in latest.items() if isinstance(record, FileRecord)}
+        self._mending = [Change() for _ in held]
+        for change, records in zip(self._mending, held, strict=True):
+            for name, record in latest.items():
+                if records.get(name) != record:
+                    self._put(change, name, records.get(name), record)
+        self._revisions, self.positions.file_revisions = revisions, list(revisions)
+
+    async def save(self, changed: Mapping[str, Record]) -> bool:
+        """Write these records and their gaps. It returns False if the store has changed since `load`."""
+        if not changed and not self.damaged:
+            return True
+        new, token, where = Change(), secrets.token_hex(8).encode(), file_revision(self.source)
+        records = {}
+        for name, record in changed.items():
+            old = self.files.get(name) or self.inputs.get(name)
+            records[name] = replace(record, revision=old.revision + 1 if old else 0)
+            self._put(new, name, old, records[name])
+        expected, self._revisions = self._revisions, []
+
+        async def save_in(shard: int) -> bool:
+            snapshot, _ = await self.shards.read_to_write(shard, {})
+            put = self._mending[shard].put | new.put | {where: token}
+            change = Change(snapshot.guard() | {where: expected[shard]}, put=put)
+            return await self.shards.store.apply(shard, change) is not None
+
+        if not (await save_in(0) and all(await together(map(save_in, range(1, self.shards.count))))):
+            return False
+        self.inputs |= {name: record for name, record in records.items() if isinstance(record, InputRecord)}
+        self.files |= {name: record for name, record in records.items() if isinstance(record, FileRecord)}
+        self._mending = [Change() for _ in expected]
+        self._revisions = [token] * len(expected)
+        self.positions.file_revisions = list(self._revisions)
+        return True
+
+    def _parse(self, entries: Map, parsed: dict[bytes, Record]) -> dict[str, Record]:
+        """One shard's records by name. `parsed` spares the work for those that the shards have in common."""
+        records = {}
+        for key, data in entries.items():
+            source, kind, name = key.decode().split("/", 2)
+            if source == self.source and kind in _KINDS:
+                if data not in parsed:
+                    known = _KINDS[kind].__dataclass_fields__
+                    parsed[data] = _KINDS[kind](**{k: value for k, value in layout.load(data).items() if k in known})
+                records[name] = parsed[data]
+        return records
+
+    def _put(self, change: Change, name: str, old: Record | None, new: Record) -> None:
+        """A gap is written only when it opens or closes, so one that a backfill has cleared does not come back."""
+        kind = "file" if isinstance(new, FileRecord) else "input"
+        change.put[FOLLOWED, f"{self.source}/{kind}/{name}".encode()] = layout.dump(vars(new))
+        before = (old.gap, old.until) if isinstance(old, FileRecord) else (None, 0)
+        if isinstance(new, FileRecord) and (new.gap, new.until) != before:
+            gap = Gap(new.gap, self.source, name, None, new.until).dump() if new.gap else None
+            change.put[layout.GAPS, f"{self.source}/{name}/file".encode()] = gap

@@ -1,0 +1,103 @@
+"""Works out, without the store, where each partition is now and what its record should say."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from streambird.store.followed import FileRecord, Record
+from streambird.store.positions import Extent, Position
+from streambird.stream.files import losses, site
+from streambird.stream.files.admission import Admission
+from streambird.stream.files.contents import START, Mark
+from streambird.stream.files.listing import QUIET_SECONDS, File, absolute, in_families
+from streambird.stream.files.losses import Losses, with_gap
+from streambird.stream.files.placing import Placement, Placer, family_of
+
+_DOUBT = "inode"  # A file that is left unread has no partition, so its gap is named by its inode.
+
+
+class Decision:
+    """It places the files of `families`. `went_back` are the partitions of which the store was seen to lose writes."""
+
+    def __init__(
+        self, admission: Admission, extents: Mapping[str, Extent], families: Collection[str], went_back: Collection[str]
+    ) -> None:
+        self.admission, self.listing, self.followed = admission, admission.listing, admission.followed
+        self.extents, self.families, self.went_back = extents, families, went_back
+
+    def make(self, gone: Collection[File]) -> tuple[Placement, dict[str, Record]]:
+        """Returns the placement, and the records that change. `gone` are the files that have vanished."""
+        unrecorded = {name: high for name, (_, high) in self.extents.items() if name not in self.followed.files}
+        before = {name: _record_for(position) for name, position in unrecorded.items()} | self.followed.files
+        members: dict[str, dict[str, FileRecord]] = {}
+        for name, record in before.items():
+            members.setdefault(family_of(name), {})[name] = record
+        placement = Placement()
+        for family, files in in_families(self.listing.files.values()).items():
+            if family in self.families:
+                Placer(self.listing, files, members.get(family, {}), self.extents, placement).run(self.admission.admits)
+        records = before | placement.records
+        self._note_unread(records, placement, gone)
+        self._judge(records, placement)
+        self._doubt(records, placement)
+        changed: dict[str, Record] = {name: record for name, record in records.items() if record != before.get(name)}
+        return placement, changed | self.admission.new_inputs(placement.holders, unrecorded)
+
+    def _note_unread(self, records: dict[str, FileRecord], placement: Placement, gone: Collection[File]) -> None:
+        """Record the files that were seen to have new lines, and vanished before those could be read."""
+        for file in gone:
+            assert file.family
+            if file.holds in records:
+                mark = Mark.of(self.extents.get(file.holds, Extent(START, START)).high)
+                grown = not file.drained and not file.compressed and mark and 0 < mark.byte < file.stamp.size
+                if grown and file.holds not in placement.holders:
+                    records[file.holds] = replace(records[file.holds], state="unread")
+            elif file.named and file.head and not file.placed:
+                heads = {name: record.head for name, record in records.items() if family_of(name) == file.family}
+                if not any(head.startswith(file.head) or not head for head in heads.values()):
+                    name = f"{file.family}-{len(heads)}" if heads else file.family
+                    records[name] = site.at(FileRecord(path="", head=file.head, state="unread"), file.absolute)
+
+    def _judge(self, records: dict[str, FileRecord], placement: Placement) -> None:
+        judge = Losses(self.listing)
+        holders = {file.holds: file for file in self.listing.files.values() if file.family not in self.families}
+        for name, record in records.items():
+            if name in placement.breaks or family_of(name) == _DOUBT:
+                continue
+            extent = self.extents.get(name, Extent(START, START))
+            reached = max(extent.high.offset, record.reached if record.epoch == extent.high.epoch else 0)
+            if file := placement.holders.get(name):
+                drained = (file.drained and file.holds == name) or is_finished(record, file, extent.low)
+                records[name] = judge.held(record, file, extent, reached, drained=drained)
+            elif file := holders.get(name):
+                if record.gap == losses.SKIPPED:
+                    records[name] = judge.held(record, file, extent, reached, drained=file.drained)
+            else:
+                copies = [file for file, original in placement.copies.items() if original == name]
+                records[name] = judge.missing(record, extent, reached, copies, went_back=name in self.went_back)
+
+    def _doubt(self, records: dict[str, FileRecord], placement: Placement) -> None:
+        """Open a gap for each file that may have lines to count but is left unread, and close it once it is read."""
+        for file in self.listing.files.values():
+            if file.placed and file.family not in self.families:
+                continue
+            gap = losses.UNREADABLE if file.error and self.admission.admits(file) else None
+            if original := placement.unsure.get(file):
+                slack = QUIET_SECONDS if self.listing.is_rotated(file) else 0
+                if file.stamp.changed_ns / 1e9 - slack > (self.extents[original].high.updated or 0) / 1000:
+                    gap = losses.UNSURE
+            name = f"{_DOUBT}-{file.stamp.inode}"
+            if gap:
+                records[name] = with_gap(site.at(records.get(name, FileRecord(path="")), file.absolute), gap)
+            elif name in records and file.family and site.is_local(records[name]):
+                records[name] = with_gap(records[name], None)
+
+
+def is_finished(record: FileRecord, file: File, low: Position) -> bool:
+    """Whether the store has all of this file, which has not changed since."""
+    return record.state == "finished" and record.stamp == list(file.stamp) and low.offset >= record.reached
+
+
+def _record_for(position: Position) -> FileRecord:
+    """A position with no record says nothing of how its file ended, so the file's absence is taken for pruning."""
+    path = str(absolute(position.file)) if position.file else ""
+    return FileRecord(path=path, host=site.host(), state="finished", was_live=True, epoch=position.epoch)

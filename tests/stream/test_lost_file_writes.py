@@ -1,0 +1,113 @@
+"""The store loses writes that came from a file. They are read again, or the answer is marked if the file is gone."""
+
+import pytest
+
+from streambird.stream.files import losses
+from tests.cli.support import clicks, lines, write_lines
+from tests.services.process import wait_until
+from tests.stream.logs import RotatedLog, append, marks
+from tests.stream.support import Deployment
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def app(tmp_path, job_name, own_redis):
+    return Deployment(tmp_path, job_name, own_redis.url)
+
+
+@pytest.fixture
+def logs(tmp_path):
+    (tmp_path / "logs").mkdir()
+    write_lines(tmp_path / "logs" / "a.log", clicks(200))
+    return tmp_path / "logs"
+
+
+def wait_for_marks(app, wanted):
+    wait_until(lambda: marks(app) == wanted, f"the marks {wanted}", 60)
+
+
+@pytest.mark.parametrize("name", ["a.log", "b.log"], ids=["known to the snapshot", "unknown to it"])
+def test_a_running_daemon_marks_what_a_snapshot_lacks_of_a_deleted_file(app, logs, own_redis, tmp_path, name):
+    with app.worker(logs):
+        app.wait_for(200)
+        own_redis.client.save()
+        append(logs / name, lines(clicks(900, 200)))
+        app.wait_for(1100)
+        (logs / name).rename(tmp_path / "away")
+        write_lines(logs / "c.log", clicks(1, 5000))  # Once this is counted, the other is no longer followed.
+        app.wait_for(1101)
+        assert marks(app) == set()
+        own_redis.restart()
+        wait_for_marks(app, {losses.LOST_WRITES})
+        app.wait_for(201)
+    app.catch_up(logs)
+    assert (app.count(), marks(app)) == (201, {losses.LOST_WRITES})
+    (tmp_path / "away").rename(logs / name)
+    app.catch_up(logs)
+    assert (app.count(), marks(app)) == (1101, set())
+
+
+def test_a_wipe_is_marked_for_a_file_that_was_pruned_before_the_daemon_started(app, logs, own_redis):
+    app.catch_up(logs)
+    (logs / "a.log").unlink()
+    write_lines(logs / "b.log", clicks(5, 200))
+    with app.worker(logs):
+        app.wait_for(205)
+        own_redis.client.flushall()
+        wait_until(lambda: own_redis.client.keys("*gaps*") and own_redis.client.keys("*cells*"), "the recount", 60)
+    assert (app.count(), marks(app)) == (5, {losses.LOST_WRITES})
+
+
+def test_a_daemon_that_is_stopped_just_after_the_loss_marks_it(app, logs, own_redis):
+    with app.worker(logs):
+        app.wait_for(200)
+        own_redis.client.save()
+        write_lines(logs / "b.log", clicks(900, 200))
+        app.wait_for(1100)
+        (logs / "b.log").unlink()
+        own_redis.restart()
+    assert (app.count(), marks(app)) == (200, {losses.LOST_WRITES})
+
+
+def test_rotated_files_are_read_again_without_a_mark(app, logs, own_redis):
+    log = RotatedLog(logs / "app.log", delay=0, banner=[b"#Version: 1.0"])
+    with app.worker(log.path):
+        log.write(10)
+        app.wait_for(10)
+        own_redis.client.save()
+        for _ in range(3):
+            log.write(10)
+            log.rotate()
+        app.wait_for(40)
+        own_redis.restart()
+        app.wait_for(40)
+    assert marks(app) == set()
+
+
+def test_a_restarted_daemon_marks_a_shard_that_has_gone_back(app, logs, own_redis):
+    app.catch_up(logs)
+    (positions, *_) = own_redis.client.keys("*positions")
+    shard = positions.partition(b"}")[0] + b"}*"
+    before = {key: own_redis.client.dump(key) for key in own_redis.client.keys(shard)}
+    app.catch_up(write_lines(logs / "b.log", clicks(900, 200)))
+    (logs / "b.log").unlink()
+    own_redis.client.delete(*own_redis.client.keys(shard))
+    for key, value in before.items():
+        own_redis.client.restore(key, 0, value)
+    app.catch_up(logs)
+    assert marks(app) == {losses.LOST_WRITES}
+
+
+def test_a_restarted_daemon_marks_a_snapshot_whose_live_file_was_rotated_and_pruned(app, logs, own_redis):
+    log = RotatedLog(logs / "app.log")
+    log.write(200)
+    app.catch_up(log.path)
+    own_redis.client.save()
+    log.write(900)
+    log.rotate()
+    app.catch_up(log.path)
+    log.prune()
+    own_redis.restart()
+    app.catch_up(log.path)
+    assert (app.count(), marks(app)) == (200, {losses.UNREAD})
