@@ -60,12 +60,13 @@ def check(
 
 async def _against_store(job: Job, url: str | None) -> str:
     async with o.opened(job, url) as shards:
+        shards.description.check_seen()
         await shards.store.check_durable()
         stored, _ = await shards.survey()
         if stored is None:
             return f"job {job.name} is sound, and not in the store yet"
         await check_keep(shards)
-        evolved = stored.evolve(shards.description)
+        evolved = stored.taken_over_by(shards.description)
         if evolved.version == stored.version:
             return f"job {job.name} is sound, and is the stored one"
         changed = [

@@ -3,12 +3,14 @@ import sys
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 import polars as pl
 
 from streambird.errors import JobError, UsageError
 from streambird.formats import Decoder, Registry
+from streambird.job.identity import Identity, Inspector, combine
 from streambird.job.lookup import Lookup
 from streambird.job.periods import Period, zone_named
 from streambird.job.steps import Shape, Step
@@ -21,11 +23,21 @@ def require_job(job: object) -> None:
         raise UsageError(f"expected an sb.Job, not {job!r}: import the job from its file")
 
 
+def _callers(frame: FrameType | None) -> list[str]:
+    """The modules of the functions that are running, up to the module that is being imported."""
+    modules = []
+    while frame is not None:
+        modules.append(str(frame.f_globals.get("__name__")))
+        frame = None if frame.f_code.co_name == "<module>" else frame.f_back
+    return modules
+
+
 class Job:
     """Sources, steps and tables. A job names no file, broker or store: those are bound when it runs.
 
     `batch` is the unit in which a backfill takes over from the stream. `tz` is the zone of calendar buckets, and of
-    times that have none of their own.
+    times that have none of their own. Changing `version` makes the whole job count as changed. It is needed only if
+    a function depends on something that cannot be inspected, such as a database.
 
     >>> job = sb.Job("words")
     >>> words = job.source("text", sb.Line).with_columns(word=pl.col("line").str.split(" ")).explode("word")
@@ -34,8 +46,11 @@ class Job:
     [('be', 2), ('not', 1), ('or', 1), ('to', 2)]
     """
 
-    def __init__(self, name: str, *, batch: str = "1d", tz: str = "UTC") -> None:
+    def __init__(self, name: str, *, batch: str = "1d", tz: str = "UTC", version: str | int | None = None) -> None:
         self.name = check_name("job", name)
+        if not isinstance(version, str | int | None):
+            raise JobError(f"version= takes a string or a whole number, not {version!r}")
+        self.version = version
         self.zone = zone_named(tz)
         self.batch = Period.parse(batch, self.zone)
         self.sources: dict[str, Source] = {}
@@ -47,6 +62,9 @@ class Job:
         """The lookups' rows, in a job that `bind` made."""
         self.registry: Registry | None = None
         self.file = Path(sys._getframe(1).f_globals.get("__file__", ""))
+        self.modules = _callers(sys._getframe(1))
+        self.identities: dict[str, dict[str, Identity]] = {}
+        """By table and value, as `check` first found them. Copies of the job share them."""
         self.address: str | None = None
         """How another process can load this job, if it was loaded by name."""
 
@@ -91,10 +109,17 @@ class Job:
         return [step for route in self.routes[table] for step in route.steps if isinstance(step, Lookup)]
 
     def check(self) -> None:
+        """Refuse a job that is not whole, and inspect its code before any event can fill its caches."""
         if not self.tables:
             raise JobError(f"job {self.name} has no table: end a stream with sum_by_key")
         if both := self.sources.keys() & self.lookups.keys():
             raise JobError(f"job {self.name} has both a source and a lookup named {both.pop()}")
+        inspector = Inspector(self.file)
+        for name in self.tables.keys() - self.identities.keys():
+            shared = [inspector.inspect(None if self.version is None else str(self.version))]
+            shared.append(inspector.of_routes(self.routes[name]))
+            values = self.tables[name].values
+            self.identities[name] = {label: combine([*shared, inspector.of_value(values[label])]) for label in values}
 
     @property
     def runs_python(self) -> bool:

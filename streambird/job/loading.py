@@ -30,6 +30,8 @@ def load(address: str) -> Job:
     job = jobs.get(name) or by_name.get(name) if name else next(iter(jobs.values()))
     if job is None:
         raise unknown(f"job in {place}", name, by_name)
+    if job.address is None:
+        job.identities.clear()  # The module may have run the job, and then gone on to change what it uses.
     job.check()
     job.address = address
     return job

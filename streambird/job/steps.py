@@ -17,6 +17,7 @@ from streambird.formats import ROW, TIME, Decoder
 from streambird.formats.decoder import OBJECTS_AT_ONCE
 from streambird.job.expressions import check_condition
 from streambird.job.failures import Failures
+from streambird.job.identity import remember_caches
 from streambird.job.row_wise import repeatable
 from streambird.job.rows import rows_of
 
@@ -41,6 +42,17 @@ class Shape:
         hints = {name: hint for name, hint in self.hints.items() if schema.get(name) == self.schema[name]}
         return Shape(schema, self.row_type if schema == self.schema else None, hints)
 
+    def classes(self) -> list[type]:
+        """The dataclasses that a row is made of, at any depth."""
+        found, waiting = [], [self.row_type, *self.hints.values()]
+        while waiting:
+            hint = waiting.pop()
+            waiting += typing.get_args(hint)
+            if isinstance(hint, type) and dataclasses.is_dataclass(hint) and hint not in found:
+                found.append(hint)
+                waiting += typing.get_type_hints(hint).values()
+        return found
+
     def call(self, step: str, function: Function, rows: pl.DataFrame, failures: Failures) -> Iterator[list[Any]]:
         """The function's result for each row, or None where it raised; a few at a time."""
         remaining = rows_of(rows.drop(ROW, TIME), self.row_type, self.hints)
@@ -60,7 +72,10 @@ class Step(ABC):
     """What the step gives."""
 
     recipe: object
-    """Everything that decides its result, for `identity.digest`."""
+    """Everything that decides its result, for `identity`."""
+
+    row_classes: Sequence[type] = ()
+    """The dataclasses of the rows that its function takes, whose methods the function may call."""
 
     runs_python = False
 
@@ -82,6 +97,7 @@ class FilterByFunction(Step):
 
     def __init__(self, shape: Shape, function: Function) -> None:
         self.shape, self.function, self.recipe = shape, function, ["filter", function]
+        self.row_classes = shape.classes()
 
     def apply(self, rows: pl.DataFrame, failures: Failures) -> pl.DataFrame:
         kept = self.shape.call("filter", lambda row: bool(self.function(row)), rows, failures)
@@ -90,6 +106,8 @@ class FilterByFunction(Step):
 
 class WithColumns(Step):
     def __init__(self, shape: Shape, columns: Sequence[pl.Expr]) -> None:
+        for column in columns:
+            remember_caches(column)
         self.shape = shape.changed(pl.DataFrame(schema=shape.schema).with_columns(columns).schema)
         self.columns = [repeatable(column, shape.schema) for column in columns]
         self.recipe = ["with_columns", *columns]
@@ -126,6 +144,7 @@ class Map(Step):
         returns = returns or _returned_type(function)
         self.decoder = Decoder(returns, tz=tz)
         self.shape, self.recipe = Shape.of(returns, self.decoder), [self.name, function, self.decoder.describe()]
+        self.row_classes = shape.classes()
 
     def apply(self, rows: pl.DataFrame, failures: Failures) -> pl.DataFrame:
         counts = np.ones(rows.height, np.int64)

@@ -1,7 +1,8 @@
 """What the store remembers of a job, and which changes to the job it allows."""
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from streambird.algebra import items
@@ -9,22 +10,24 @@ from streambird.errors import JobError, ResetUnderWay, StoreError
 from streambird.job import identity
 from streambird.job.job import Job
 from streambird.store import layout
+from streambird.store.format_1 import definition as format_1
 
 FORMAT = 2
 DEFAULT_SHARDS = 8
 _REMEMBERED = 100  # Versions of a job that are known again if they come back.
+_TEXTS = 5  # Texts of one version that are known again under another toolchain.
+_SHOWN = 5  # Things that an error names.
 
 Record = dict[str, Any]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Description:
     """A job as it is written now."""
 
-    name: str
+    job: Job
     record: Record
     fingerprint: str
-    file: str | None
 
     @classmethod
     def of(cls, job: Job) -> "Description":
@@ -32,26 +35,44 @@ class Description:
         tables = {name: _describe_table(job, name) for name in job.tables}
         record = {"batch": str(job.batch), "tz": job.zone.key, "sources": sorted(job.sources), "tables": tables}
         data = layout.dump(record)
-        fingerprint = identity.hash_text(data.decode() + identity.TOOLCHAIN)
-        return cls(job.name, layout.load(data), fingerprint, identity.file_digest(job.file))
+        return cls(job, layout.load(data), identity.hash_text(data.decode() + identity.TOOLCHAIN))
+
+    @cached_property
+    def text(self) -> str | None:
+        """A digest of the syntax of the job's modules, which is compared when Python or Polars has been upgraded."""
+        return identity.Inspector(self.job.file).text(self.job.modules)
+
+    @cached_property
+    def in_format_1(self) -> format_1.OldDescription:
+        return format_1.OldDescription(self.job, self.record)
+
+    def check_seen(self) -> None:
+        """Refuse a job that could change unnoticed, unless its version vouches for it. Only writers ask this."""
+        found = [value for values in self.job.identities.values() for value in values.values()]
+        unseen = sorted({phrase for value in found for phrase in value.unseen})
+        if unseen and self.job.version is None:
+            more = f"; and {len(unseen) - _SHOWN} more" if len(unseen) > _SHOWN else ""
+            raise JobError(
+                f"job {self.job.name} depends on what cannot be inspected for changes: "
+                f"{'; '.join(unseen[:_SHOWN])}{more}. Give the job a version, as in "
+                f'sb.Job("{self.job.name}", version=1), and raise it whenever that changes'
+            )
 
 
 def _describe_table(job: Job, name: str) -> Record:
     table = job.tables[name]
-    routes = [
-        [route.source.name, route.source.decoder.describe(), [step.recipe for step in route.steps]]
-        for route in job.routes[name]
-    ]
-    steps = identity.digest(routes, job.file)
     contents = {step.name: digest for step in job.lookups_of(name) if (digest := step.contents())}
     values = {
         label: {
             "kind": type(value).__name__,
             "parameters": value.parameters(),
             "types": [items.type_name(dtype) for dtype in value.dtypes],
-            "recipe": identity.digest([steps, value.recipe()], job.file),
+            "recipe": code.exact,
+            "portable": code.portable,
         }
+        | ({"outside": code.outside} if code.outside else {})
         for label, value in table.values.items()
+        for code in [job.identities[name][label]]
     }
     return {
         "key": [f"{column}: {items.type_name(dtype)}" for column, dtype in table.key.items()],
@@ -66,6 +87,7 @@ class Definition:
     """A job as it is stored. `version` rises whenever the job would count an event differently."""
 
     record: Record
+    _as_read: dict[str, "Definition"] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
     def load(cls, data: bytes | None) -> "Definition | None":
@@ -79,7 +101,7 @@ class Definition:
     @classmethod
     def blank(cls, job: Description, shards: int) -> "Definition":
         """What a job finds in an empty store."""
-        settings = {"format": FORMAT, "shards": shards, "version": 0, "fingerprints": [], "retired": [], "file": None}
+        settings = {"format": FORMAT, "shards": shards, "version": 0, "fingerprints": [], "retired": [], "texts": []}
         return cls(job.record | settings | {"tables": {}})
 
     def dump(self) -> bytes:
@@ -96,7 +118,7 @@ class Definition:
     @property
     def rank(self) -> tuple[int, ...]:
         """Of two shards' definitions, the later has the higher rank."""
-        return self.version, self.record["format"], len(self.record["fingerprints"])
+        return self.version, self.record["format"], len(self.record["fingerprints"]), len(self.record.get("texts", ()))
 
     def runs(self, job: Description) -> bool:
         return self.record["format"] == FORMAT and job.fingerprint in self.record["fingerprints"]
@@ -109,7 +131,9 @@ class Definition:
             return False
 
     def has_retired(self, job: Description) -> bool:
-        return job.fingerprint in self.record["retired"]
+        if self.runs(job):
+            return False
+        return job.fingerprint in self.record["retired"] or job.in_format_1.retired_in(self.record)
 
     def outdated(self, table: str, value: str, version: int) -> str | None:
         """Why a value may be wrong in a batch that this version of the job wrote."""
@@ -119,17 +143,34 @@ class Definition:
         return f"{value} was added later" if version < stored["added"] else "counted by older code"
 
     def evolve(self, job: Description) -> "Definition":
-        """The definition once `job` has taken over. Raises JobError if the stored data would not fit it."""
+        """The definition as a reader of `job` sees it. Raises JobError if the stored data would not fit the job.
+
+        The reader's own machine does not count: it may lack the job's files, and have other libraries.
+        """
         if self.runs(job):
             return self
+        if job.fingerprint not in self._as_read:  # Each read asks, for each shard.
+            self._as_read[job.fingerprint] = self._evolve(job, writing=False)
+        return self._as_read[job.fingerprint]
+
+    def taken_over_by(self, job: Description) -> "Definition":
+        """The definition once `job` writes to the store. Raises JobError if the stored data would not fit the job."""
+        new = (self if self.runs(job) else self._evolve(job, writing=True)).record
+        if job.text is None or job.text in new["texts"]:
+            return Definition(new)
+        return Definition(new | {"texts": [*new["texts"], job.text][-_TEXTS:]})
+
+    def _evolve(self, job: Description, *, writing: bool) -> "Definition":
         self._check(job)
-        new, version = copy.deepcopy(self.record), self.version + 1
-        same_text = job.file is not None and job.file == new["file"]
+        old = job.in_format_1.upgrade(self.record) if self.record["format"] == 1 else self.record
+        new, version = copy.deepcopy(old), self.version + 1
         for name, table in job.record["tables"].items():
             stored = new["tables"].setdefault(name, {"values": {}})
             stored |= {part: table[part] for part in ("key", "every", "keep")}
             for label, value in table["values"].items():
-                stored["values"][label] = _evolve_value(stored["values"].get(label), value, version, same_text)
+                before = stored["values"].get(label)
+                same = bool(before) and _counts_alike(before, value, job, old["texts"], writing=writing)
+                stored["values"][label] = _evolve_value(before, value, version, same=same)
             if "lookups" in table and table["lookups"] != stored.get("lookups"):  # Other rows are like other steps.
                 stored["lookups"] = table["lookups"]
                 for label in table["values"]:
@@ -137,17 +178,22 @@ class Definition:
         for name, table in new["tables"].items():  # What the job has dropped keeps its data, but no longer grows.
             for label in table["values"].keys() - job.record["tables"].get(name, {}).get("values", ()):
                 table["values"][label]["recipes"] = {}
-        new |= {"format": FORMAT, "sources": job.record["sources"], "file": job.file}
-        if _meaning(new) == _meaning(self.record):  # Only Python or Polars has changed.
-            return Definition(new | {"fingerprints": [*new["fingerprints"], job.fingerprint]})
-        retired = [old for old in new["retired"] + new["fingerprints"] if old != job.fingerprint][-_REMEMBERED:]
-        return Definition(new | {"version": version, "fingerprints": [job.fingerprint], "retired": retired})
+        new["sources"] = job.record["sources"]
+        if _meaning(new) == _meaning(old):  # Only Python, Polars or the store's format has changed.
+            others = [other for other in new["fingerprints"] if not format_1.is_old(other)]
+            return Definition(new | {"fingerprints": [*others, job.fingerprint]})
+        retired = [other for other in new["retired"] + new["fingerprints"] if other != job.fingerprint][-_REMEMBERED:]
+        if writing and job.in_format_1.among(retired):
+            retired.remove(job.in_format_1.fingerprint)
+        return Definition(
+            new | {"version": version, "fingerprints": [job.fingerprint], "retired": retired, "texts": []}
+        )
 
     def _check(self, job: Description) -> None:
         def same(what: str, stored: object, ours: object, advice: str = "rename the job") -> None:
             if stored != ours:
                 raise JobError(
-                    f"job {job.name} disagrees with the store: {what} is {stored} there and {ours} here. "
+                    f"job {job.job.name} disagrees with the store: {what} is {stored} there and {ours} here. "
                     f"Change it back, {advice}, or start again with `streambird reset`"
                 )
 
@@ -165,14 +211,27 @@ class Definition:
                     same(f"value {label} of table {name}", *pair, "rename the value")
 
 
-def _evolve_value(stored: Record | None, value: Record, version: int, same_text: bool) -> Record:
-    recipe = {identity.TOOLCHAIN: value["recipe"]}
+def _counts_alike(stored: Record, value: Record, job: Description, texts: list[str], *, writing: bool) -> bool:
+    """Whether a value's code and data are those that the store remembers."""
+    theirs, ours, known = stored.get("outside", {}), value.get("outside", {}), identity.TOOLCHAIN in stored["recipes"]
+    if not writing and identity.lacks_code(theirs, ours):
+        return True
+    if theirs != ours if writing else identity.reader_sees_change(theirs, ours, same_toolchain=known):
+        return False
+    if value["recipe"] in stored["recipes"].values():
+        return True
+    return not known and stored.get("portable") == value["portable"] and job.text in texts
+
+
+def _evolve_value(stored: Record | None, value: Record, version: int, *, same: bool) -> Record:
+    recipes = {identity.TOOLCHAIN: value["recipe"]}
+    new = {part: setting for part, setting in value.items() if part != "recipe"}
     if not stored or not stored["recipes"]:
-        kind = {part: value[part] for part in ("kind", "parameters", "types")}
-        return kind | {"recipes": recipe, "since": version, "added": version}
-    if stored["recipes"].get(identity.TOOLCHAIN, value["recipe"] if same_text else None) == value["recipe"]:
-        return stored | {"recipes": stored["recipes"] | recipe}
-    return stored | {"recipes": recipe, "since": version}
+        return new | {"recipes": recipes, "since": version, "added": version}
+    if same:
+        return stored | {"recipes": stored["recipes"] | recipes, "portable": value["portable"]}
+    kept = {part: setting for part, setting in stored.items() if part != "outside"}
+    return kept | new | {"recipes": recipes, "since": version}
 
 
 def _meaning(record: Record) -> object:

@@ -81,9 +81,13 @@ class Shards:
             self.count = latest.shards
 
     async def register(self, *, shards: int | None = None, revert: bool = False, dry_run: bool = False) -> Definition:
-        """Make this job the stored one in every shard, which fences workers that run another version of it."""
+        """Make this job the stored one in every shard, which fences workers that run another version of it.
+
+        That also brings a store in an older format up to date. If it is cut short, the next writer goes on.
+        """
         if shards is not None and not 1 <= shards <= MOST_SHARDS:
             raise UsageError(f"--shards must be from 1 to {MOST_SHARDS}")
+        self.description.check_seen()
         await self.store.check_durable()
         self.count = shards or self.count
         while True:
@@ -96,7 +100,7 @@ class Shards:
                     f"a newer version of job {self.job.name} has taken over this store. "
                     "Run that one, or pass --revert to go back to this one"
                 )
-            definition = stored.evolve(self.description)
+            definition = stored.taken_over_by(self.description)
             self._id = next(filter(None, (snapshot.at(layout.STORE_ID) for snapshot in snapshots)), self._id)
             for shard, snapshot in enumerate(snapshots):  # In order, so that the first shard settles a race.
                 if (snapshot.definition, snapshot.at(layout.STORE_ID)) != (definition, self._id) and not dry_run:

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from streambird.job.identity import digest
+from streambird.job.identity import Inspector
 from streambird.job.loading import load
 from streambird.store.definition import Description
 from tests.cli.support import COUNTS, write_job
@@ -74,6 +74,10 @@ clicks = clicks.filter(pl.col("url").str.contains_any(list(BOTS)) | (pl.col("ms"
 clicks = clicks.filter(pl.col("ms").is_in({1.5, 2.5}) | pl.col("user").is_in({"a", "b", "c", None}))
 clicks = clicks.with_columns(user=pl.col("user").replace({"root": "admin"}))
 """
+
+
+def digest(thing):
+    return Inspector(Path(__file__)).inspect(thing)
 
 
 def fingerprint(folder, steps=STEPS):
@@ -172,6 +176,15 @@ def expressions():
         x.cast(pl.Categorical),
         x.replace_strict({"a": 1}, default=0),
         x.name.map(str.upper),
+        x.name.map(str.lower),
+        x.map_elements(abs, pl.Int64),
+        x.map_elements(abs, pl.Float64),
+        x.map_elements(abs, pl.Int64, skip_nulls=False),
+        pl.fold(0, lambda a, b: a - b, [x]),
+        np.exp(x + 2),
+        *(np.power(x, n) for n in (2, 3)),
+        *(pl.when(x).then(n).otherwise(-n) for n in (float("inf"), -float("inf"))),
+        *(x.replace([1, 2], new) for new in ([3, 4], [4, 3], 3)),
         x.name.prefix("p"),
         x.map_elements(lambda value: value, pl.Int64),
         (x + 1).map_batches(lambda values: values, pl.Int64, is_elementwise=True),
@@ -186,7 +199,7 @@ def expressions():
 
 
 def test_each_expression_has_a_digest_of_its_own():
-    first, second = ([digest(expression, Path(__file__)) for expression in expressions()] for _ in range(2))
+    first, second = ([digest(expression) for expression in expressions()] for _ in range(2))
     assert first == second
     assert [str(e) for e, found in zip(expressions(), first, strict=True) if first.count(found) > 1] == []
 
@@ -195,6 +208,6 @@ def test_a_function_that_names_a_variable_not_yet_set():
     def function():
         return later
 
-    before = digest(function, Path(__file__))
+    before = digest(function)
     later = 1
-    assert digest(function, Path(__file__)) != before
+    assert digest(function) != before

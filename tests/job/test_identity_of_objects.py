@@ -7,7 +7,8 @@ from streambird.store.definition import Description
 from tests.cli.support import COUNTS, write_job
 
 STEPS = """\
-import collections, operator, pydantic, re
+import argparse, collections, functools, hashlib, operator, pathlib, pydantic, re, string
+import numpy as np, pandas as pd, pyarrow as pa, scipy.interpolate
 
 class Settings(pydantic.BaseModel):
     ms: int = 1
@@ -18,13 +19,40 @@ class Limit:
     def __init__(self, ms):
         self.ms = ms
 
+class Hidden(pydantic.BaseModel):
+    _word: str
+
+    def model_post_init(self, context):
+        self._word = WORD
+
+class Unpickled(Limit):
+    def __getstate__(self):
+        return None
+
+class Word(str):
+    pass
+
+class Words(dict):
+    pass
+
+def chain(last):
+    return functools.reduce(lambda rest, n: [n, rest], range(5000), last)
+
+def hidden(word):
+    found = Hidden()
+    found._word = word
+    return found
+
+WORD = ""
 HELD = {held}
 clicks = clicks.filter(lambda row: bool(HELD))
 """
 
 
 def fingerprint(path, held):
-    return Description.of(load(str(write_job(path, tables=STEPS.format(held=held) + COUNTS)))).fingerprint
+    description = Description.of(load(str(write_job(path, tables=STEPS.format(held=held) + COUNTS))))
+    description.check_seen()
+    return description.fingerprint
 
 
 @pytest.mark.parametrize(
@@ -39,6 +67,27 @@ def fingerprint(path, held):
         "operator.methodcaller('startswith', 'bot')",
         "collections.deque(['bot'])",
         "Limit('bot')",
+        "{Limit('bot'), Limit('x')}",
+        "Unpickled('bot')",
+        "hidden('bot')",
+        "Word('bot')",
+        "Words(bot=1)",
+        "chain('bot')",
+        "pd.Series({'bot': 1})",
+        "pd.Series(['bot']).get",
+        "pd.DataFrame({'a': ['bot']}, dtype='category')",
+        "pa.table({'a': ['bot']})",
+        "np.array(['bot'])",
+        "np.array([('bot', 1)], np.dtype('U3, i8', align=True))",
+        "np.vectorize(lambda x: 'bot')",
+        "scipy.interpolate.interp1d([0, 1, 2], list(b'bot'))",
+        "string.Template('$bot')",
+        "collections.defaultdict(lambda: 'bot')",
+        "collections.Counter(['bot'])",
+        "collections.ChainMap({'bot': 1})",
+        "argparse.Namespace(bot=1)",
+        "hashlib.sha256(b'bot')",
+        "pathlib.Path('/var/bot')",
     ],
 )
 def test_a_change_inside_an_object_is_noticed(tmp_path, held):

@@ -91,7 +91,8 @@ async def test_a_new_toolchain_fences_nobody_and_outdates_nothing(site, open_sit
     await site.stream(clicks(1))
     with monkeypatch.context() as patched:
         patched.setattr(identity, "TOOLCHAIN", "python 4.0, polars 9.0")
-        patched.setattr(identity, "digest", lambda *_: "other bytecode")
+        inspect = identity.walk.inspect
+        patched.setattr(identity.walk, "inspect", lambda *given: inspect(*given)._replace(exact="another form"))
         upgraded = await open_site()
         assert (await upgraded.shards.register()).version == 1
         assert await upgraded.day() == (1, "stream", 0, None)

@@ -1,4 +1,4 @@
-"""A digest of what a piece of a job does. Comments, formatting and the file's place change nothing."""
+"""The digests of a job that format 1 holds. They miss some changes, and must stay exactly as 0.3.0 made them."""
 
 import ast
 import contextlib
@@ -16,7 +16,6 @@ import re
 import site
 import sys
 import sysconfig
-import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import date, time, timedelta, tzinfo
@@ -29,10 +28,9 @@ from uuid import UUID
 
 import numpy as np
 import polars as pl
-import xxhash
 
-TOOLCHAIN = f"python {sys.version_info.major}.{sys.version_info.minor}, polars {pl.__version__}"
-"""Digests rest on bytecode and on Polars' serial form, so they compare only within one toolchain."""
+from streambird.job.identity import hash_text
+from streambird.job.identity.syntax import parse
 
 _PLAIN = (
     *(str, bytes, bytearray, int, float, complex, Decimal, Fraction, range, enum.Enum, type(None), UUID),
@@ -47,24 +45,22 @@ _LIBRARIES = tuple(
         sysconfig.get_path("stdlib"),
         *site.getsitepackages(),
         site.getusersitepackages(),
-        Path(__file__).parents[1],
+        Path(__file__).parents[2],
     )
 )
 _CALLS_PYTHON = re.compile(r"python_udf|\.map[_(]|fold\(|reduce\(")
-_parsing = threading.Lock()  # Some versions of Python 3.11 and 3.12 fail if two threads are in ast.parse.
-
-
-def hash_text(text: str) -> str:
-    return xxhash.xxh3_64_hexdigest(text.encode(errors="backslashreplace"))
 
 
 def file_digest(file: Path) -> str | None:
-    """A digest of a module's syntax, which holds from one toolchain to the next."""
+    """A digest of a module's syntax. `Job(version=)` is left out, since a job may have to add it to be upgraded."""
     try:
-        with _parsing:
-            return hash_text(ast.unparse(ast.parse(file.read_bytes())))
+        tree = parse(file.read_bytes())
     except (OSError, SyntaxError):
         return None
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Call) and getattr(node.func, "attr", getattr(node.func, "id", None)) == "Job":
+            node.keywords = [keyword for keyword in node.keywords if keyword.arg != "version"]
+    return hash_text(ast.unparse(tree))
 
 
 def digest(recipe: object, file: Path) -> str:

@@ -1,0 +1,83 @@
+"""What the inspection of a piece of a job finds, and how two findings compare."""
+
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import polars as pl
+import xxhash
+
+TOOLCHAIN = f"python {sys.version_info.major}.{sys.version_info.minor}, polars {pl.__version__}"
+
+ABSENT = "absent"
+OWN = "own"
+LIBRARY_OBJECTS = "objects"
+
+
+class Identity(NamedTuple):
+    exact: str
+    """A digest of the user's code and data. It may differ under another toolchain."""
+
+    portable: str
+    """A digest of the part of those that every toolchain describes alike."""
+
+    outside: Mapping[str, str]
+    """What belongs to the machine, so that a reader may lack it or have another. The keys are:
+
+    - `library NAME`: the release of a third-party library
+    - `import NAME`: for an import inside a function, OWN, ABSENT or "library"
+    - `file WHERE`: a digest of a file that a function reads, which begins with ABSENT if there is none
+    - `variable NAME`: a digest of an environment variable
+    - LIBRARY_OBJECTS: a digest of the state of third-party objects
+    """
+
+    unseen: tuple[str, ...]
+    """A phrase for each thing that could not be inspected."""
+
+
+def hash_text(text: str) -> str:
+    return xxhash.xxh3_64_hexdigest(text.encode(errors="backslashreplace"))
+
+
+def hash_file(path: Path) -> str:
+    digest = xxhash.xxh3_64()
+    try:
+        with path.open("rb") as file:
+            while block := file.read(2**20):
+                digest.update(block)
+    except OSError:
+        return ABSENT
+    return digest.hexdigest()
+
+
+def add_facts(facts: dict[str, str], more: Mapping[str, str]) -> None:
+    """Where two facts have one key, a digest of both takes their place."""
+    for key, value in more.items():
+        if (earlier := facts.setdefault(key, value)) != value:
+            absent = ABSENT if earlier.startswith(ABSENT) or value.startswith(ABSENT) else ""
+            facts[key] = absent + hash_text(f"{earlier} {value}")
+
+
+def combine(parts: Iterable[Identity]) -> Identity:
+    parts, outside = list(parts), dict[str, str]()
+    for part in parts:
+        add_facts(outside, part.outside)
+    exact, portable = " ".join(part.exact for part in parts), " ".join(part.portable for part in parts)
+    unseen = dict.fromkeys(phrase for part in parts for phrase in part.unseen)
+    return Identity(hash_text(exact), hash_text(portable), outside, tuple(unseen))
+
+
+def lacks_code(stored: Mapping[str, str], ours: Mapping[str, str]) -> bool:
+    """Whether this process cannot import a module of the user's that the writer's functions imported."""
+    return any(value == OWN and ours.get(key) == ABSENT for key, value in stored.items())
+
+
+def reader_sees_change(stored: Mapping[str, str], ours: Mapping[str, str], *, same_toolchain: bool) -> bool:
+    """A reader's libraries and variables say nothing of the job, nor does a file that it lacks."""
+    for key in stored.keys() & ours.keys():
+        if key.startswith("file ") and stored[key] != ours[key] and not ours[key].startswith(ABSENT):
+            return True
+    libraries = [{key: facts[key] for key in facts if key.startswith("library ")} for facts in (stored, ours)]
+    comparable = same_toolchain and libraries[0] == libraries[1]
+    return comparable and stored.get(LIBRARY_OBJECTS) != ours.get(LIBRARY_OBJECTS)

@@ -1,0 +1,133 @@
+"""The state of the objects of Python and of libraries."""
+
+import copyreg
+import io
+import ipaddress
+import os
+import re
+import struct
+import sys
+import threading
+import weakref
+from datetime import date, timedelta, timezone
+from decimal import Decimal
+from fractions import Fraction
+from pathlib import Path, PurePath
+from types import EllipsisType, NoneType, NotImplementedType
+from typing import Any
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import polars as pl
+import xxhash
+
+_PLAIN = {
+    *(str, bytes, bytearray, bool, int, float, complex, NoneType, EllipsisType, NotImplementedType, range),
+    *(Decimal, Fraction, UUID, date, timedelta, timezone),
+    *(getattr(ipaddress, f"IPv{version}{kind}") for version in "46" for kind in ("Address", "Network", "Interface")),
+}
+"""The types whose repr says all."""
+
+_WITHOUT_EFFECT = (
+    *(type(threading.Lock()), type(threading.RLock()), threading.Condition, threading.Event, threading.Semaphore),
+    *(weakref.WeakKeyDictionary, weakref.WeakSet),
+)
+_MODULES_WITHOUT_EFFECT = re.compile(
+    r"(logging|structlog|loguru|prometheus_client|opentelemetry|statsd|datadog|sentry_sdk|tqdm|concurrent|_json"
+    r"|streambird\.job)(\.|$)"
+)
+
+
+def has_no_effect(thing: object) -> bool:
+    """Loggers, metrics, locks, output files and the job itself decide no result."""
+    if isinstance(thing, io.IOBase):
+        return any(thing is stream for stream in (sys.stdout, sys.stderr)) or thing.closed or not thing.readable()
+    return isinstance(thing, _WITHOUT_EFFECT) or is_module_without_effect(type(thing).__module__)
+
+
+def is_module_without_effect(name: object) -> bool:
+    return bool(_MODULES_WITHOUT_EFFECT.match(str(name)))
+
+
+class Plain:
+    """Describes the values that hold no other objects. `folder` is the job's, whose place must not matter."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self.folder = folder
+        self._start = str(folder) if folder and folder.name else "\0"
+
+    def describe(self, thing: Any) -> str | None:
+        kind = type(thing)
+        if kind is str and thing.startswith(self._start) and os.path.exists(thing):  # noqa: PTH110 (it never raises)
+            return f"text {self._path(Path(thing))}"
+        if kind in _PLAIN:
+            return ascii(thing)
+        if kind is tuple:
+            items = list(map(self.describe, thing))
+            return None if None in items else f"({', '.join(map(str, items))},)"
+        if isinstance(thing, PurePath):
+            return self._path(thing)
+        return None
+
+    def _path(self, path: PurePath) -> str:
+        """A path near the job is given from the job's folder, since it is most often made from `__file__`."""
+        for near in [self.folder, *self.folder.parents[:2]] if self.folder else ():
+            if near.name and path.is_relative_to(near):
+                return f"path {os.path.relpath(path, self.folder)!a} from the job"
+        return f"path {str(path)!a}"
+
+
+def contents(thing: Any) -> tuple[Any, ...] | None:
+    """What decides the behaviour of an object whose pickle is lacking, or differs from one process to the next."""
+    match thing:
+        case re.Pattern():
+            return thing.pattern, thing.flags
+        case ZoneInfo() if thing.key:
+            return (thing.key,)
+        case struct.Struct():
+            return (thing.format,)
+        case _ if type(thing) is np.ndarray or isinstance(thing, np.generic):
+            return _array(np.asarray(thing))
+        case np.dtype() | pl.DataType():
+            return (str(thing),)
+        case pl.Series():
+            exact = thing.to_physical() if thing.dtype.is_temporal() else thing  # Python has no nanoseconds.
+            return thing.name, thing.dtype, exact.to_list()
+        case pl.DataFrame():
+            return tuple(thing.get_columns())
+        case memoryview():
+            return thing.format, thing.tobytes()
+        case weakref.ref():
+            return (thing(),)
+        case threading.local():
+            return (dict(vars(thing)),)
+    return _of_extension(thing, str(type(thing).__module__))
+
+
+def _of_extension(thing: Any, module: str) -> tuple[Any, ...] | None:
+    """These are known by their module's name, which saves importing it."""
+    if module.startswith(("_hashlib", "_blake2", "_sha", "_md5", "hmac", "xxhash")) and hasattr(thing, "hexdigest"):
+        return thing.name, thing.hexdigest(32) if thing.name.startswith("shake") else thing.hexdigest()
+    if module.startswith("pyarrow") and hasattr(thing, "to_pylist"):  # Its buffers have padding.
+        return str(getattr(thing, "type", None) or thing.schema), thing.to_pylist()
+    if module.startswith("google") and type(thing).__name__.endswith("Descriptor"):
+        return getattr(thing, "full_name", ""), getattr(thing, "file", thing).serialized_pb
+    return None
+
+
+def _array(array: np.ndarray[Any, Any]) -> tuple[Any, ...]:
+    if array.dtype.names:  # The padding between fields is not initialised.
+        return tuple((name, array[name]) for name in array.dtype.names)
+    if array.dtype.kind in "OT":
+        return array.shape, array.tolist()
+    return array.shape, str(array.dtype), xxhash.xxh3_128_hexdigest(array.tobytes())
+
+
+def pickled_state(thing: Any) -> tuple[Any, ...]:
+    """What pickle would write of an object, as objects. It raises for one that cannot be pickled."""
+    reducer = copyreg.dispatch_table.get(type(thing))
+    reduced = reducer(thing) if reducer else thing.__reduce_ex__(4)
+    if isinstance(reduced, str):
+        return (reduced,)
+    return *reduced[:3], *(list(items or ()) for items in reduced[3:5])

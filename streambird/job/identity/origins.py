@@ -1,0 +1,103 @@
+"""Whose code a file is: the user's own, which is read, or a library's, which is known by its release."""
+
+import json
+import os
+import re
+import site
+import sys
+import sysconfig
+from collections.abc import Iterable
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from types import ModuleType
+from typing import NamedTuple
+
+from streambird.job.identity.digests import hash_text
+
+_STANDARD_LIBRARY = tuple({sysconfig.get_path("stdlib") + os.sep, str(Path(os.__file__).parent) + os.sep})
+_STREAMBIRD = str(Path(__file__).parents[2]) + os.sep
+_SITES = {*site.getsitepackages(), site.getusersitepackages()}
+
+
+class Origin(NamedTuple):
+    """`name` and `release` are those of a third-party library's distribution."""
+
+    own: bool
+    name: str = ""
+    release: str = ""
+
+    @property
+    def third_party(self) -> bool:
+        return bool(self.name)
+
+    @property
+    def facts(self) -> dict[str, str]:
+        return {f"library {self.name}": self.release} if self.name else {}
+
+
+USER = Origin(own=True)
+PLATFORM = Origin(own=False)
+"""Python, Polars and streambird. Upgrading them does not change a job."""
+
+
+class Origins:
+    """`files` define the job. They, and any distribution that they were installed from, are the user's own."""
+
+    def __init__(self, files: Iterable[Path]) -> None:
+        self.files = {str(file) for file in files}
+        self._own_distributions = {_origin(file).name for file in self.files} - {""}
+
+    def of_file(self, file: str) -> Origin:
+        origin = _origin(file)
+        return USER if file in self.files or origin.name in self._own_distributions else origin
+
+    def of_module(self, module: ModuleType | str | None) -> Origin:
+        """A module that is not loaded has no release to be known by, so what it made counts as the user's."""
+        found = module if isinstance(module, ModuleType) else sys.modules.get(module or "")
+        if found is not None and (file := vars(found).get("__file__")):
+            return self.of_file(file)
+        name = str(getattr(found, "__name__", module))
+        if name.partition(".")[0] in sys.stdlib_module_names and name != "__main__":
+            return PLATFORM
+        return self.of_module(name.rpartition(".")[0]) if "." in name else USER  # Extensions make modules of no file.
+
+
+@cache
+def _origin(file: str) -> Origin:
+    installed = re.search(r"[/\\](site|dist)-packages[/\\]", file)
+    if file.startswith(("<frozen ", _STREAMBIRD)) or (file.startswith(_STANDARD_LIBRARY) and not installed):
+        return PLATFORM
+    path = Path(file)
+    for folder in path.parents if path.is_absolute() else ():
+        inside = path.relative_to(folder)
+        for distribution, record, packages in _distributions(folder):
+            if f"\n{inside.as_posix()}," in record or inside.parts[0].partition(".")[0] in packages:
+                return _origin_of(distribution, record)
+    return USER
+
+
+@cache
+def _distributions(folder: Path) -> list[tuple[metadata.Distribution, str, list[str]]]:
+    """Those installed in a folder, each with its list of files. Debian's have none, and name their packages instead."""
+    found = []
+    for distribution in metadata.distributions(path=[str(folder)]):
+        record = distribution.read_text("RECORD") or ""
+        packages = "" if record or str(folder) not in _SITES else distribution.read_text("top_level.txt") or ""
+        found.append((distribution, f"\n{record}", packages.split()))
+    return found
+
+
+@cache
+def _origin_of(distribution: metadata.Distribution, record: str) -> Origin:
+    """A package that was installed from a folder is the user's. Another may be built again under the same version."""
+    name = re.sub(r"[-_.]+", "-", distribution.name).lower()
+    if name == "polars" or name.startswith("polars-runtime"):
+        return PLATFORM
+    if "Root-Is-Purelib: true" not in (distribution.read_text("WHEEL") or ""):
+        return Origin(False, name, distribution.version)  # Its files differ from one platform to the next.
+    from_folder = "dir_info" in json.loads(distribution.read_text("direct_url.json") or "{}")
+    if from_folder and "conda" not in (distribution.read_text("INSTALLER") or ""):
+        return USER
+    hashes = re.findall(r"^(?!\.\.|bin/)(?!\S*\.dist-info/)(\S+,sha256=[^,]+)", record, re.MULTILINE)
+    return Origin(False, name, f"{distribution.version} {hash_text(' '.join(sorted(hashes)))}")

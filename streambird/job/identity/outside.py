@@ -1,0 +1,181 @@
+"""What a function reads from outside the program: files, environment variables, and what cannot be inspected."""
+
+import ast
+import importlib
+import os
+import re
+import sys
+from pathlib import Path, PurePath
+from types import ModuleType
+from typing import Any
+
+from streambird.job.identity import syntax
+from streambird.job.identity.digests import ABSENT, add_facts, hash_file, hash_text
+from streambird.job.identity.scope import UNKNOWN, NotImported, Scope
+
+# These match the top-level package and the last name of a function, as in "os.exists" for os.path.exists.
+READS_FILE = re.compile(
+    r"(?!webbrowser)\w+\.(open|open_database|loadtxt|genfromtxt|fromfile|from_pretrained)|(numpy|joblib|torch)\.load"
+    r"|(polars|pandas|pyarrow|geopandas|duckdb)\.(read|scan)_\w+|\w+\.(Zip|Gzip|Tar|BZ2|LZMA)File|io\.FileIO"
+    r"|(os|posix|nt|genericpath)\.(listdir|scandir|walk|stat|exists|isfile|isdir|getsize|getmtime)|glob\.i?glob"
+    r"|sqlite3\.connect|linecache\.getlines?|fileinput\.input|runpy\.run_path"
+)
+ASKS_OTHERS = re.compile(
+    r"(subprocess|requests|httpx|urllib3|aiohttp|redis|psycopg2?|pymysql|pymongo|sqlalchemy|boto3|botocore|grpc|dns)"
+    r"\.(?!\w*(Error|Exception|quote|parse_url)$)\w+|ftplib\.FTP\w*|urllib\.url(open|retrieve)|http\.HTTPS?Connection"
+    r"|socket\.(socket|create_connection|gethost\w+|getaddrinfo|getnameinfo|getfqdn)|(os|posix|nt)\.(system|popen)"
+    r"|builtins\.(eval|exec|input|__import__)|importlib\.(import_module|files|read_\w+|open_\w+|spec_from_\w+)"
+    r"|pkgutil\.\w+|os\.(getenvb?|expandvars)|posixpath\.expandvars"
+)
+_PATH_READS = {"read_text", "read_bytes", "open", "iterdir", "glob", "rglob"}
+_PATH_TESTS = {"exists", "is_file", "is_dir", "stat"}
+_IN_MEMORY = {"io.BytesIO", "io.StringIO"}
+
+
+def short_name(thing: Any) -> str:
+    """The top-level package and the last name of a library's function or class."""
+    if isinstance(thing, NotImported):
+        package, name = thing.name, thing.name.rpartition(".")[2]
+    else:
+        package, name = getattr(thing, "__module__", ""), getattr(thing, "__name__", "")
+    return f"{str(package).partition('.')[0].lstrip('_')}.{name}"
+
+
+class Outside:
+    """Looks through one function. `facts` and `unseen` are as in `Identity`."""
+
+    def __init__(self, scope: Scope) -> None:
+        self.scope, self.where = scope, scope.function.__qualname__
+        self.facts: dict[str, str] = {}
+        self.unseen: list[str] = []
+        self.settled: set[ast.AST] = set()
+        """The nodes that need no more inspection, such as the path of a file whose contents are among the facts."""
+        self.modules: list[ModuleType] = []
+        """Those of which it may use any part."""
+        for node in scope.nodes:  # Outer nodes come first.
+            if isinstance(node, ast.Call):
+                self._call(node)
+            if isinstance(node, ast.Name | ast.Attribute) and node not in self.settled:
+                self._name(node)
+
+    def _library_name(self, thing: Any) -> str:
+        if not isinstance(thing, NotImported):
+            if not callable(thing) or self.scope.origins.of_module(getattr(thing, "__module__", None)).own:
+                return ""
+            if isinstance(getattr(thing, "__self__", None), PurePath):
+                return ""
+        return short_name(thing)
+
+    def _call(self, call: ast.Call) -> None:
+        callee, first = self.scope.value(call.func), _first_argument(call)
+        name = self._library_name(callee)
+        if callee is os.getenv:
+            self._variable(first, call.func)
+        elif callee is globals:
+            self._module(sys.modules.get(self.scope.function.__globals__.get("__name__", "")), call)
+        elif callee is importlib.import_module:
+            self._module(self.scope.value(call), call)
+        elif READS_FILE.fullmatch(name):
+            self.settled.add(call.func)
+            if not self._writes(call, 1):
+                self._file(first, call)
+        elif isinstance(call.func, ast.Attribute) and self._is_path_read(call.func):
+            if call.func.attr in ("iterdir", "glob", "rglob"):
+                self._refuse(call)
+            elif not (call.func.attr == "open" and self._writes(call, 0)):
+                self._file(call.func.value, call)
+        else:
+            self._files_among_arguments(call, callee)
+
+    def _is_path_read(self, method: ast.Attribute) -> bool:
+        holder = self.scope.value(method.value)
+        if holder is UNKNOWN:
+            return method.attr in _PATH_READS and not self._is_stream(method.value)
+        return isinstance(holder, PurePath) and method.attr in _PATH_READS | _PATH_TESTS
+
+    def _is_stream(self, node: ast.AST) -> bool:
+        """Whether it is bytes in memory, or a file whose opening is dealt with by itself."""
+        node = self.scope.source_of(node)
+        if not isinstance(node, ast.Call):
+            return False
+        name = self._library_name(self.scope.value(node.func))
+        is_method = isinstance(node.func, ast.Attribute) and node.func.attr == "open"
+        return name in _IN_MEMORY or is_method or bool(READS_FILE.fullmatch(name))
+
+    def _writes(self, call: ast.Call, position: int) -> bool:
+        modes = [*call.args[position : position + 1], *(given.value for given in call.keywords if given.arg == "mode")]
+        mode = self.scope.value(modes[0]) if modes else None
+        return isinstance(mode, str) and bool(re.fullmatch("[wax][bt]?", mode))
+
+    def _file(self, path: ast.AST | None, call: ast.Call) -> None:
+        value = self.scope.value(path)
+        if (path is not None and self._is_stream(path)) or value == ":memory:":
+            return
+        if path is None or not isinstance(value, str | PurePath) or re.search(r"://|[*?]", str(value)):
+            self._refuse(call)
+            return
+        self.settled.update(ast.walk(path))
+        if os.path.exists(value) and not os.path.isfile(value):  # noqa: PTH110, PTH113 (these two never raise)
+            self._refuse(call)
+        self._note_file(path, value)
+
+    def _files_among_arguments(self, call: ast.Call, callee: Any) -> None:
+        """A library may read any file that it is given, as `Reader("cities.mmdb")` and `parser.read(PATH)` do."""
+        module = getattr(callee, "__module__", None)
+        reads = isinstance(callee, NotImported) or self.scope.origins.of_module(module).third_party
+        reads = reads or bool(re.match("read|load|parse", getattr(call.func, "attr", "")))
+        for argument in [*call.args, *(given.value for given in call.keywords)]:
+            value = self.scope.value(argument)
+            if isinstance(value, str | PurePath) and reads and os.path.isfile(value):  # noqa: PTH113
+                self._note_file(argument, value)
+
+    def _note_file(self, path: ast.AST, value: str | PurePath) -> None:
+        """The key is the place in the function, since the file's own name may differ from machine to machine."""
+        place = syntax.digest([*syntax.body_of(self.scope.definition), path] if self.scope.definition else path)
+        digest = hash_file(Path(value)) if os.path.isfile(value) else ABSENT  # noqa: PTH113
+        add_facts(self.facts, {f"file {place}": digest})
+
+    def _module(self, module: object, call: ast.Call) -> None:
+        if isinstance(module, ModuleType):
+            self.modules.append(module)
+        if isinstance(module, ModuleType | NotImported):
+            self.settled.add(call.func)
+
+    def _name(self, node: ast.Name | ast.Attribute) -> None:
+        value, parent = self.scope.value(node), self.scope.parents.get(node)
+        if value is os.environ:
+            match parent, self.scope.parents.get(parent or node):
+                case ast.Subscript(slice=key), _:
+                    self._variable(key, node)
+                case ast.Compare(left=key, ops=[ast.In() | ast.NotIn()]), _:
+                    self._variable(key, node)
+                case ast.Attribute(attr="get"), ast.Call(args=[key, *_]):
+                    self._variable(key, node)
+                case _:
+                    self._variable(None, node)
+        elif value is sys.argv or value is sys.modules or value is sys.stdin:
+            self._refuse(node)
+        elif isinstance(parent, ast.Attribute) and isinstance(value, NotImported):
+            return
+        elif READS_FILE.fullmatch(name := self._library_name(value)) or ASKS_OTHERS.fullmatch(name):
+            self._refuse(node)
+            self.settled.add(node)
+
+    def _variable(self, key: ast.AST | None, node: ast.AST) -> None:
+        self.settled.add(node)
+        if isinstance(name := self.scope.value(key), str):
+            self.facts[f"variable {name}"] = hash_text(os.environ[name]) if name in os.environ else ABSENT
+        else:
+            self._refuse(node)
+
+    def _refuse(self, node: ast.AST) -> None:
+        """Only names are shown, since an argument may hold a password."""
+        shown = node.func if isinstance(node, ast.Call) else node
+        name = ast.unparse(shown)
+        name = name if re.fullmatch(r"[\w.]+", name) else getattr(shown, "attr", "a call")
+        self.unseen.append(f"what {self.where} reads through {name}, in line {getattr(node, 'lineno', '?')}")
+
+
+def _first_argument(call: ast.Call) -> ast.AST | None:
+    named = [given.value for given in call.keywords if re.match("file|path|source|fname|database|key", given.arg or "")]
+    return next(iter([*call.args, *named]), None)
