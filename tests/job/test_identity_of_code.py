@@ -14,7 +14,9 @@ from streambird.store.definition import Description
 from tests.cli.support import click
 from tests.job.programs import describe, fresh, stored, write
 
-HELPER = {"rules.py": "LIMIT = 111\ndef slow(ms):\n    return ms > LIMIT\ndef unused():\n    return 222\n"}
+pytestmark = pytest.mark.filterwarnings("ignore::polars.exceptions.PolarsInefficientMapWarning")
+
+HELPER = {"rules.py": "LIMIT = 111\ndef slow(ms):\n    return bool(ms > LIMIT)\ndef unused():\n    return 222\n"}
 PACKAGE = {
     "shop/__init__.py": "",
     "shop/rules.py": "def slow(ms):\n    from . import limits\n    return limits.over(ms)\n",
@@ -173,7 +175,7 @@ def test_what_a_job_reaches_changes_it_and_nothing_else_does(tmp_path, steps, fi
     first.check_seen()
     steps_after, files_after = edited(steps, files, "222", "333")
     commented = {name: f"# Why.\n{text}" if name.endswith(".py") else text for name, text in files_after.items()}
-    assert describe(tmp_path / "moved", f"# Why.\n{steps_after}", commented).fingerprint == first.fingerprint
+    assert stored(first).taken_over_by(describe(tmp_path / "moved", f"# Why.\n{steps_after}", commented)).version == 1
     changed = describe(tmp_path / "changed", *edited(steps, files, "111", "112"))
     assert stored(first).taken_over_by(changed).version == stored(first).evolve(changed).version == 2
 

@@ -87,7 +87,8 @@ async def test_what_is_only_read_makes_no_new_version(site, open_site):
     assert await other.day(value="twice") == (2, "stream", 0, None)
 
 
-async def test_a_new_toolchain_fences_nobody_and_outdates_nothing(site, open_site, monkeypatch):
+async def test_a_new_toolchain_fences_nobody_and_outdates_nothing(open_site, monkeypatch):
+    site = await open_site()
     await site.stream(clicks(1))
     with monkeypatch.context() as patched:
         patched.setattr(identity, "TOOLCHAIN", "python 4.0, polars 9.0")

@@ -209,13 +209,12 @@ class _Walk:
             return self._set(container)
         if not isinstance(container, dict | MappingProxyType):
             return self._refs(container), getattr(container, "maxlen", None)
-        pairs = list(container.items())
-        if unordered:  # It may have been made from a set, whose order differs from one process to the next.
-            keys = [self.plain.describe(key.name if isinstance(key, enum.Enum) else key) for key, _ in pairs]
-            pairs = (
-                pairs if None in keys else [pairs[at] for at in sorted(range(len(keys)), key=lambda n: str(keys[n]))]
-            )
-        return [self._refs(pair) for pair in pairs], self._ref(getattr(container, "default_factory", None))
+        keys = [self.plain.describe(key) for key in container]
+        pairs: list[tuple[Any, Any]] = list(zip(keys, container.items(), strict=True))
+        if unordered and all(text or isinstance(key, enum.Enum) for text, (key, _) in pairs):
+            pairs.sort(key=lambda pair: pair[0] or repr(pair[1][0]))  # It may have been made from a set.
+        described = [(text or self._ref(key), self._ref(value)) for text, (key, value) in pairs]
+        return described, self._ref(getattr(container, "default_factory", None))
 
     def _set(self, items: Iterable[Any]) -> object:
         texts = [(self.plain.describe(item), item) for item in items]
@@ -282,7 +281,7 @@ class _Walk:
     def _module(self, module: ModuleType) -> object:
         """One of the user's modules is described whole, since any part of it may be used."""
         origin = self.origins.of_module(module)
-        if objects.is_module_without_effect(module.__name__):
+        if not origin.own and objects.is_module_without_effect(module.__name__):
             return "no effect"
         if not origin.own:
             return self._library_state(origin, module.__name__) if origin.third_party else module.__name__
