@@ -16,7 +16,7 @@ from tests.job.programs import describe, fresh, stored, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::polars.exceptions.PolarsInefficientMapWarning")
 
-HELPER = {"rules.py": "LIMIT = 111\ndef slow(ms):\n    return bool(ms > LIMIT)\ndef unused():\n    return 222\n"}
+HELPER = {"rules.py": "LIMIT = 111\ndef slow(ms):\n    return ms > LIMIT\ndef unused():\n    return 222\n"}
 PACKAGE = {
     "shop/__init__.py": "",
     "shop/rules.py": "def slow(ms):\n    from . import limits\n    return limits.over(ms)\n",
@@ -73,7 +73,10 @@ PROGRAMS = {
         wanted("try: import no_such as r", "except ImportError: import rules as r", "return r.slow(row.ms)"),
         HELPER,
     ),
-    "import_module": (wanted("return import_module('rules').LIMIT", before="from importlib import *"), HELPER),
+    "import_module": (
+        wanted("return import_module('rules').LIMIT", before="from importlib import *"),
+        {"rules.py": "LIMIT = 111"},
+    ),
     "getattr": (wanted("return getattr(rules, row.url)", before="import rules"), {"rules.py": "a = 111"}),
     "module passed": (wanted("return [m.a for m in ALL]", before="import rules\nALL = [rules]"), {"rules.py": "a=111"}),
     "globals": (wanted("return globals()[row.url]", before="limit = 111"), {}),
