@@ -3,8 +3,8 @@
 from streambird.kernels.native import Bytes, Ints, kernel
 from streambird.kernels.words import WINDOW, among, has_mark, load, look_ahead, put_view, trailing_zeros
 
-FACTS, HEADER = 8, 61
-START, END, RECORDS, OFFSET, LAST, TIME, FLAGS, PRODUCER = range(FACTS)
+FACTS, HEADER = 9, 61
+START, END, RECORDS, OFFSET, LAST, TIME, FLAGS, PRODUCER, LEADER_EPOCH = range(FACTS)
 """Of a batch: where its records lie, and their number; its offset, and its last counted from that; and so on."""
 
 CODEC, BROKERS_TIME, TRANSACTION, MARKER = 7, 8, 16, 32
@@ -60,6 +60,7 @@ def batches(data: Bytes, size: int, table: Ints, facts: Ints) -> int:
         facts[row + OFFSET], facts[row + LAST] = _big(data, at, 8), _big(data, at + 23, 4)
         facts[row + TIME] = _big(data, at + (35 if flags & BROKERS_TIME else 27), 8)
         facts[row + PRODUCER], facts[row + RECORDS] = _big(data, at + 43, 8), _big(data, at + 57, 4)
+        facts[row + LEADER_EPOCH] = _big(data, at + 12, 4) if data[at + 12] < 128 else -1
         at, count = end, count + 1
     return count
 

@@ -12,7 +12,8 @@ from streambird.errors import InputError
 from streambird.job import periods
 from streambird.store import cells, layout, positions, rejects
 from streambird.store.contract import Change, Place, Shortening
-from streambird.store.microbatch import Admission, MicroBatch, Share
+from streambird.store.gaps import Gap
+from streambird.store.microbatch import Admission, MicroBatch, Share, Span
 from streambird.store.positions import Position
 from streambird.store.seam import EMPTY, Seam, Streamed
 from streambird.store.shards import Shards, Snapshot, together
@@ -25,7 +26,7 @@ class Outcome:
     """What a commit did. The counts are the first shard's."""
 
     behind: set[str] = field(default_factory=set)
-    """Partitions of which some shard lacks earlier records, so that they must be read again."""
+    """Partitions that must be read again, because some shard lacks earlier records or has those of another log."""
 
     events: int = 0
     rejects: Counter[str] = field(default_factory=Counter)
@@ -51,6 +52,8 @@ class _Commit:
         batches = list(map(layout.batch_field, micro.batches))
         partitions = [positions.place(micro.source, span.partition)[1] for span in micro.spans]
         wanted = {layout.POSITIONS: partitions, layout.SEAMS: batches, layout.LEDGERS: batches}
+        if gaps := [self._gap_place(span)[1] for span in micro.spans if span.removed is not None]:
+            wanted[layout.GAPS] = gaps
         while True:
             snapshot, definition = await self.shards.read_to_write(shard, wanted)
             change = Change(snapshot.guard(layout.HORIZONS))
@@ -85,9 +88,9 @@ class _Commit:
         for span in self.micro.spans:
             place = positions.place(self.micro.source, span.partition)
             old = Position.load(snapshot.at(place))
-            if old is None or old.epoch != span.epoch or old.offset < span.start:
+            if old is None or not _leads_to(old, span):
                 self.outcome.behind.add(span.partition)
-            elif old.offset < span.end:
+            elif old.offset < span.end or (old.offset == span.end and span.topic_id and not old.topic_id):
                 rows = old.offset + span.shift, span.end + span.shift
                 longest, streak = self.micro.streaks(*rows, old.streak)
                 if longest >= LONGEST_STREAK and not self.accept_rejects:
@@ -102,11 +105,30 @@ class _Commit:
                     lag=span.lag,
                     file=span.file,
                     updated=self.now,
+                    topic_id=span.topic_id or old.topic_id,
                 )
                 change.expect |= snapshot.guard(place)
                 change.put[place] = new.dump()
+                self._note_removed(change, snapshot, span, old)
                 taken.append(rows)
         return tuple(taken)
+
+    def _note_removed(self, change: Change, snapshot: Snapshot, span: Span, old: Position) -> None:
+        """Record the offsets that compaction took before the shard had them. One gap takes in all of a partition's."""
+        if span.removed is None or not len(removed := span.removed[span.removed[:, 1] > old.offset]):
+            return
+        starts, ends, until = removed[:, 0].clip(min=old.offset), removed[:, 1], int(removed[:, 2].max())
+        gap = Gap("compaction removed unread records", self.micro.source, span.partition, old.event_time, until)
+        gap = replace(gap, topic_id=span.topic_id, first=int(starts[0]), records=0)
+        if stored := snapshot.at(place := self._gap_place(span)):
+            gap = Gap.load(place[1], stored)
+        records = (gap.records or 0) + int((ends - starts).sum())
+        gap = replace(gap, until=max(gap.until, until), end=int(ends[-1]), records=records, left=None)
+        change.expect |= snapshot.guard(place)
+        change.put[place] = gap.dump()
+
+    def _gap_place(self, span: Span) -> Place:
+        return layout.GAPS, positions.place(self.micro.source, span.partition)[1] + b"/%d/compacted" % span.epoch
 
     def _enter(self, change: Change, snapshot: Snapshot, batch: int, seam: Seam, share: Share, version: int) -> None:
         """Add the share to the batch's ledger."""
@@ -137,3 +159,12 @@ class _Commit:
             f"{LONGEST_STREAK:,} records in a row were rejected, which looks like a wrong schema. "
             f"{last.place}: {last.reason}. Mend the job, or pass --accept-rejects to go on"
         )
+
+
+def _leads_to(position: Position, span: Span) -> bool:
+    """Tell whether a shard at this position has all that comes before the span, and has it from the same log."""
+    if position.epoch != span.epoch or position.offset < span.start:
+        return False
+    if position.topic_id and span.topic_id and position.topic_id != span.topic_id:
+        return False
+    return span.continues is None or position.offset > span.end or span.continues(position)

@@ -1,7 +1,7 @@
 """A micro-batch: records from one source, decoded and summed, ready for any shard to take its share."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from streambird.job.job import Job
 from streambird.job.records import Records, Reject, describe_rejects
 from streambird.store import cells, seam
 from streambird.store.cells import Packet
+from streambird.store.positions import Position
 from streambird.store.seam import Ledger
 
 
@@ -30,6 +31,11 @@ class Span(NamedTuple):
     mark: str | None
     lag: int | None = None
     file: str | None = None
+    topic_id: str | None = None
+    removed: Array | None = None
+    """A row for each range of offsets that compaction removed: its start, its end, and by when it had been written."""
+    continues: Callable[[Position], bool] | None = None
+    """Tells whether a position within the span was read from the same log, which may have been cut back since."""
 
 
 class Admission(NamedTuple):

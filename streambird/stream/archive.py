@@ -20,6 +20,7 @@ from streambird.formats import archive_files
 from streambird.formats.archive_receipts import Stretch
 from streambird.metrics import Heartbeat
 from streambird.store.positions import Break, Position
+from streambird.stream.archive_account import fewer
 from streambird.stream.archive_folder import Folder
 from streambird.stream.kafka import KafkaLog
 from streambird.stream.record_batches import Run, take_runs
@@ -65,12 +66,14 @@ async def archive(topic: Topic, root: Path, settings: Settings, stop: asyncio.Ev
 class _WholeTopic(KafkaLog):
     """Every partition, with keys. It joins no group, since the folder's lock admits only one reader."""
 
+    resumes_copies = False  # It can tell record by record what its files already hold.
+
     def __init__(self, topic: Topic) -> None:
         super().__init__(topic, None)
 
     async def open(self) -> None:
         await super().open()
-        take_runs(self.consumer, keyed=True)
+        self._topic_ids = take_runs(self.consumer, keyed=True)
         with self.topic.errors():
             self._take(await self.probe.partitions())
 
@@ -92,8 +95,7 @@ class _WholeTopic(KafkaLog):
         return None
 
     def lags(self, positions: Mapping[str, Position]) -> dict[int, int]:
-        ends = {p: self.consumer.last_stable_offset(p) or self._ends.get(name_of(p), 0) for p in self._reading}
-        return {p.partition: max(0, end - positions[name_of(p)].offset) for p, end in ends.items()}
+        return {p.partition: max(0, self._end_of(p) - positions[name_of(p)].offset) for p in self._reading}
 
     def _take(self, partitions: Sequence[TopicPartition]) -> None:
         self.on_partitions_revoked(self.consumer.assignment())
@@ -187,7 +189,11 @@ class _Archiver:
             for table in (_table(partition, run) for run in runs if len(run.offsets)):
                 self.held[partition].append(table)
                 self.bytes += table.nbytes + _TABLE_BYTES
-            self.positions[span.partition] = replace(self.positions[span.partition], offset=span.end, mark=span.mark)
+            if span.removed is not None:
+                self.lost[span.partition] += fewer(span.removed)
+            old = self.positions[span.partition]
+            topic_id = span.topic_id or old.topic_id
+            self.positions[span.partition] = replace(old, offset=span.end, mark=span.mark, topic_id=topic_id)
 
     async def _flush(self) -> None:
         """Begin to write. If the flush before has failed, so does this and every later one."""

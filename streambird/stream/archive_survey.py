@@ -53,9 +53,9 @@ class Survey:
 
     def continuing(self, position: Position) -> Account:
         """Return the account for a position of version 0.3.0. Only markers lie between its mark and its offset."""
-        mark = Mark.parse(position.mark) if position.mark else None
-        account = self.account(mark.offset + 1 if mark else position.offset)
+        mark = Mark.parse(position.mark)
+        account = self.account(mark.offset + 1 if position.mark else position.offset)
         account.life = Life(adopts=position.offset)
-        if mark:
+        if position.mark:
             account.add_step(account.start, written_by(mark.timestamp))
         return account

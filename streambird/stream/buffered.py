@@ -3,9 +3,15 @@
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
-from streambird.stream.messages import Mark
-from streambird.stream.record_batches import Run
+import numpy as np
+
+from streambird.algebra.blobs import Array
+from streambird.store.microbatch import Span
+from streambird.store.positions import Position
+from streambird.stream.messages import Mark, written_by
+from streambird.stream.record_batches import NOT_YET_KNOWN, Run
 
 MOST_BYTES = 24 * 2**20
 
@@ -15,8 +21,10 @@ class Buffered:
     """A settled partition."""
 
     epoch: int
-    taken: str | None
-    """The mark of the last record that went into a micro-batch."""
+    topic_id: str | None
+    offset: int
+    mark: Mark
+    """It and `offset` are those after the last micro-batch."""
     heard: int
     runs: list[Run] = field(default_factory=list)
     packed: deque[Iterator[Run]] = field(default_factory=deque)
@@ -27,11 +35,16 @@ class Buffered:
         return sum(len(run.offsets) for run in self.runs)
 
     @property
-    def mark(self) -> str | None:
-        """Of the last record that was unpacked."""
-        return _last_mark(self.runs) or self.taken
+    def unpacked(self) -> Position:
+        """The position after all that has been unpacked."""
+        end = self.runs[-1].end if self.runs else self.offset
+        return Position(end, 0, mark=str(self.mark.after(self.runs)), topic_id=self.topic_id)
 
-    def take(self, records: int) -> list[Run]:
+    def is_replaced_by(self, topic_id: str | None) -> bool:
+        return bool(topic_id and self.topic_id and topic_id != self.topic_id)
+
+    def take(self, partition: str, records: int, row: int) -> tuple[Span, list[Run]] | None:
+        """Take up to this many records for a micro-batch, in which their offsets count on from `row`."""
         taken = []
         while self.runs and len(self.runs[0].offsets) <= records:
             taken.append(self.runs.pop(0))
@@ -39,8 +52,21 @@ class Buffered:
         if self.runs and records:
             first, self.runs[0] = self.runs[0].split(records)
             taken.append(first)
-        self.taken = _last_mark(taken) or self.taken
-        return taken
+        if not taken:
+            return None
+        leader_epochs = [(self.offset, self.mark.leader_epoch), *((run.end, run.leader_epoch) for run in taken)]
+        start, self.offset, self.mark = self.offset, taken[-1].end, self.mark.after(taken)
+        span = Span(partition, self.epoch, start, self.offset, row - start, str(self.mark), topic_id=self.topic_id)
+        return span._replace(removed=self._removed(taken), continues=partial(_has_epoch, leader_epochs)), taken
+
+    def _removed(self, taken: Sequence[Run]) -> Array | None:
+        if not any(len(run.removed) for run in taken):
+            return None
+        following = NOT_YET_KNOWN
+        for run in reversed([*taken, *self.runs]):
+            run.removed[run.removed[:, 2] == NOT_YET_KNOWN, 2] = following
+            following = written_by(run.timestamps[0]) if len(run.offsets) else following
+        return np.concatenate([run.removed for run in taken])
 
 
 def are_full(partitions: Collection[Buffered], most: int) -> bool:
@@ -60,6 +86,8 @@ def unpack(partitions: Collection[Buffered], most: int) -> None:
                 partition.runs.append(run)
 
 
-def _last_mark(runs: Sequence[Run]) -> str | None:
-    last = next((run for run in reversed(runs) if len(run.offsets)), None)
-    return str(Mark.of(last.offsets[-1], last.timestamps[-1], last.values[-1])) if last else None
+def _has_epoch(leader_epochs: Sequence[tuple[int, int]], position: Position) -> bool:
+    """Tell whether the same leader wrote what comes before a position, here and in the log that it was read from."""
+    here = next(epoch for end, epoch in leader_epochs if position.offset <= end)
+    there = Mark.parse(position.mark).leader_epoch
+    return here == there or min(here, there) < 0

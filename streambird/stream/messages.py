@@ -20,19 +20,29 @@ def written_by(timestamp: int | None) -> int:
 
 
 class Mark(NamedTuple):
-    """A record, known well enough to tell whether a partition is still the one that was read."""
+    """What was last read from a partition, known well enough to tell whether the partition still has it."""
 
-    offset: int
-    timestamp: int
-    digest: int
+    offset: int = -1
+    """The offset of the last record, or -1 if only the leader epoch is known."""
+    timestamp: int = -1
+    digest: int = 0
+    leader_epoch: int = -1
+    """The epoch of the last batch, which may be a transaction's marker. It is -1 if it is unknown."""
 
     @classmethod
     def of(cls, offset: int, timestamp: int | None, value: bytes | None) -> "Mark":
         return cls(int(offset), -1 if timestamp is None else int(timestamp), xxhash.xxh3_64_intdigest(value or b""))
 
     @classmethod
-    def parse(cls, text: str) -> "Mark":
-        return cls(*map(int, text.split(":")))
+    def parse(cls, text: str | None) -> "Mark":
+        return cls(*map(int, text.split(":"))) if text else cls()
+
+    def after(self, runs: Sequence[Run]) -> "Mark":
+        """Return the mark once these runs have been read too."""
+        last = next((run for run in reversed(runs) if len(run.offsets)), None)
+        mark = Mark.of(last.offsets[-1], last.timestamps[-1], last.values[-1]) if last else self
+        epoch = next((run.leader_epoch for run in reversed(runs) if run.end > run.start), self.leader_epoch)
+        return mark._replace(leader_epoch=epoch)
 
     def __str__(self) -> str:
         return ":".join(map(str, self))

@@ -1,13 +1,14 @@
 """`replay`: files to a topic, one message for each record."""
 
 import asyncio
-from collections.abc import Iterable, Iterator, Sequence
+import contextlib
+from collections.abc import Coroutine, Iterable, Iterator, Sequence
 from typing import Any
 
 import polars as pl
 from aiokafka import AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
-from aiokafka.errors import MessageSizeTooLargeError, TopicAlreadyExistsError, for_code
+from aiokafka.errors import KafkaError, MessageSizeTooLargeError, TopicAlreadyExistsError, for_code
 
 from streambird.errors import InputError
 from streambird.formats import ArchiveBlock, Block, Location, read_blocks
@@ -24,18 +25,37 @@ async def replay(paths: Sequence[Location], topic: Topic, partitions: int | None
         with topic.errors():
             if partitions:
                 await _create(topic, partitions)
+                await probe.connect()
             else:
                 await probe.open(advice=" (--partitions N creates it)")
             await asyncio.wait_for(producer.start(), PATIENCE)
             try:
-                return await _send(producer, topic.name, paths)
+                return await _while_topic_lasts(probe, _send(producer, topic.name, paths))
             except MessageSizeTooLargeError:
                 raise InputError(
                     f"records are larger than max.message.bytes of topic {topic.name}; others may have been sent"
                 ) from None
     finally:
         await probe.close()
-        await producer.stop()
+        with contextlib.suppress(TimeoutError):  # It would try for ever to send to a topic that is gone.
+            await asyncio.wait_for(producer.stop(), PATIENCE)
+
+
+async def _while_topic_lasts(probe: Probe, sending: Coroutine[Any, Any, int]) -> int:
+    """Fail if the topic is deleted meanwhile, since what was sent went with it."""
+    with contextlib.closing(sending):
+        topic_id, task = await probe.topic_id(), asyncio.create_task(sending)
+        try:
+            while True:
+                done, _ = await asyncio.wait([task], timeout=1)
+                with contextlib.suppress(KafkaError, OSError):  # The producer waits for a broker that is away.
+                    if await probe.topic_id() != topic_id:
+                        raise InputError(f"topic {probe.topic.name} was created again, and lacks what was sent before")
+                if done:
+                    return task.result()
+        finally:
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
 
 
 async def _create(topic: Topic, partitions: int) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import difflib
 import re
+import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -10,12 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
-from aiokafka.errors import KafkaConnectionError, KafkaError
+from aiokafka.errors import KafkaConnectionError, KafkaError, LeaderNotAvailableError, UnknownTopicOrPartitionError
 
 from streambird.errors import InputError, UsageError
 from streambird.job.table import unknown
 from streambird.stream.handshake import shake_hands
 from streambird.stream.properties import KafkaConfig
+from streambird.stream.requests import ask_epoch_end, ask_topic_id
 
 PATIENCE = 10.0
 """Seconds to wait for the broker's answer to a question."""
@@ -71,11 +73,16 @@ class Probe:
     def __init__(self, topic: Topic) -> None:
         self.topic, self.consumer = topic, topic.consumer(fetch_max_wait_ms=50)
 
-    async def open(self, advice: str = "") -> None:
+    async def connect(self) -> None:
         await self.topic.reach()
         async with asyncio.timeout(PATIENCE):
             await self.consumer.start()
-            topics = await self.consumer.topics()  # Asking by name could make the broker create it.
+
+    async def open(self, advice: str = "") -> None:
+        """Connect, and fail if there is no such topic."""
+        await self.connect()
+        async with asyncio.timeout(PATIENCE):
+            topics = await self.consumer.topics()
         if self.topic.name not in topics:
             likely = difflib.get_close_matches(self.topic.name, topics, 1) or sorted(topics)[:20]
             if self.topic.config.client.get("security_protocol", "PLAINTEXT") != "PLAINTEXT":
@@ -84,6 +91,27 @@ class Probe:
 
     async def close(self) -> None:
         await self.consumer.stop()
+
+    async def topic_id(self) -> str | None:
+        """Return the topic's id, or None if the broker has no ids. A topic that is gone gets a moment to come back."""
+        client, deadline = self.consumer._client, time.monotonic() + PATIENCE
+        while time.monotonic() < deadline:
+            leader = self._leader(TopicPartition(self.topic.name, 0))  # Another broker may be behind.
+            try:
+                async with asyncio.timeout(PATIENCE):
+                    return await ask_topic_id(
+                        client, client.get_random_node() if leader is None else leader, self.topic.name
+                    )
+            except UnknownTopicOrPartitionError:
+                await asyncio.sleep(0.1)
+        raise InputError(f"Kafka at {self.topic.brokers}: topic {self.topic.name} was deleted")
+
+    async def epoch_end(self, partition: TopicPartition, epoch: int) -> tuple[int, int] | None:
+        """Return the latest leader epoch up to this one that the partition's log has, and the offset after it."""
+        if (leader := self._leader(partition)) is None:
+            raise LeaderNotAvailableError
+        async with asyncio.timeout(PATIENCE):
+            return await ask_epoch_end(self.consumer._client, leader, partition, epoch)
 
     async def partitions(self) -> list[TopicPartition]:
         await self.bounds([TopicPartition(self.topic.name, 0)])  # This loads the topic's metadata.
@@ -99,10 +127,10 @@ class Probe:
             )
         return {partition: range(starts[partition], ends[partition]) for partition in partitions}
 
-    async def first_after(self, partition: TopicPartition, time: int, end: int) -> int:
-        """The first offset with a timestamp at or after `time`, or else `end`."""
+    async def first_after(self, partition: TopicPartition, instant: int, end: int) -> int:
+        """The first offset with a timestamp at or after `instant`, or else `end`."""
         async with asyncio.timeout(PATIENCE):
-            found = (await self.consumer.offsets_for_times({partition: max(time, 0)}))[partition]
+            found = (await self.consumer.offsets_for_times({partition: max(instant, 0)}))[partition]
         return int(found.offset) if found else end
 
     async def first_in(self, wanted: Mapping[TopicPartition, range]) -> dict[TopicPartition, Any]:
@@ -119,6 +147,10 @@ class Probe:
                         found[partition] = records[0]
             self.consumer.pause(partition)
         return {partition: record for partition, record in found.items() if record.offset in wanted[partition]}
+
+    def _leader(self, partition: TopicPartition) -> int | None:
+        leader: int | None = self.consumer._client.cluster.leader_for_partition(partition)
+        return None if leader == -1 else leader
 
     def _assign(self, partitions: Collection[TopicPartition]) -> None:
         if partitions:

@@ -55,6 +55,9 @@ def batches(data: memoryview) -> Array:
 def open_some(data: memoryview, facts: Array, most: int) -> Opened:
     """The first of these batches: at least one, and of each codec about as many as decompress to `most` bytes."""
     facts, count = facts.copy(), len(facts)
+    for row in np.flatnonzero((facts[:, RECORDS] == 0) & (facts[:, END] > facts[:, START])).tolist():
+        if not (codec := facts[row, FLAGS] & CODEC) or len(_inflate(codec, _bodies(data, facts[row : row + 1]), 1)):
+            raise ValueError("a batch that claims no records holds some")
     facts[facts[:, RECORDS] == 0, START : END + 1] = 0
     codecs = np.where(facts[:, RECORDS] > 0, facts[:, FLAGS] & CODEC, 0)
     parts = [np.frombuffer(data, np.uint8, facts[codecs == 0, END].max(initial=0))]  # These are read where they lie.
@@ -72,20 +75,35 @@ def open_some(data: memoryview, facts: Array, most: int) -> Opened:
 
 def _open(number: int, data: memoryview, facts: Array, most: int) -> tuple[Array, Array]:
     """The first batches of one codec, decompressed end to end; and their edges."""
-    bodies = [data[start:end] for start, end in facts[:, START : END + 1].tolist()]
+    bodies = _bodies(data, facts)
     room, edges = min(most, _LIKELY_RATIO * sum(map(len, bodies))), np.zeros(len(bodies) + 1, np.int64)
     while True:
-        try:
-            opened = _unsnap(bodies, room) if number == _SNAPPY else _decompress(number, bodies, room)
-        except OSError as error:
-            raise ValueError(f"a batch cannot be decompressed: {error}") from None
+        opened = _inflate(number, bodies, room)
         count, ended = records.whole_batches(opened, len(opened), facts, len(facts), edges), len(opened) < room
         if ended and (count, edges[count]) != (len(facts), len(opened)):
             raise ValueError("the records do not fill their batch")
         if count:
+            last = slice(edges[count - 1], edges[count])
+            # The edges come from the headers' counts. Where no end of the stream confirms them, the last batch must.
+            if not ended and not np.array_equal(
+                opened[last], _inflate(number, bodies[count - 1 : count], last.stop - last.start + 1)
+            ):
+                raise ValueError("the records do not fill their batch")
             opened.resize(edges[count], refcheck=False)
             return opened, edges[: count + 1]
         room = 4 * room + 1
+
+
+def _bodies(data: memoryview, facts: Array) -> list[memoryview]:
+    return [data[start:end] for start, end in facts[:, START : END + 1].tolist()]
+
+
+def _inflate(number: int, bodies: list[memoryview], room: int) -> Array:
+    """Decompress the bodies end to end, until they have filled `room` bytes."""
+    try:
+        return _unsnap(bodies, room) if number == _SNAPPY else _decompress(number, bodies, room)
+    except OSError as error:
+        raise ValueError(f"a batch cannot be decompressed: {error}") from None
 
 
 def _decompress(number: int, bodies: list[memoryview], room: int) -> Array:

@@ -12,7 +12,7 @@ from streambird.formats.archive_offsets import Extent, Hole, extents, receipt_of
 from streambird.formats.archive_receipts import Stretch
 from streambird.store.positions import Position
 from streambird.stream.archive_folder import Folder
-from tests.stream.archives import HOUR, TEN, extents_in, table
+from tests.stream.archives import HOUR, TEN, as_in_0_3_0, extents_in, table
 
 
 def write(root, times, end=None, lost=(), **position):
@@ -26,12 +26,6 @@ def write(root, times, end=None, lost=(), **position):
 
 def prune(root, hour):
     shutil.rmtree(root / "date=2026-01-01" / f"hour={hour}")
-
-
-def as_in_0_3_0(root):
-    for path in root.rglob("*.parquet"):
-        records = pq.ParquetFile(path).read()
-        pq.write_table(records.replace_schema_metadata({"streambird.archive.topic": "t"}), path)
 
 
 def test_markers_and_flushes_with_no_records_leave_no_hole(tmp_path):

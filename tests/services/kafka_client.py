@@ -39,11 +39,17 @@ class Kafka:
         return f"kafka://{self.address}/{topic}"
 
     @_blocking
-    async def create_topic(self, partitions: int = 1, **config: object) -> str:
-        """Make a topic with a fresh name. In `config`, `cleanup_policy` stands for `cleanup.policy`."""
+    async def create_topic(self, partitions: int = 1, brokers: Sequence[int] = (), **config: object) -> str:
+        """Make a topic with a fresh name. In `config`, `cleanup_policy` stands for `cleanup.policy`.
+
+        `brokers` are the ids of those that hold each partition, with the leader first.
+        """
         topic = f"test-{uuid.uuid4().hex[:12]}"
         settings = {name.replace("_", "."): str(value) for name, value in config.items()}
         self._topics[topic] = NewTopic(topic, partitions, replication_factor=1, topic_configs=settings)
+        if brokers:
+            assignments = {number: list(brokers) for number in range(partitions)}
+            self._topics[topic] = NewTopic(topic, -1, -1, assignments, settings)
         await self._create(topic)
         return topic
 
@@ -76,15 +82,23 @@ class Kafka:
         async with self._admin() as admin:
             await admin.delete_records({TopicPartition(topic, partition): RecordsToDelete(before)})
 
-    @_blocking
-    async def recreate(self, topic: str) -> None:
+    def recreate(self, topic: str) -> None:
         """Delete the topic and make it again, empty, with the same partitions and settings."""
+        self.delete_topic(topic)
+        _blocking(self._create)(topic)
+
+    @_blocking
+    async def delete_topic(self, topic: str) -> None:
         async with self._admin() as admin:
             response = await admin.delete_topics([topic])
             _raise_errors(response.topic_error_codes)
             while topic in await admin.list_topics():
                 await asyncio.sleep(0.02)
-        await self._create(topic)
+
+    @_blocking
+    async def topics(self) -> list[str]:
+        async with self._admin() as admin:
+            return await admin.list_topics()
 
     async def _create(self, topic: str) -> None:
         async with self._admin() as admin:
@@ -94,8 +108,10 @@ class Kafka:
 
     async def _wait_for_leaders(self, topic: str) -> None:
         """The controller answers before the broker serves the new partitions."""
-        count = self._topics[topic].num_partitions
+        count = len(self._topics[topic].replica_assignments) or self._topics[topic].num_partitions
         async with self._admin() as admin:
+            while topic not in await admin.list_topics():  # Asking by name could make the broker create it.
+                await asyncio.sleep(0.02)
             while len((await admin.describe_topics([topic]))[0]["partitions"]) < count:
                 await asyncio.sleep(0.02)
         async with AIOKafkaConsumer(bootstrap_servers=self.address, retry_backoff_ms=20) as consumer:

@@ -1,4 +1,4 @@
-"""A single Apache Kafka broker, run from its jars."""
+"""Apache Kafka brokers, run from their jars."""
 
 import hashlib
 import os
@@ -25,7 +25,6 @@ controller.listener.names=CONTROLLER
 log.dirs=data
 log.retention.ms=-1
 log.cleaner.backoff.ms=200
-auto.create.topics.enable=false
 offsets.topic.replication.factor=1
 offsets.topic.num.partitions=1
 transaction.state.log.replication.factor=1
@@ -33,6 +32,15 @@ transaction.state.log.min.isr=1
 transaction.state.log.num.partitions=1
 group.initial.rebalance.delay.ms=0
 group.min.session.timeout.ms=500
+"""
+JOINING = """\
+process.roles=broker
+node.id={node}
+controller.quorum.voters=1@{host}:{controller_port}
+listeners=PLAINTEXT://{host}:{port}
+controller.listener.names=CONTROLLER
+log.dirs=data
+log.retention.ms=-1
 """
 USER, PASSWORD = "app", "kafka-s3cret"
 SECURITY = """\
@@ -64,15 +72,20 @@ class SecureKafka(NamedTuple):
 class Broker(Kafka):
     """One that a test may crash, and start again with the same port and data."""
 
-    def __init__(self, port: int, command: list[str], folder: Path) -> None:
+    def __init__(self, port: int, controller_port: int, command: list[str], folder: Path) -> None:
         super().__init__(f"{HOST}:{port}")
-        self.port, self.command, self.folder = port, command, folder
+        self.port, self.controller_port, self.command, self.folder = port, controller_port, command, folder
 
     def start(self) -> None:
         self.process = launch(self.command, self.folder, ready="Kafka Server started")
 
     def stop(self) -> None:
         kill(self.process)
+
+    def shut_down(self) -> None:
+        """Stop in good order, so that the controller knows at once."""
+        self.process.terminate()
+        self.process.wait(120)
 
 
 @contextmanager
@@ -97,19 +110,34 @@ def secure_kafka_server(certificates: Certificates) -> Iterator[SecureKafka]:
 def kafka_server(
     listeners: str = "", more_properties: str = "", format_options: Sequence[str] = ()
 ) -> Iterator[Broker]:
-    """Run an empty broker."""
+    """Run an empty broker, which is its own controller."""
+    port, controller_port = free_ports(2)
+    usual = PROPERTIES.format(host=HOST, port=port, controller_port=controller_port, listeners=listeners)
+    with _broker(port, controller_port, usual + more_properties, format_options) as broker:
+        yield broker
+
+
+@contextmanager
+def joining_broker(first: Broker, node: int) -> Iterator[Broker]:
+    """Run one more broker in the cluster of `first`."""
+    (port,) = free_ports(1)
+    settings = JOINING.format(host=HOST, port=port, controller_port=first.controller_port, node=node)
+    with _broker(port, first.controller_port, settings, ()) as broker:
+        yield broker
+
+
+@contextmanager
+def _broker(port: int, controller_port: int, settings: str, format_options: Sequence[str]) -> Iterator[Broker]:
     java = [program("java"), "-Xmx1g", "-XX:+UseSerialGC", "-cp", f"{jars()}/*"]
     with TemporaryDirectory(prefix="streambird-kafka-") as name:
         folder = Path(name)
-        port, controller_port = free_ports(2)
         properties = folder / "server.properties"
-        usual = PROPERTIES.format(host=HOST, port=port, controller_port=controller_port, listeners=listeners)
-        properties.write_text(usual + more_properties)
+        properties.write_text(settings)
         _run(
             [*java, "kafka.tools.StorageTool", "format", "-t", CLUSTER_ID, "-c", properties.name, *format_options],
             folder,
         )
-        broker = Broker(port, [*java, "kafka.Kafka", properties.name], folder)
+        broker = Broker(port, controller_port, [*java, "kafka.Kafka", properties.name], folder)
         broker.start()
         try:
             yield broker

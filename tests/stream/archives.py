@@ -5,6 +5,7 @@ import json
 
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 from aiokafka import AIOKafkaProducer
 
 from streambird.formats.archive_files import SCHEMA
@@ -36,6 +37,13 @@ def archived(root):
         return []
     records = pl.read_parquet(files).with_columns(pl.col("timestamp").dt.epoch("ms"))
     return records.sort("partition", "offset", "timestamp").rows()
+
+
+def as_in_0_3_0(root, topic="t"):
+    """Write each file again with the footer of version 0.3.0, which names only the topic."""
+    for path in root.rglob("*.parquet"):
+        records = pq.ParquetFile(path).read()
+        pq.write_table(records.replace_schema_metadata({"streambird.archive.topic": topic}), path)
 
 
 def extents_in(root):

@@ -6,12 +6,12 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import streambird as sb
 from streambird.cli.options import opened
 from streambird.job.loading import load
-from streambird.stream import daemon
+from streambird.stream import archive, daemon
 from streambird.stream.files import FileLog
 from streambird.stream.kafka import KafkaLog
 from streambird.stream.topic import Topic
@@ -89,6 +89,30 @@ class Deployment:
             process.stderr.close()
 
 
+@contextmanager
+def frozen(loop):
+    """Hold up an event loop that runs in another thread, as a pause of its process would."""
+    held, thaw = threading.Event(), threading.Event()
+    loop.call_soon_threadsafe(lambda: (held.set(), thaw.wait()))
+    try:
+        assert held.wait(PATIENCE)
+        yield
+    finally:
+        thaw.set()
+
+
+@contextmanager
+def archiving(url, root):
+    """Run an archiver in a thread. Yields its event loop, and the future of its end."""
+    loop, stop = asyncio.new_event_loop(), asyncio.Event()
+    running = archive.archive(Topic.parse(url), root, archive.Settings(0.1, 2**20), stop)
+    with closing(loop), ThreadPoolExecutor(1) as thread:
+        try:
+            yield loop, thread.submit(loop.run_until_complete, running)
+        finally:
+            loop.call_soon_threadsafe(stop.set)
+
+
 class Worker:
     def __init__(self, job, store, source, interval, start):
         self.job, self.store, self.source, self.interval, self.start = job, store, source, interval, start
@@ -96,6 +120,7 @@ class Worker:
 
     async def run(self):
         loop, stop = asyncio.get_running_loop(), asyncio.Event()
+        self.loop = loop
         if self.source.startswith("kafka://"):
             self.log = KafkaLog(Topic.parse(self.source), self.job.name, self.start)
         else:

@@ -1,6 +1,7 @@
 """`streambird archive` on a real broker."""
 
 import asyncio
+import json
 import random
 import re
 import resource
@@ -15,7 +16,7 @@ import pytest
 
 from tests.cli.support import streambird
 from tests.services.process import HOST, free_ports, kill, wait_until
-from tests.stream.archives import HOUR, TEN, archived, send
+from tests.stream.archives import HOUR, TEN, archived, as_in_0_3_0, extents_in, send
 from tests.stream.support import PATIENCE
 from tests.stream.topics import compacted_topic, transact
 
@@ -55,6 +56,10 @@ def messages(count, partitions=1, hours=3, size=8):
     ]
 
 
+def holes(root):
+    return [hole[:2] for extent in extents_in(root) for hole in extent.holes]
+
+
 def values(root):
     return [record[-1] for record in archived(root)]
 
@@ -73,9 +78,11 @@ def test_aborted_transactions_and_compaction_leave_gaps(kafka, topic, root, catc
     asyncio.run(transact(kafka, topic, ([b"a"], True), ([b"x"], False), ([b"b"], True), ([b"y"], False)))
     catch_up(topic)
     assert [(offset, value) for _, offset, *_, value in archived(root)] == [(0, b"a"), (4, b"b")]
+    assert holes(root) == []
     shutil.rmtree(root)
     catch_up(asyncio.run(compacted_topic(kafka, [b"%d" % n for n in range(7)])))
     assert values(root) == [b"1", b"2", b"4", b"5", b"6"]
+    assert holes(root) == [(0, 1), (3, 4)]
 
 
 def test_pruned_hours_stay_away_and_a_lost_checkpoint_doubles_nothing(kafka, topic, root, catch_up):
@@ -86,7 +93,46 @@ def test_pruned_hours_stay_away_and_a_lost_checkpoint_doubles_nothing(kafka, top
     assert archived(root) == [record for record in sent if record[2] >= TEN + HOUR]
     shutil.rmtree(root / ".archive")
     catch_up(topic)
-    assert archived(root) == sent
+    assert (archived(root), holes(root)) == (sent, [])
+
+
+def test_offsets_that_were_deleted_while_the_checkpoint_was_lost_are_named(kafka, topic, root, catch_up):
+    sent = send(kafka, topic, messages(5))
+    catch_up(topic)
+    sent += send(kafka, topic, messages(6))
+    kafka.delete_records(topic, 0, 8)
+    shutil.rmtree(root / ".archive")
+    for _ in range(2):
+        assert f"3 offsets of {topic}/0 (5 to 7)" in catch_up(topic, status=1).error
+    catch_up(topic, "--accept-loss")
+    assert (archived(root), holes(root)) == (sent[:5] + sent[8:], [(5, 8)])
+
+
+def test_a_lost_checkpoint_leaves_no_hole_where_kafka_has_since_deleted_what_was_archived(kafka, topic, root, catch_up):
+    sent = send(kafka, topic, messages(20))
+    catch_up(topic)
+    kafka.delete_records(topic, 0, 15)
+    shutil.rmtree(root / ".archive")
+    sent += send(kafka, topic, messages(6))
+    catch_up(topic)
+    assert (archived(root), holes(root)) == (sent, [])
+
+
+@pytest.mark.parametrize("has_checkpoint", [True, False])
+def test_an_archive_of_0_3_0_is_continued_under_the_topics_id(kafka, topic, root, catch_up, has_checkpoint):
+    sent = send(kafka, topic, messages(20))
+    catch_up(topic)
+    as_in_0_3_0(root, topic)
+    checkpoint = root / ".archive" / "checkpoint.json"
+    mark = json.loads(checkpoint.read_text())["partitions"][f"{topic}/0"]["mark"].rpartition(":")[0]
+    checkpoint.write_text(json.dumps({"topic": topic, "partitions": {f"{topic}/0": {"offset": 20, "mark": mark}}}))
+    if not has_checkpoint:
+        checkpoint.unlink()
+    catch_up(topic)
+    sent += send(kafka, topic, messages(6))
+    catch_up(topic)
+    (extent,) = extents_in(root)
+    assert (archived(root), len(extent.topic_id), extent.end, extent.holes) == (sent, 22, 26, [])
 
 
 def test_offsets_lost_to_retention(kafka, topic, root, catch_up):
@@ -99,6 +145,7 @@ def test_offsets_lost_to_retention(kafka, topic, root, catch_up):
     catch_up(topic, "--accept-loss")
     catch_up(topic)
     assert archived(root) == sent[2:5] + sent[8:]
+    assert extents_in(root)[0].holes == [(0, 2, sent[2][2], True), (5, 8, sent[8][2], True)]
 
 
 def test_a_topic_that_was_created_again(kafka, topic, root, catch_up):
@@ -120,6 +167,7 @@ def test_kills_in_the_middle_of_flushes(kafka, root, catch_up, archiver):
             wait_until(lambda before=before: len(list(root.rglob("*.parquet"))) > before, "a file", PATIENCE)
     catch_up(topic)
     assert archived(root) == sorted(sent)
+    assert holes(root) == []
     assert not list(root.rglob("*.tmp"))
 
 

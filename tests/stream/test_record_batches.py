@@ -21,7 +21,7 @@ async def read(kafka, topic, start, *, as_runs):
         end = (await consumer.end_offsets([partition]))[partition]
         while await consumer.position(partition) < end:
             for got in (await consumer.getmany(timeout_ms=50)).get(partition, []):
-                for run in got if as_runs else []:
+                for run in got.runs if as_runs else []:
                     assert run.start == start
                     start = run.end
                     records += zip(run.offsets.tolist(), run.timestamps.tolist(), run.values, strict=True)

@@ -6,7 +6,8 @@ import time
 import pytest
 
 from tests.cli.support import COUNTS, click, clicks
-from tests.stream.topics import compacted_topic, group_offsets, transact
+from tests.stream.archives import TEN, send
+from tests.stream.topics import group_offsets, transact
 
 
 def lags(app):
@@ -71,12 +72,9 @@ def test_tombstones_are_skipped(app, kafka, topic, values):
     assert (app.count(), app.rejects(), lags(app)) == (values.count(click()), [], [0])
 
 
-def test_a_compacted_topic_raises_no_alarm(app, kafka):
-    topic = asyncio.run(compacted_topic(kafka, clicks(7)))
-    for _ in range(2):
-        app.catch_up(kafka.url(topic))
-    assert (app.count(), lags(app)) == (5, [0])
-    assert [span["partial"] for span in app.query()["coverage"]] == [None]
+def test_a_record_with_the_timestamp_0_is_not_from_the_future(app, kafka, topic):
+    send(kafka, topic, [(0, 0, None, click()), (0, TEN // 1000, None, click()), (0, 0, None, click("2099-01-01"))])
+    assert "2 events committed, 1 rejected" in app.catch_up(kafka.url(topic)).err
 
 
 def test_only_committed_transactions_count(app, kafka, topic):

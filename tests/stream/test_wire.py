@@ -93,3 +93,23 @@ def test_a_body_that_is_cut_short_raises(codec):
     facts[0, wire.END] -= 20
     with pytest.raises(ValueError, match="cannot be decompressed"):
         wire.open_some(data, facts, 2**20)
+
+
+@pytest.mark.parametrize("codec", [0, 1, 2, 3, 4])
+def test_a_batch_that_claims_no_records_but_holds_some_raises(codec):
+    data = memoryview(batch(0, [(1, 0, None, random.Random(1).randbytes(100) * 2, [])], codec)[0])
+    facts = wire.batches(data)
+    facts[0, wire.RECORDS] = 0
+    with pytest.raises(ValueError, match="claims no records"):
+        wire.open_some(data, facts, 2**20)
+
+
+@pytest.mark.parametrize("codec", [1, 2, 3, 4])
+def test_an_undercount_raises_wherever_decompressing_stops(codec):
+    written = [(1, 0, None, random.Random(1).randbytes(100) * 2, [])] * 3
+    data = memoryview(b"".join(batch(3 * number, written, codec)[0] for number in range(3)))
+    facts = wire.batches(data)
+    facts[0, wire.RECORDS] = 2
+    for most in range(1, 2500, 50):
+        with pytest.raises(ValueError, match="do not fill"):
+            wire.open_some(data, facts, most).columns()

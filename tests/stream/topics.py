@@ -24,19 +24,29 @@ async def transact(kafka, topic, *transactions):
 async def compacted_topic(kafka, values):
     """A topic of seven values, of which the broker has removed those at offsets 0 and 3."""
     topic = kafka.create_topic(cleanup_policy="compact", segment_ms=1000, min_cleanable_dirty_ratio=0)
-    partition, earlier = TopicPartition(topic, 0), int(time.time() * 1000) - 60_000
+    earlier = int(time.time() * 1000) - 60_000
     async with AIOKafkaProducer(bootstrap_servers=kafka.address, enable_idempotence=True) as producer:
         batch = producer.create_batch()
         for key, value in zip("aabccd", values[:6], strict=True):
             batch.append(key=key.encode(), value=value, timestamp=earlier)
         await (await producer.send_batch(batch, topic, partition=0))
         await producer.send_and_wait(topic, values[6], b"e")  # Its later time closes the first segment.
-    async with AIOKafkaConsumer(bootstrap_servers=kafka.address, fetch_max_wait_ms=20) as consumer:
+    await compacted(kafka, topic, 0)
+    return topic
+
+
+async def compacted(kafka, topic, offset):
+    """Wait until the broker has removed the record at this offset."""
+    partition = TopicPartition(topic, 0)
+    async with (
+        AIOKafkaConsumer(bootstrap_servers=kafka.address, fetch_max_wait_ms=20) as consumer,
+        asyncio.timeout(120),
+    ):
         consumer.assign([partition])
         while True:
-            consumer.seek(partition, 0)
-            if (await consumer.getone()).offset:
-                return topic
+            consumer.seek(partition, offset)
+            if (await consumer.getone()).offset > offset:
+                return
             await asyncio.sleep(0.1)
 
 
