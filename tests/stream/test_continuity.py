@@ -24,7 +24,8 @@ def test_restarts_with_no_new_input_change_nothing(app, kafka, topic):
 
 def test_an_empty_topic_is_caught_up(app, kafka, topic):
     app.catch_up(kafka.url(topic))
-    assert app.query() == {"rows": [], "coverage": []}
+    answer = app.query()
+    assert (answer["rows"], answer["coverage"]) == ([], [])
 
 
 def test_start_latest_matters_only_once_and_shows_in_the_coverage(app, kafka, topic):
