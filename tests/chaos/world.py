@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from redis import BusyLoadingError
 
 import streambird as sb
-from streambird.errors import StoreUnavailable
+from streambird.errors import JobNotInStore, StoreUnavailable
 from tests.chaos import checks, job
 from tests.chaos.cluster import replicated_cluster
 from tests.chaos.processes import Broken, Command, repeating, require
@@ -68,7 +68,7 @@ class World(ExitStack):
         while time.monotonic() < deadline:
             for check in self.watched:
                 check()
-            with suppress(StoreUnavailable, BusyLoadingError):
+            with suppress(StoreUnavailable, JobNotInStore, BusyLoadingError):
                 if value := condition():
                     return value
             time.sleep(0.1)
@@ -96,7 +96,7 @@ class World(ExitStack):
         try:
             checks.never_too_much(self)
             self.figures["reads, none too high"] += 1
-        except StoreUnavailable:
+        except (StoreUnavailable, JobNotInStore):  # After a wipe of every master, until a worker has healed it.
             self.figures["reads that found the store unavailable"] += 1
 
     def _backfill(self):
