@@ -68,7 +68,9 @@ def test_nightly_backfills_go_as_on_the_local_engine(server, spark, tmp_path, jo
             local = streambird(*command, stores[0], status=status)
             one_task = "--conf", "spark.sql.files.maxPartitionBytes=1g"
             assert streambird(*command, stores[1], *spark, *one_task, status=status) == local
-            first, second = (streambird("query", job, "pages", "--by", "1h", "--store", store) for store in stores)
+            query = "query", job, "pages", "--by", "1h", "--store"
+            failed = status == 1  # That run is the first, and leaves the stores without the job.
+            first, second = (streambird(*query, store, status=int(failed)) for store in stores)
             assert first == second
             return local
 
