@@ -161,6 +161,14 @@ PROGRAMS = {
     "file read by a library": (wanted("import pandas as pd", "return pd.read_csv('limit.txt')"), TEXT),
     "file given to a library": (wanted("return np.memmap('limit.txt')", before="import numpy as np"), TEXT),
     "file read by a method": (wanted("import configparser as c", "return c.ConfigParser().read('limit.txt')"), TEXT),
+    "file given to a helper": (
+        wanted("return read('limit.txt')", before="import numpy\ndef read(name): return numpy.memmap(name)"),
+        TEXT,
+    ),
+    "file that is only written": (
+        wanted("open('out.log', 'a').write('111')", "import numpy", "numpy.savetxt('out.log', [1])"),
+        {"out.log": "222"},
+    ),
     "file loaded once": (
         wanted("global N", "N = N or json.load(open('limit.txt'))", "return N", before="import json\nN = None"),
         TEXT,
@@ -249,6 +257,7 @@ def test_the_order_of_a_dict_counts_unless_it_is_only_looked_up(tmp_path, use, m
         (wanted("return eval(row.url)"), "through eval"),
         (wanted("import importlib", "return importlib.import_module(row.url)"), "import_module"),
         (wanted("return A.get()", before="class K:\n    def get(self): return open(self.path)\nA = K()"), "K.get"),
+        (wanted("return K().f()", before="import numpy\nclass K:\n def f(self): numpy.memmap(self.path)"), "memmap"),
         ("exec('def f(r): import os')\nclicks = clicks.filter(f)", "its source cannot be found"),
     ],
 )

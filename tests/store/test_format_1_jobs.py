@@ -9,6 +9,7 @@ import pytest
 from redis import Redis
 
 import streambird as sb
+from streambird.job.identity import TOOLCHAIN
 from streambird.job.loading import load
 from streambird.store import layout
 from tests.cli.support import streambird
@@ -17,6 +18,8 @@ from tests.store.format_1.make_functions import CURRENT, RETIRED, WITH_DATABASE,
 DUMP = Path(__file__).with_name("format_1") / "functions.sql"
 TOTALS = {"slow": 2, "areas": 6, "depths": 10, "times": 30}
 OLDER = "counted by older code"
+SAME_TOOLCHAIN = TOOLCHAIN.encode().hex().upper() in DUMP.read_text()
+"""A retired version is known again only under the Python and Polars that ran it."""
 
 
 class Site:
@@ -90,7 +93,8 @@ def test_an_edit_in_the_same_step_as_the_upgrade_counts(site, old, new, table):
     assert marks[table] == OLDER
     site.stream(edited)
     assert (site.stored(), site.marks(edited)) == ([(2, 3), (2, 3)], marks)
-    assert "--revert" in site.stream(CURRENT, status=2).error
+    if SAME_TOOLCHAIN:
+        assert "--revert" in site.stream(CURRENT, status=2).error
     site.stream(CURRENT, "--revert")
     assert site.stored() == [(2, 4), (2, 4)]
 
@@ -102,6 +106,7 @@ def test_after_the_upgrade_an_edit_counts_that_format_1_could_not_see(site):
     assert site.marks(reordered) == {"areas": OLDER}
 
 
+@pytest.mark.skipif(not SAME_TOOLCHAIN, reason="the store was written under another Python or Polars")
 @pytest.mark.parametrize("migrated", [False, True])
 def test_a_version_that_was_retired_before_the_upgrade_needs_revert(site, migrated):
     if migrated:

@@ -64,6 +64,8 @@ def members(cls: type, origins: Origins) -> tuple[dict[str, list[Any]], dict[str
     methods: dict[str, list[Any]] = defaultdict(list)
     for base in cls.__mro__:
         for name, member in {} if is_library_class(base, origins) else vars(base).items():
+            if name.startswith("__annotate"):  # From Python 3.14, annotations are made by a function.
+                continue
             if function := function_in(member):
                 if not _is_generated(function, base, origins):
                     methods[name].append(member)

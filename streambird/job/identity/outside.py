@@ -6,7 +6,7 @@ import os
 import re
 import sys
 from pathlib import Path, PurePath
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from streambird.job.identity import syntax
@@ -29,6 +29,8 @@ ASKS_OTHERS = re.compile(
 )
 _PATH_READS = {"read_text", "read_bytes", "open", "iterdir", "glob", "rglob"}
 _PATH_TESTS = {"exists", "is_file", "is_dir", "stat"}
+_WRITES_FILE = re.compile(r"(save|dump$|write|sink_|to_(csv|parquet|json|pickle)|print$)")
+_OWN_PATH = re.compile(r"(self|cls)\.(\w*_)?(path|file|filename|filepath)")
 _IN_MEMORY = {"io.BytesIO", "io.StringIO"}
 
 
@@ -120,14 +122,20 @@ class Outside:
         self._note_file(path, value)
 
     def _files_among_arguments(self, call: ast.Call, callee: Any) -> None:
-        """A library may read any file that it is given, as `Reader("cities.mmdb")` and `parser.read(PATH)` do."""
-        module = getattr(callee, "__module__", None)
-        reads = isinstance(callee, NotImported) or self.scope.origins.of_module(module).third_party
-        reads = reads or bool(re.match("read|load|parse", getattr(call.func, "attr", "")))
+        """A library may read any file that it is given, as `Reader("cities.mmdb")` does, and so may a helper."""
+        origin = self.scope.origins.of_module(getattr(callee, "__module__", None))
+        by_library = isinstance(callee, NotImported) or origin.third_party
+        by_user = isinstance(callee, FunctionType) and origin.own
+        names = [getattr(call.func, "attr", None) or getattr(call.func, "id", "")]
+        if any(map(_WRITES_FILE.match, [*names, *(callee.__code__.co_names if by_user else ())])):
+            return
         for argument in [*call.args, *(given.value for given in call.keywords)]:
             value = self.scope.value(argument)
-            if isinstance(value, str | PurePath) and reads and os.path.isfile(value):  # noqa: PTH113
-                self._note_file(argument, value)
+            if isinstance(value, str | PurePath) and os.path.isfile(value):  # noqa: PTH113
+                if by_library or (by_user and Path(value).suffix) or re.match("read|load|parse", names[0]):
+                    self._note_file(argument, value)
+            elif by_library and isinstance(argument, ast.Attribute) and _OWN_PATH.fullmatch(ast.unparse(argument)):
+                self._refuse(call)
 
     def _note_file(self, path: ast.AST, value: str | PurePath) -> None:
         """The key is the place in the function, since the file's own name may differ from machine to machine."""
