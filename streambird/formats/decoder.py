@@ -14,7 +14,7 @@ import polars as pl
 
 from streambird.algebra import blobs
 from streambird.errors import InputError, JobError
-from streambird.formats import python_values, times
+from streambird.formats import python_values, times, zones
 from streambird.formats.access_log import AccessLog, Request
 from streambird.formats.convert import columns_of, convert
 from streambird.formats.fields import Raw, Scalar, record_of
@@ -163,7 +163,7 @@ def _event_times(column: pl.Series, scalar: Scalar, faults: Faults) -> pl.Series
     if scalar.python is datetime:
         micros = column.cast(pl.Int64)
     elif scalar.python is date:
-        micros = times.from_local(column.cast(pl.Int64) * times.DAY, scalar.tz)
+        micros = zones.from_local(column.cast(pl.Int64) * times.DAY, scalar.tz)
     else:
         micros = times.from_numbers(column, scalar.unit)
     if micros.has_nulls():

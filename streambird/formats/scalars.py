@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import polars as pl
 
-from streambird.formats import times
+from streambird.formats import times, zones
 from streambird.formats.fields import Scalar
 from streambird.formats.rejects import Faults, Kind, shown
 from streambird.formats.text import to_text
@@ -47,8 +47,10 @@ def _convert(values: pl.Series, scalar: Scalar) -> pl.Series:
     if dtype.is_nested() or dtype in (pl.Null, pl.Duration, pl.Time) or (dtype.is_temporal() and not is_time):
         return pl.Series(dtype=scalar.dtype).clear(len(values))
     if is_time:
-        moments = _micros(values, scalar).cast(pl.Datetime("us", scalar.tz))
-        return moments.dt.date() if scalar.python is date else moments
+        micros = _micros(values, scalar)
+        if scalar.python is date:
+            return (zones.to_local(micros, scalar.tz) // times.DAY).cast(pl.Date)
+        return micros.cast(pl.Datetime("us", scalar.tz))
     if scalar.python is float:
         return _floats(values)
     if dtype == scalar.dtype:
@@ -69,7 +71,7 @@ def _micros(values: pl.Series, scalar: Scalar) -> pl.Series:
     dtype = values.dtype
     if isinstance(dtype, pl.Datetime | pl.Date):
         micros = times.from_temporal(values)
-        return micros if isinstance(dtype, pl.Datetime) and dtype.time_zone else times.from_local(micros, scalar.tz)
+        return micros if isinstance(dtype, pl.Datetime) and dtype.time_zone else zones.from_local(micros, scalar.tz)
     if scalar.format is None and (dtype.is_integer() or dtype.is_float()):
         return times.from_numbers(values if dtype.is_float() else values.cast(pl.Int64, strict=False), scalar.unit)
     return times.from_text(values.cast(pl.String), scalar.tz, scalar.format, scalar.unit)

@@ -13,6 +13,7 @@ from streambird.algebra.views import Views
 from streambird.formats import time_patterns
 from streambird.formats.day_first import day_first
 from streambird.formats.rejects import shown
+from streambird.formats.zones import from_local
 from streambird.kernels import times as kernels
 
 Reader = Callable[[pl.Series], pl.Series]
@@ -54,23 +55,6 @@ def from_text(text: pl.Series, tz: str, format: str | None, unit: str | None) ->
         if not read.has_nulls():
             break
         unread, text = unread.filter(read.is_null()), text.filter(read.is_null())
-    return micros
-
-
-def from_local(wall: pl.Series, tz: str) -> pl.Series:
-    """Microseconds on the clocks of `tz`. A repeated time is the earlier one, and a skipped one moves forward."""
-    if tz == "UTC":
-        return wall
-
-    def place(clock: pl.Expr) -> pl.Expr:
-        local = clock.cast(pl.Datetime("us")).dt.replace_time_zone(tz, ambiguous="earliest", non_existent="null")
-        return local.to_physical()
-
-    frame = wall.to_frame("wall")
-    micros = frame.select(place(pl.col("wall"))).to_series()
-    if micros.null_count() > wall.null_count():
-        # A skipped time takes the offset from before the change, as in Python's zoneinfo.
-        return frame.select(pl.coalesce(micros, place(pl.col("wall") - DAY) + DAY)).to_series()
     return micros
 
 
