@@ -8,6 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from streambird.batch import scattered
+from streambird.batch.copies import without_copies
 from streambird.batch.engine import Engine, local
 from streambird.batch.mapreduce import File, Parts, Settings
 from streambird.job.job import Job
@@ -31,7 +32,7 @@ def run_files(
     if in_parts:
         scattered.check_folder(in_parts[0], questions[0])
     with engine(job, [question.cut for question in questions], settings) as work:
-        work.read(files)
+        work.read(without_copies(job, files))
         settings.tally.check(settings.max_bad)
         if in_parts:
             return {}, scattered.write(work, questions[0], *in_parts)

@@ -2,53 +2,34 @@
 
 import asyncio
 import time
-from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import AsyncIterator, Collection, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 import polars as pl
 
+from streambird.batch import mending
 from streambird.batch.differences import Counts, Difference, compare, differences
 from streambird.batch.engine import Engine, Work, local
-from streambird.batch.manifest import Manifest
+from streambird.batch.history import History, Kept
 from streambird.batch.mapreduce import File, Parts, Settings, Tally
-from streambird.errors import StoreError, UsageError
+from streambird.batch.plan import Plan, Policy
+from streambird.errors import JobError, StoreError, UsageError
 from streambird.job import fold, periods
 from streambird.job.fold import Cut
 from streambird.job.job import Job
-from streambird.job.periods import Period
 from streambird.job.table import START
-from streambird.store import backfills, cells, seam, swap
+from streambird.store import backfills, cells, layout, shortfalls, swap
 from streambird.store.backfills import Ended, Outcome
 from streambird.store.cells import Packet
-from streambird.store.expiry import Expiry
-from streambird.store.seam import Ledger, Ledgers
+from streambird.store.expiry import Expiry, check_keep
+from streambird.store.layout import Horizons
 from streambird.store.shards import Shards
 from streambird.store.swap import Receipts, Run, Stage, Ticket
 
-FAIR_SAMPLE = 10_000
-"""Fewer new records than this say little, so they are judged together with some that were published before."""
-
 _CELLS_A_PACKET = 5000
-
-
-class Policy(NamedTuple):
-    """What a backfill may change."""
-
-    start: int | None = None
-    end: int | None = None
-    allow_shrink: bool = False
-    shards: int | None = None
-    revert: bool = False
-    keep_stored: bool = False
-    dry_run: bool = False
-
-    def covers(self, batch: int) -> bool:
-        return (self.start is None or batch >= self.start) and (self.end is None or batch < self.end)
-
 
 DEFAULT = Policy()
 
@@ -81,14 +62,27 @@ async def backfill(
     async with failure_recorded(shards, settings.tally, policy):
         check(job, files)
         planned = await shards.register(shards=policy.shards, revert=policy.revert, dry_run=True)
-        plan = _Plan(shards, await Manifest.read(shards, files, planned.version), settings, policy, began)
+        try:
+            await check_keep(shards)
+        except JobError:
+            if not policy.allow_shrink:
+                raise
+            policy = policy._replace(allow_shrink=policy.replaces_pruned)  # With no range, it confirms only the keep.
+        plan = await asyncio.to_thread(Plan, job, files, await History.read(shards), planned.version, settings, policy)
         cuts = [Cut.stored(table, policy.start, policy.end) for table in job.tables.values()]
-        with engine(job, cuts, settings, shards=shards.count) as work:
-            await asyncio.to_thread(plan.read, work)
-            await (plan.preview(work) if policy.dry_run else plan.publish(work))
+        steps = None
+        while not steps:
+            with engine(job, cuts, settings, shards=shards.count) as work:
+                if await asyncio.to_thread(plan.read_new, work):
+                    expiry = Expiry(shards)
+                    if (newest := plan.newest_event(work)) is not None:
+                        expiry.clocks.witness(newest)
+                    await asyncio.to_thread(plan.read_due, work, await expiry.preview(planned, began))
+                    steps = _Steps(shards, plan, began)
+                    await (steps.preview(work) if policy.dry_run else steps.publish(work, expiry))
         if not policy.dry_run:
-            await plan.record(_ended(clock, settings.tally, plan.results))
-    return sorted(plan.results)
+            await steps.record(_ended(clock, settings.tally, steps.results))
+    return sorted(steps.results)
 
 
 @asynccontextmanager
@@ -109,126 +103,106 @@ def _ended(clock: float, tally: Tally, results: Sequence[Result] | None) -> Ende
     return Ended(periods.now(), results is None, seconds, outcomes, tally.records, tally.rejected)
 
 
-class _Plan:
-    """The steps of one backfill, in order. Each adds to the results."""
+class _Steps:
+    """What a backfill does in the store, once its files are read. Each step adds to the results."""
 
-    def __init__(self, shards: Shards, manifest: Manifest, settings: Settings, policy: Policy, began: int) -> None:
-        self.shards, self.manifest, self.settings, self.policy, self.began = shards, manifest, settings, policy, began
-        self.job = shards.job
-        self.results: list[Result] = []
-        self.due: dict[int, Ledgers] = {}
-        """The batches to replace, and the files' ledgers of them."""
+    def __init__(self, shards: Shards, plan: Plan, began: int) -> None:
+        self.shards, self.plan, self.policy, self.began = shards, plan, plan.policy, began
+        self.results = [Result(batch, outcome) for batch, outcome in plan.skipped.items()]
 
-    def read(self, work: Work) -> None:
-        """New files show which batches are due. Then the other files of those are read, for those alone."""
-        manifest, due = self.manifest, []
-        self._read(work, manifest.unknown)
-        self.settings.tally.check(self.settings.max_bad, min(manifest.events(), FAIR_SAMPLE))
-        manifest.learn(work.ledgers)
-        for batch in sorted(filter(self.policy.covers, manifest.files)):
-            if self._expired(batch):
-                self.results.append(Result(batch, "expired"))
-            elif manifest.published(batch):
-                self.results.append(Result(batch, "unchanged"))
-            elif manifest.kept(batch) and not self.policy.allow_shrink:
-                self.results.append(Result(batch, "kept"))
-            else:
-                due.append(batch)
-        work.cuts = [_OfBatches(**vars(cut), span=self.job.batch, batches=due) for cut in work.cuts]
-        self._read(work, [file for file in manifest.touching(due) if file not in work.ledgers])
-        manifest.verify(list(work.ledgers))
-        manifest.weigh(due, work.ledgers)
-        ledgers = _by_batch(work.ledgers)
-        self.due = {batch: ledgers[batch] for batch in due}
-
-    async def publish(self, work: Work) -> None:
-        shards, policy = self.shards, self.policy
+    async def publish(self, work: Work, expiry: Expiry) -> None:
+        shards, plan, policy = self.shards, self.plan, self.policy
         definition = await shards.register(shards=policy.shards, revert=policy.revert)
-        await Expiry(shards).advance(self.began)
-        async with Run(shards, definition.version, self.began) as run:
-            if self.due:
-                run.accept(await work.reduce_with(shards, partial(_stage, run.ticket, set(self.due))))
-            for batch, files in self.due.items():
+        await expiry.advance(self.began)
+        async with Run(shards, definition.version, self.began, plan.horizons) as run:
+            if plan.due:
+                run.accept(await work.reduce_with(shards, partial(_stage, run.ticket, set(plan.due), plan.horizons)))
+            # The marks come first, so that a run which is killed leaves no batch short and unmarked.
+            await shortfalls.record(shards, plan.shortfalls(), plan.is_forgotten)
+            if plan.extents:
+                await mending.mend(shards, mending.Inputs(plan.extents, plan.events()))
+            for batch, files in plan.due.items():
                 # Asking all shards first means that only a race can leave some swapped and some not.
                 reason = await self._objection(batch) or await run.publish(
-                    batch, files, self.manifest.digest(batch), allow_shrink=policy.allow_shrink
+                    batch, files, plan.digest(batch), plan.archived(batch), allow_shrink=policy.allow_shrink
                 )
                 self.results.append(await self._result(batch, reason))
+                if not reason:
+                    plan.note_published(batch)
+            gaps = await mending.mend(shards, mending.Inputs(plan.extents, plan.events(), policy.accepted))
+        mending.say_gaps(gaps, shards.job.batch)
 
     async def preview(self, work: Work) -> None:
-        shards, counts = self.shards, Counts()
-        for some in await work.reduce_with(shards, partial(_compare, self.began, set(self.due))) if self.due else ():
+        shards, plan, counts = self.shards, self.plan, Counts()
+        for some in await work.reduce_with(shards, partial(_compare, set(plan.due), plan.horizons)) if plan.due else ():
             counts.update(some)
-        for batch in self.due:
+        for batch in plan.due:
             seams = await swap.seams(shards, batch)
             result = await self._result(batch, await self._objection(batch))
-            found = await differences(shards, batch, counts, self.began)
+            found = await differences(shards, batch, counts, plan.horizons)
             self.results.append(result._replace(stored_events=max(one.events for one in seams), differences=found))
 
     async def record(self, ended: Ended) -> None:
         """A batch stays on record as held back until a run deals with it, or it can no longer be backfilled."""
+        plan, policy, kept = self.plan, self.policy, self.plan.history.kept
         outcomes = {result.batch: result.outcome for result in self.results}
-        await self.manifest.save(
-            kept=[batch for batch, outcome in outcomes.items() if outcome == "kept"],
-            whole=lambda batch: outcomes.get(batch) in ("published", "unchanged") or self._expired(batch),
-        )
-        earlier, over = await backfills.last(self.shards), outcomes.keys() | self.manifest.abandoned()
+        for batch, outcome in outcomes.items():
+            if outcome == "kept":
+                kept[batch] = Kept(plan.digest(batch), self._is_always_kept(batch))
+            elif outcome != "behind":
+                kept.pop(batch, None)
+        listed = await plan.save()
+        earlier = await backfills.last(self.shards)
         settled = [
             batch
             for batch in (earlier.held_back if earlier else ())
-            if batch in over or self._expired(batch) or (self.policy.keep_stored and self.policy.covers(batch))
+            if batch in outcomes
+            or batch not in listed
+            or plan.has_expired(batch)
+            or (policy.keep_stored and policy.covers(batch))
         ]
         held = [batch for batch, outcome in outcomes.items() if outcome == "held back"]
         await backfills.record(self.shards, ended, held, settled)
 
-    def _read(self, work: Work, files: Sequence[File]) -> None:
-        if files:
-            self.settings.upcoming(files)
-            self.settings.tally.files += len(files)
-            work.read(files)
-
     async def _objection(self, batch: int) -> str | None:
-        if self.policy.allow_shrink:
+        if self.policy.replaces_pruned or (self.policy.allow_shrink and not await self._is_pruned(batch)):
             return None
-        seams = await swap.seams(self.shards, batch)
-        return swap.objection(self.shards, seams, self.due[batch]) or self.manifest.objection(batch)
+        return self.plan.verdicts[batch].objection or swap.objection(
+            self.shards, await swap.seams(self.shards, batch), self.plan.due[batch]
+        )
 
     async def _result(self, batch: int, reason: str | None) -> Result:
-        files, outcome = self.due[batch], await self._refusal(batch) if reason else "published"
+        files, outcome = self.plan.due[batch], await self._refusal(batch) if reason else "published"
         return Result(batch, outcome, sum(ledger.events for ledger in files.values()), reason)
 
     async def _refusal(self, batch: int) -> Outcome:
-        if self.job.batch.after(batch) > self.began:
+        if self.shards.job.batch.after(batch) > self.began:
             return "behind"
-        seams = await swap.seams(self.shards, batch)
-        excused = self.policy.keep_stored or any(self.manifest.excuses(batch, self.due[batch], one) for one in seams)
-        return "kept" if excused else "held back"
+        return "kept" if self._is_always_kept(batch) or await self._is_pruned(batch) else "held back"
 
-    def _expired(self, batch: int) -> bool:
-        horizons = [table.horizon(grain, self.began) for table in self.job.tables.values() for grain in table.grains]
-        return all(horizon is not None and horizon >= self.job.batch.after(batch) for horizon in horizons)
+    async def _is_pruned(self, batch: int) -> bool:
+        """Whether the batch has lost files, and the store has as many events as all its files ever had."""
+        verdict = self.plan.verdicts[batch]
+        if not verdict.lost or verdict.doubled or verdict.repeated:
+            return False
+        return all(verdict.shortfall.events <= seam.events for seam in await swap.seams(self.shards, batch))
 
-
-@dataclass(frozen=True, kw_only=True)
-class _OfBatches(Cut):
-    """Leaves out the events of other batches before they are folded."""
-
-    span: Period
-    batches: Sequence[int]
-
-    def key_tests(self, rows: pl.DataFrame) -> list[pl.Series]:
-        return [pl.Series(self.span.floors(fold.instants(rows))).is_in(self.batches)]
+    def _is_always_kept(self, batch: int) -> bool:
+        earlier = self.plan.history.kept.get(batch)
+        return self.policy.keep_stored or bool(earlier and earlier.always)
 
 
-async def _stage(ticket: Ticket, due: set[int], shards: Shards, parts: Parts, attempt: str) -> Receipts:
+async def _stage(
+    ticket: Ticket, due: set[int], horizons: Horizons, shards: Shards, parts: Parts, attempt: str
+) -> Receipts:
     stage = Stage(shards.store, ticket, attempt)
-    async for packets in _in_thread(_packets(shards.job, parts, due, shards.count, ticket.time)):
+    async for packets in _in_thread(_packets(shards.job, parts, due, shards.count, horizons)):
         await stage.add(packets)
     return stage.receipts
 
 
-async def _compare(now: int, due: set[int], shards: Shards, parts: Parts, attempt: str) -> Counts:
-    return await compare(shards, _in_thread(_packets(shards.job, parts, due, shards.count, now)))
+async def _compare(due: set[int], horizons: Horizons, shards: Shards, parts: Parts, attempt: str) -> Counts:
+    return await compare(shards, _in_thread(_packets(shards.job, parts, due, shards.count, horizons)))
 
 
 async def _in_thread(packets: Iterator[list[Packet]]) -> AsyncIterator[list[Packet]]:
@@ -236,19 +210,11 @@ async def _in_thread(packets: Iterator[list[Packet]]) -> AsyncIterator[list[Pack
         yield some
 
 
-def _packets(job: Job, parts: Parts, due: Collection[int], shards: int, now: int) -> Iterator[list[Packet]]:
+def _packets(job: Job, parts: Parts, due: Collection[int], shards: int, horizons: Horizons) -> Iterator[list[Packet]]:
     for name, part in parts:
         table = job.tables[name]
         wanted = part.filter(pl.Series(table.batch.floors(part[START].to_numpy())).is_in(due))
         for grain, sums in fold.coarsen(table, wanted).items():
-            horizon = table.horizon(grain, now)
+            horizon = horizons.get(layout.horizon_name(name, grain))
             kept = sums if horizon is None else sums.filter(pl.col(START) >= horizon)
             yield list(cells.pack(table, grain, kept, shards, _CELLS_A_PACKET))
-
-
-def _by_batch(by_file: Mapping[File, Mapping[int, Ledger]]) -> dict[int, dict[str, Ledger]]:
-    totals: dict[int, dict[str, Ledger]] = defaultdict(dict)
-    for file, ledgers in by_file.items():
-        for batch, ledger in ledgers.items():
-            totals[batch] = seam.plus(totals[batch], {file.source: ledger})
-    return totals

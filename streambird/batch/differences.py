@@ -11,7 +11,7 @@ from streambird.algebra.groups import Groups
 from streambird.algebra.value import Value
 from streambird.store import cells, layout
 from streambird.store.cells import Packet
-from streambird.store.layout import CellMap
+from streambird.store.layout import CellMap, Horizons
 from streambird.store.shards import Shards, together
 
 _KEYS_AT_ONCE = 5000
@@ -57,15 +57,9 @@ async def compare(shards: Shards, packets: AsyncIterable[list[Packet]]) -> Count
     return counts
 
 
-async def differences(shards: Shards, batch: int, counts: Counts, now: int) -> tuple[Difference, ...]:
+async def differences(shards: Shards, batch: int, counts: Counts, horizons: Horizons) -> tuple[Difference, ...]:
     """What the store has and the files have not met would be removed. Expired buckets count on neither side."""
     tables, stored = shards.job.tables, Counter[str]()
-    horizons = {
-        layout.horizon_name(name, grain): horizon
-        for name, table in tables.items()
-        for grain in table.grains
-        if (horizon := table.horizon(grain, now)) is not None
-    }
     for shard in range(shards.count):
         (index,) = await shards.store.scan(shard, [layout.index(batch)])
         maps = sorted(name for name in map(CellMap.parse, index) if name.table in tables and not name.expired(horizons))

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Protocol, TypeVar
 
+from streambird.batch.contents import Findings, Sought
 from streambird.batch.mapreduce import File, MapReduce, Reducer, Settings, StoreReducer
 from streambird.job.fold import Cut
 from streambird.job.job import Job
-from streambird.store.seam import Ledger
 from streambird.store.shards import Shards
 
 T = TypeVar("T")
@@ -23,11 +23,14 @@ class Work(Protocol):
     cuts: Sequence[Cut]
     """Which cells to make. They may be narrowed between reads."""
 
-    ledgers: dict[File, dict[int, Ledger]]
-    """Of each file that was read, by batch, if the work is for a store."""
+    sought: Sought
+    """The samples to look for in the files, if the work is for a store."""
+
+    findings: dict[File, Findings]
+    """What each file that was read holds. They are empty unless the work is for a store."""
 
     def read(self, files: Sequence[File]) -> None:
-        """Each record counts once: in the cells, the ledgers and the settings' tally."""
+        """Each record counts once: in the cells, the findings and the settings' tally."""
 
     def reduce(self, reducer: Reducer[T]) -> list[T]: ...
 

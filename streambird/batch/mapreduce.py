@@ -3,6 +3,7 @@
 import functools
 import multiprocessing
 import threading
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack
@@ -12,17 +13,16 @@ from typing import NamedTuple, TypeVar
 
 import polars as pl
 
-from streambird.batch import pools
+from streambird.batch import contents, pools
+from streambird.batch.contents import Findings, Sought
 from streambird.batch.shuffle import Shuffle
 from streambird.errors import InputError
-from streambird.formats import Location, Registry, read_blocks, read_in_python
+from streambird.formats import ArchiveBlock, Location, Registry, read_blocks, read_in_python
 from streambird.job import fold, loading
 from streambird.job.fold import Cut
 from streambird.job.job import Job
 from streambird.job.records import Records, Reject, describe_rejects
-from streambird.store import seam
 from streambird.store.rejects import KEPT
-from streambird.store.seam import Ledger
 from streambird.store.shards import Shards
 
 T = TypeVar("T")
@@ -56,10 +56,8 @@ class Mapped(NamedTuple):
     file: File
     size: int
     cells: dict[str, pl.DataFrame]
-    ledgers: dict[int, Ledger]
-    records: int
-    rejected: int
-    rejects: list[Reject]
+    findings: Findings
+    tally: "Tally"
 
 
 @dataclass
@@ -70,11 +68,16 @@ class Tally:
     """The first ones."""
     files: int = 0
     """How many a backfill had to read."""
+    counted: set[File] = field(default_factory=set)
+    """The files that have shown that they can be read."""
+    rejected_in: Counter[File] = field(default_factory=Counter)
 
-    def add(self, mapped: "Mapped | Tally") -> None:
-        self.records += mapped.records
-        self.rejected += mapped.rejected
-        self.rejects += mapped.rejects[: KEPT - len(self.rejects)]
+    def add(self, other: "Tally") -> None:
+        self.records += other.records
+        self.rejected += other.rejected
+        self.rejects += other.rejects[: KEPT - len(self.rejects)]
+        self.counted |= other.counted
+        self.rejected_in.update(other.rejected_in)
 
     def check(self, limit: float | int, among: int = 0) -> None:
         """A share is one of the records, or of `among` if that is more."""
@@ -83,6 +86,17 @@ class Tally:
             raise InputError(
                 f"{self.rejected:,} of {self.records:,} records were rejected, and --max-bad allows {allowed}. "
                 f"The first is {first.place}: {first.reason}"
+            )
+        # Such a file may be in an unknown compression, and then its few records stand for any number of events.
+        unread = [file for file in self.rejected_in if file not in self.counted]
+        if unread and isinstance(limit, float) and limit < 1:
+            path, count = unread[0].path, self.rejected_in[unread[0]]
+            example = next((one for one in self.rejects if one.place.startswith(f"{path}:")), None)
+            raise InputError(
+                f"{path} has no record that can be counted: {count:,} were rejected"
+                + (f", the first at {example.place} ({example.reason})" if example else "")
+                + (f". So it is with {len(unread) - 1:,} more files" if unread[1:] else "")
+                + f". Check its format and compression, leave it out, or accept that with --max-bad {self.rejected}"
             )
 
 
@@ -112,15 +126,15 @@ class MapReduce(ExitStack):
         self.job, self.cuts, self.settings, self.for_store = job, cuts, settings, for_store
         span = job.batch if for_store else None
         self.shuffles = {cut.table: self.enter_context(Shuffle(job.tables[cut.table], span)) for cut in cuts}
-        self.ledgers: dict[File, dict[int, Ledger]] = {}
-        """Of each file, by batch, if `for_store`."""
+        self.sought = contents.NOTHING
+        self.findings: dict[File, Findings] = {}
         self._left = threading.Event()
         self.callback(self._left.set)
 
     def read(self, files: Sequence[File]) -> None:
         def tasks() -> Iterator[Task]:
             for file in files:
-                self.ledgers[file] = {}
+                self.findings[file] = Findings()
                 for block in read_blocks(
                     file.path, columns_of=self.job.sources[file.source].decoder, size=_BLOCK_BYTES
                 ):
@@ -133,21 +147,21 @@ class MapReduce(ExitStack):
         """Columnar code runs in threads. Python functions hold the GIL, so with an `address` they get processes."""
         workers, first = self.settings.workers or pools.cores(), list(islice(tasks, 2))
         pool: Executor
+        sought = self.sought if self.for_store else None
         if address and workers > 1 and len(first) > 1:
             bindings = address, self.job.bound, self.job.registry
             pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _load, bindings)
-            mapper = functools.partial(_map_elsewhere, self.cuts, self.for_store)
+            mapper = functools.partial(_map_elsewhere, self.cuts, sought)
         else:
-            pool, mapper = ThreadPoolExecutor(workers), functools.partial(_map, self.job, self.cuts, self.for_store)
+            pool, mapper = ThreadPoolExecutor(workers), functools.partial(_map, self.job, self.cuts, sought)
         with pool:
             for mapped in pools.map_ahead(pool, mapper, chain(first, tasks), workers + 1):
                 if self._left.is_set():  # This is a thread whose caller was cancelled, as by Ctrl-C.
                     return
                 for name, cells in mapped.cells.items():
                     self.shuffles[name].add(cells)
-                if mapped.ledgers:
-                    self.ledgers[mapped.file] = seam.plus(self.ledgers[mapped.file], mapped.ledgers)
-                self.settings.tally.add(mapped)
+                self.findings.setdefault(mapped.file, Findings()).add(mapped.findings)
+                self.settings.tally.add(mapped.tally)
                 self.settings.progress(mapped.size)
 
     def parts(self) -> Parts:
@@ -160,19 +174,21 @@ class MapReduce(ExitStack):
         return [await reducer(shards, self.parts(), "")]
 
 
-def _map(job: Job, cuts: Sequence[Cut], for_store: bool, task: Task) -> Mapped:
+def _map(job: Job, cuts: Sequence[Cut], sought: Sought | None, task: Task) -> Mapped:
+    """There are findings only if samples are `sought`, though there may be none of those."""
     source = task.file.source
     decoded = task.records.decode(job.sources[source].decoder)
     prepared = fold.prepare(job, source, decoded)
     inputs = prepared.inputs
     cells = {cut.table: fold.fold(job.tables[cut.table], inputs[cut.table], cut) for cut in cuts if cut.table in inputs}
-    ledgers = {}
-    if for_store:
-        instants = fold.instants(decoded.events)
-        ledgers = {batch: Ledger.of(instants[rows]) for batch, rows in seam.by_batch(job.batch.floors(instants))}
+    findings = Findings() if sought is None else contents.examine(task.records, decoded.events, job.batch, sought)
     rejects = describe_rejects(source, task.records, prepared.rejects.head(task.describe))
-    records = decoded.events.height + decoded.rejects.height
-    return Mapped(task.file, task.size, cells, ledgers, records, prepared.rejects.height, rejects)
+    tally = Tally(decoded.events.height + decoded.rejects.height, prepared.rejects.height, rejects)
+    if tally.records > tally.rejected or isinstance(task.records, ArchiveBlock):  # An archive's format is never wrong.
+        tally.counted.add(task.file)
+    elif tally.rejected:
+        tally.rejected_in[task.file] = tally.rejected
+    return Mapped(task.file, task.size, cells, findings, tally)
 
 
 _job: Job
@@ -185,5 +201,5 @@ def _load(address: str, lookups: Mapping[str, pl.DataFrame], registry: Registry 
     pools.tune_process()
 
 
-def _map_elsewhere(cuts: Sequence[Cut], for_store: bool, task: Task) -> Mapped:
-    return _map(_job, cuts, for_store, task)
+def _map_elsewhere(cuts: Sequence[Cut], sought: Sought | None, task: Task) -> Mapped:
+    return _map(_job, cuts, sought, task)

@@ -2,14 +2,17 @@ import gc
 import os
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import BrokenExecutor, Executor, Future
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
+from itertools import chain
 from typing import TypeVar
 
 from streambird.errors import StreambirdError
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+_THREADS = 16
 
 
 def cores() -> int:
@@ -41,3 +44,14 @@ def map_ahead(pool: Executor, function: Callable[[T], R], tasks: Iterable[T], ah
     finally:
         for future in running:
             future.cancel()
+
+
+def for_each(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """Call a function that looks at a file, for many files at once.
+
+    In S3 each call is a request. On a disk it takes less than handing it to a thread, so each thread takes many.
+    """
+    step = len(items) // _THREADS + 1
+    with ThreadPoolExecutor(_THREADS) as pool:
+        shares = pool.map(lambda at: list(map(function, items[at : at + step])), range(0, len(items), step))
+        return list(chain.from_iterable(shares))

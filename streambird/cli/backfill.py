@@ -10,8 +10,9 @@ import typer
 from typer import Option
 
 from streambird.batch import backfill as backfills
-from streambird.batch.backfill import Policy, Result
+from streambird.batch.backfill import Result
 from streambird.batch.mapreduce import Tally
+from streambird.batch.plan import Policy
 from streambird.cli import options as o
 from streambird.cli import reports
 from streambird.cli.logs import LogFormat
@@ -33,10 +34,20 @@ def backfill(
         bool, Option("--dry-run", help="Write nothing, and show how the files' answer differs from the stored one.")
     ] = False,
     allow_shrink: Annotated[
-        bool, Option("--allow-shrink", help="Publish a batch even if the files lack events that the store has.")
+        bool,
+        Option(
+            "--allow-shrink",
+            help="Publish a batch even if its files lack events that the store has, and let a shorter keep delete.",
+        ),
     ] = False,
     keep_stored: Annotated[
         bool, Option("--keep-stored", help="Accept that such a batch stays as it is, now and in later runs.")
+    ] = False,
+    accept_files: Annotated[
+        bool, Option("--accept-files", help="Take the files to be complete, and clear the marks of lost records.")
+    ] = False,
+    force: Annotated[
+        bool, Option("--force", help="Recompute every batch, though neither its files nor the job seem changed.")
     ] = False,
     max_bad: o.MaxBad = "1%",
     workers: o.Workers = None,
@@ -53,7 +64,8 @@ def backfill(
     if allow_shrink and keep_stored:
         raise UsageError("give --allow-shrink to take the files' word, or --keep-stored to take the store's, not both")
     job, limit = load(address).using(o.registry(registry, registry_ca)), o.max_bad(max_bad)
-    policy = Policy(*edges(start, end, job.batch, "batches"), allow_shrink, shards, revert, keep_stored, dry_run)
+    low, high = edges(start, end, job.batch, "batches")
+    policy = Policy(low, high, allow_shrink, shards, revert, keep_stored, dry_run, force, accept_files)
     chosen = o.engine(engine, master, conf, workers, store)
 
     async def work() -> list[Result]:
@@ -84,7 +96,7 @@ def _report(job: Job, results: Sequence[Result], dry_run: bool) -> None:
     if results and any(horizon is not None and horizon > results[0].batch for horizon in horizons):
         say("buckets that are older than keep were skipped")
     if any(result.outcome == "kept" and result.reason for result in results):
-        say("a batch that is kept stays as it was, with no alarm; --allow-shrink would replace it with what is left")
+        say("a batch that is kept stays as it was; --allow-shrink with --from and --to replaces it with what is left")
     if "held back" in outcomes:
         say("a batch that is held back stays as it was: complete its files, or pass --allow-shrink or --keep-stored")
         raise typer.Exit(3)

@@ -60,6 +60,9 @@ def stream(
     metrics: o.Metrics = None,
     accept_loss: o.AcceptLoss = False,
     accept_rejects: Annotated[bool, Option("--accept-rejects", help="Go on past 1,000 rejects in a row.")] = False,
+    allow_shrink: Annotated[
+        bool, Option("--allow-shrink", help="Let a new or shorter keep delete buckets that are stored.")
+    ] = False,
     shards: o.ShardCount = None,
     revert: o.Revert = False,
     registry: o.RegistryUrl = None,
@@ -67,7 +70,9 @@ def stream(
     log_format: LogFormat = "plain",
 ) -> None:
     """SIGTERM and Ctrl-C commit what has been read, and exit."""
-    settings = daemon.Settings(interval / 1000, until_caught_up, accept_loss, accept_rejects, shards, revert, workers)
+    settings = daemon.Settings(
+        interval / 1000, until_caught_up, accept_loss, accept_rejects, shards, revert, workers, allow_shrink
+    )
     order = _Order(
         address, inputs, store, start, group, kafka_config, registry, registry_ca, metrics, log_format, settings
     )

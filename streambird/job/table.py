@@ -58,6 +58,12 @@ class Table:
             self.grains = self._grains(every)
             """The bucket sizes, finest first."""
             self.keep = self._keep(keep)
+            for grain, length in self.keep.items():
+                if length.length < grain.length:
+                    raise JobError(
+                        f"keep={length} is shorter than its buckets of {grain}. "
+                        "Check its unit (m is minutes, and mo is months), or give each size its own keep in a dict"
+                    )
             if not isinstance(values, Mapping) or not values:
                 raise JobError('give values=, such as {"events": sb.Count()}')
             names = [*self.key, START, *values, *(derive or {})]

@@ -137,10 +137,11 @@ class _Commit:
         change.expect |= snapshot.guard((layout.SEAMS, name))
         if presumed.events:  # Another worker may complete the match first, which would make these events late ones.
             change.expect |= snapshot.guard((layout.LEDGERS, name))
-        if added.events or presumed.events:
+        rejected = {source: share.rejected[batch]} if batch in share.rejected else {}
+        if added.events or presumed.events or rejected:
             if log := snapshot.at((layout.LEDGERS, name)):
                 change.shorten.append(Shortening((layout.LEDGERS, name), log, seam.streamed.dump()))
-            entry = Streamed({source: added}, {source: presumed}, version if added.events else None)
+            entry = Streamed({source: added}, {source: presumed}, version if added.events else None, rejected)
             change.append.append((layout.LEDGERS, layout.frame(name) + layout.frame(entry.dump())))
 
     def _add_cells(self, change: Change, snapshot: Snapshot, shard: int, share: Share) -> None:

@@ -10,11 +10,15 @@ from streambird.job.question import Question
 from streambird.store.definition import Definition
 from streambird.store.gaps import Gap
 from streambird.store.seam import Seam
+from streambird.store.shortfalls import Shortfall
 
 Layer = Literal["batch", "stream", "batch+stream", "expired", "none"]
 Span = TypedDict("Span", {"from": datetime, "to": datetime, "layer": Layer, "unmatched": int, "partial": str | None})
 
 EXPIRED = "the buckets have expired"
+ERASED = "expired buckets have not been backfilled"
+
+_FEW_REJECTS = 100  # So many in one batch, or 1% of its records, are what a backfill accepts by default too.
 
 
 class Evidence(NamedTuple):
@@ -24,7 +28,13 @@ class Evidence(NamedTuple):
     """For each batch, its seam in each of those shards."""
 
     gaps: set[Gap]
+    short: Mapping[int, Sequence[tuple[Seam, Shortfall]]]
+    """For each batch that a backfill has read and not published, its seam and its shortfall in each shard."""
+
     expired: Sequence[tuple[int, int]]
+    erased: Sequence[tuple[int, int]]
+    """The times whose buckets have expired once, and are within `keep` again."""
+
     definition: Definition
     """With the reader's own job applied to it."""
 
@@ -50,9 +60,10 @@ def dropped(question: Question, stored: Definition) -> dict[str, str]:
 def coverage(question: Question, start: int, end: int, evidence: Evidence) -> list[Span]:
     batch = question.table.batch
     cuts = {start, end, *(edge for at in evidence.seams for edge in batch.bucket(at))}
-    cuts |= {edge for pair in evidence.expired for edge in pair}
-    cuts |= {batch.after(gap.until) for gap in evidence.gaps}
-    cuts |= {batch.floor(gap.since) for gap in evidence.gaps if gap.since is not None}
+    cuts |= {edge for pair in (*evidence.expired, *evidence.erased) for edge in pair}
+    for gap in evidence.gaps:
+        cuts |= {batch.ceiling(last) for _, last in gap.ranges}
+        cuts |= {batch.floor(first) for first in (gap.since, *(first for first, _ in gap.ranges)) if first is not None}
     spans: list[Span] = []
     counted = set()
     for low, high in pairwise(sorted(cut for cut in cuts if start <= cut <= end)):
@@ -62,7 +73,8 @@ def coverage(question: Question, start: int, end: int, evidence: Evidence) -> li
         unmatched = 0
         if not any(first <= low < last for first, last in evidence.expired):
             layer = _layer(seams)
-            partial = "; ".join(dict.fromkeys(_doubts(question, at, seams, evidence))) or None
+            erased = [ERASED] if any(first <= low < last for first, last in evidence.erased) else []
+            partial = "; ".join(dict.fromkeys([*erased, *_doubts(question, at, seams, evidence)])) or None
             unmatched = 0 if at in counted else max((seam.unmatched for seam in seams), default=0)
             counted.add(at)
         since, until = (periods.to_datetime(instant, batch.zone) for instant in (low, high))
@@ -91,20 +103,15 @@ def _doubts(question: Question, start: int, seams: Sequence[Seam], evidence: Evi
             yield "the stream counted more events than the files"
         elif seam.unmatched:
             yield "unmatched events"
+        if (rejected := sum(seam.streamed.rejected.values())) > max(_FEW_REJECTS, (seam.events + rejected) // 100):
+            yield "the stream rejected over 1% of the records"
         version = seam.backfilled.version if seam.backfilled else seam.streamed.version
         if version is not None:
             yield from filter(None, (evidence.definition.outdated(question.table.name, v, version) for v in counted))
+    for seam, shortfall in evidence.short.get(start, ()):
+        if shortfall.doubled:
+            yield "some events may be counted twice"
+        if seam.events < shortfall.events:
+            yield "the files have events that the store lacks"
     end = question.table.batch.after(start)
-    for gap in sorted(evidence.gaps, key=str):
-        overlaps = start <= gap.until and (gap.since is None or gap.since < end)
-        if overlaps and not (seams and all(_fills(seam, gap, end) for seam in seams)):
-            yield gap.reason
-
-
-def _fills(seam: Seam, gap: Gap, end: int) -> bool:
-    """Files of a batch that had ended are taken to be whole. Others must reach past the gap."""
-    if not seam.backfilled:
-        return False
-    return seam.backfilled.time >= end or all(
-        ledger.last and ledger.last >= gap.until for ledger in seam.files.values()
-    )
+    yield from filter(None, (gap.doubt(start, end, seams) for gap in sorted(evidence.gaps, key=str)))

@@ -1,6 +1,8 @@
-"""`keep`. Nothing has a TTL: a horizon moves forward, and then what lies behind it is deleted.
+"""`keep`. Nothing has a TTL: a horizon moves, and then the buckets that lie behind it are deleted.
 
-Every write is conditional on the horizons, so a replay cannot revive a bucket.
+Every write is conditional on the horizons, so a replay cannot revive half of a bucket. A horizon moves back when `keep`
+grows, or when a wrong clock had moved it too far. The batches that it uncovers are then recorded as *erased*, which
+marks them in answers until a backfill has published them again.
 """
 
 from collections import defaultdict
@@ -9,67 +11,105 @@ from functools import partial
 
 from streambird.errors import JobError, StoreUnavailable
 from streambird.job import periods
+from streambird.job.job import Job
 from streambird.job.periods import Period
 from streambird.store import layout
-from streambird.store.contract import Change
+from streambird.store.clock import Clocks
+from streambird.store.contract import Change, Place
 from streambird.store.definition import Definition
-from streambird.store.layout import CellMap
-from streambird.store.shards import Shards, together
+from streambird.store.layout import CellMap, Horizons
+from streambird.store.shards import Shards, Snapshot, together
+from streambird.store.writing import put_many
 
-_CHECK_EVERY = 60_000
+_CHECK_EVERY_MS = 60_000
+_AT_ONCE = 1000
 
 
 class Expiry:
     def __init__(self, shards: Shards) -> None:
-        self.shards = shards
-        self._swept: dict[int, dict[str, int]] = {}  # By shard. A new process sweeps everything once.
+        self.shards, self.clocks = shards, Clocks(shards)
+        self._swept: dict[int, Horizons] = {}  # By shard. A new process sweeps everything once.
         self._checked = 0
 
     async def advance(self, now: int) -> None:
-        if now >= self._checked + _CHECK_EVERY:  # Nothing else may delete, and a failover can bring other settings.
+        """Move each shard's horizons to where `keep` puts them, and delete what has expired."""
+        if now >= self._checked + _CHECK_EVERY_MS:  # Nothing else may delete, and a failover can bring other settings.
             self._checked = now
             with suppress(StoreUnavailable):  # It asks every node, even one that has none of our shards.
                 await self.shards.store.check_durable()
         await together(self._advance(shard, now) for shard in range(self.shards.count))
 
+    async def preview(self, definition: Definition, now: int) -> Horizons:
+        """The horizons that every shard will have reached after `advance`. It writes nothing."""
+        first, *others = [await self._moved(one.horizons, definition, now) for one in await self.shards.read_all({})]
+        shared = set(first).intersection(*others)
+        return {name: min(horizons[name] for horizons in (first, *others)) for name in shared}
+
     async def _advance(self, shard: int, now: int) -> None:
         while True:
             snapshot, definition = await self.shards.read_to_write(shard, {})
-            horizons = stored = snapshot.horizons
-            if due := {name: at for name, at in self._due(definition, now).items() if at > stored.get(name, at - 1)}:
-                horizons = stored | due
-                change = Change(snapshot.guard(layout.HORIZONS), put={layout.HORIZONS: layout.dump(horizons)})
-                if await self.shards.store.apply(shard, change) is None:
+            if snapshot.at(layout.UNCOVERED):
+                await self._record_erased(shard, snapshot)
+                continue
+            stored = snapshot.horizons
+            if (horizons := await self._moved(stored, definition, now)) != stored:
+                change = Change(snapshot.guard(layout.HORIZONS, layout.UNCOVERED))
+                change.put[layout.HORIZONS] = layout.dump(horizons)
+                if uncovered := {name: at for name, at in stored.items() if horizons.get(name, at - 1) < at}:
+                    change.put[layout.UNCOVERED] = layout.dump(uncovered)
+                if await self.shards.store.apply(shard, change) is None or uncovered:
                     continue
             swept = self._swept.get(shard, {})
             if any(at < swept.get(name, at) for name, at in stored.items()) or swept.keys() - stored.keys():
-                swept = {}  # The shard was rolled back, and may hold old buckets again.
-            if horizons == swept or await self._sweep(shard, swept, horizons):
+                swept = {}  # The horizons have moved back, so the shard may hold old buckets again.
+            if not horizons or horizons == swept or await self._sweep(shard, swept, horizons):
                 self._swept[shard] = horizons
                 return
 
-    def _due(self, definition: Definition, now: int) -> dict[str, int]:
-        """From the stored definition, so that a table which the job has dropped still expires."""
-        period = partial(Period.parse, zone=self.shards.job.zone, local=self.shards.job.batch.local)
+    async def _moved(self, stored: Horizons, definition: Definition, now: int) -> Horizons:
+        """A horizon moves forward only if all clocks call for it, and back only if none calls for it to stay."""
+        job = self.shards.job
+        if (due := _due(job, definition, now)) == stored or not due:
+            return due
+        earliest, latest = (_due(job, definition, bound) for bound in await self.clocks.read(now))
         return {
-            layout.horizon_name(name, grain): period(grain).horizon(period(keep), now)
-            for name, table in definition.record["tables"].items()
-            for grain, keep in table["keep"].items()
+            name: stored[name] if name in stored and at <= stored[name] <= latest[name] else at
+            for name, at in earliest.items()
         }
 
-    async def _sweep(self, shard: int, swept: dict[str, int], horizons: dict[str, int]) -> bool:
+    async def _record_erased(self, shard: int, snapshot: Snapshot) -> None:
+        """Record on each batch that the horizons have uncovered which of its buckets had expired.
+
+        This is a step of its own, after the horizons have moved, so that no commit can skip a bucket unrecorded.
+        """
+        uncovered, horizons = layout.load(snapshot.at(layout.UNCOVERED)), snapshot.horizons
+        ledgers, erased = await self.shards.store.scan(shard, [layout.LEDGERS, layout.ERASED])
+        records: dict[Place, bytes | None] = {}
+        for field in ledgers:
+            start, end = self.shards.job.batch.bucket(int(field))
+            before = layout.load(erased.get(field))
+            lost = {
+                name: max(at, before.get(name, at))
+                for name, at in uncovered.items()
+                if start < at and horizons.get(name, start) < end
+            }
+            if lost:
+                records[layout.ERASED, field] = layout.dump(before | lost)
+        guard = snapshot.guard(layout.HORIZONS, layout.UNCOVERED)
+        await put_many(self.shards.store, shard, records | {layout.UNCOVERED: None}, guard)
+
+    async def _sweep(self, shard: int, swept: Horizons, horizons: Horizons) -> bool:
         """Returns False if the horizons changed meanwhile."""
         store, batch = self.shards.store, self.shards.job.batch
         if horizons.keys() <= swept.keys():
             batches = {start for name, at in horizons.items() for start in batch.starts(swept[name], at)}
         else:
-            (ledgers,) = await store.scan(shard, [layout.LEDGERS])
-            batches = {start for start in map(int, ledgers) if start < max(horizons.values())}
+            batches = await _batches_before(self.shards, shard, max(horizons.values()))
         indexes = [layout.index(start) for start in sorted(batches)]
         for index, names in zip(indexes, await store.scan(shard, indexes), strict=True):
             expired = [name for name in names if CellMap.parse(name).expired(horizons)]
-            for at in range(0, len(expired), 1000):
-                some = expired[at : at + 1000]
+            for at in range(0, len(expired), _AT_ONCE):
+                some = expired[at : at + _AT_ONCE]
                 change = Change({layout.HORIZONS: layout.dump(horizons)}, drop=[name.decode() for name in some])
                 change.put = {(index, name): None for name in some}
                 if await store.apply(shard, change) is None:
@@ -82,17 +122,17 @@ async def check_keep(shards: Shards) -> None:
     stored, _ = await shards.survey()
     if stored is None:
         return
-    now, job = periods.now(), shards.job
-    before = Expiry(shards)._due(stored, now)
-    after = Expiry(shards)._due(stored.evolve(shards.description), now)
-    shorter = {name: at for name, at in after.items() if at > before.get(name, at - 1)}
+    job, now = shards.job, periods.now()
+    before, after = _due(job, stored, now), _due(job, stored.evolve(shards.description), now)
+    if not (shorter := {name: at for name, at in after.items() if at > before.get(name, at - 1)}):
+        return
     doomed: dict[str, set[int]] = defaultdict(set)
-    for shard in range(shards.count if shorter else 0):
-        (ledgers,) = await shards.store.scan(shard, [layout.LEDGERS])
-        indexes = [layout.index(start) for start in map(int, ledgers) if start < max(shorter.values())]
+    for shard, snapshot in enumerate(await shards.read_all({})):
+        indexes = list(map(layout.index, await _batches_before(shards, shard, max(shorter.values()))))
+        horizons = snapshot.horizons
         for index in await shards.store.scan(shard, indexes):
             for cells in map(CellMap.parse, index):
-                if cells.expired(shorter) and not cells.expired(before):
+                if cells.expired(shorter) and not (cells.expired(horizons) or cells.expired(before)):
                     doomed[f"of {cells.grain} in table {cells.table}"].add(cells.start)
     if doomed:
         counts = " and ".join(f"{len(starts):,} {what}" for what, starts in sorted(doomed.items()))
@@ -100,3 +140,18 @@ async def check_keep(shards: Shards) -> None:
             f"the keep of job {job.name} would delete stored buckets: {counts}. "
             "Check its unit (m is minutes, and mo is months), or pass --allow-shrink to delete them"
         )
+
+
+def _due(job: Job, definition: Definition, now: int) -> Horizons:
+    """The horizons at one time. They follow the stored definition, so a table that was dropped still expires."""
+    period = partial(Period.parse, zone=job.zone, local=job.batch.local)
+    return {
+        layout.horizon_name(name, grain): period(grain).horizon(period(keep), now)
+        for name, table in definition.record["tables"].items()
+        for grain, keep in table["keep"].items()
+    }
+
+
+async def _batches_before(shards: Shards, shard: int, end: int) -> set[int]:
+    (ledgers,) = await shards.store.scan(shard, [layout.LEDGERS])
+    return {start for start in map(int, ledgers) if start < end}

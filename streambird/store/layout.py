@@ -10,6 +10,8 @@ JOB = "job"
 DEFINITION = (JOB, b"definition")
 STORE_ID = (JOB, b"id")
 HORIZONS = (JOB, b"horizons")
+UNCOVERED = (JOB, b"uncovered")
+LAST_SWAP = (JOB, b"swap")
 REJECT_COUNT = (JOB, b"rejects")
 
 RESETTING = b'{"resetting":true}'
@@ -19,6 +21,9 @@ POSITIONS = "positions"
 GAPS = "gaps"
 SEAMS = "seams"
 LEDGERS = "ledgers"
+ERASED = "erased"
+SHORTFALLS = "shortfalls"
+ARCHIVES = "archives"
 REJECTS = "rejects"
 RUNS = "runs"
 ALIVE = "runs:alive"
@@ -26,6 +31,9 @@ FILES = "files"
 FILE_LEDGERS = "files:ledgers"
 KEPT = "kept"
 BACKFILLS = "backfills"
+
+Horizons = dict[str, int]
+"""For each table and size of bucket, the start of the oldest bucket that is kept."""
 
 
 class CellMap(NamedTuple):
@@ -44,7 +52,7 @@ class CellMap(NamedTuple):
         _, table, grain, start, value = (name if isinstance(name, str) else name.decode()).split(":")
         return cls(table, grain, int(start), value)
 
-    def expired(self, horizons: dict[str, int]) -> bool:
+    def expired(self, horizons: Horizons) -> bool:
         return bool(horizons) and self.start < horizons.get(horizon_name(self.table, self.grain), self.start)
 
 

@@ -10,7 +10,7 @@ import polars as pl
 
 from streambird.algebra.blobs import Array
 from streambird.formats import ROW
-from streambird.job import fold
+from streambird.job import fold, periods
 from streambird.job.job import Job
 from streambird.job.records import Records, Reject, describe_rejects
 from streambird.store import cells, seam
@@ -54,6 +54,7 @@ class Share:
 
     added: Mapping[int, Ledger]
     presumed: Mapping[int, Ledger]
+    rejected: Mapping[int, int]
     packets: Mapping[int, Sequence[Packet]]
     """By shard."""
     cells: int
@@ -71,6 +72,7 @@ class MicroBatch:
         self.batches = dict(seam.by_batch(job.batch.floors(self.instants)))
         """The rows of each batch that it touches."""
         self.rejected = self.prepared.rejects[ROW].to_numpy()
+        self._rejected_in = self._place_rejects()
         self._records = records if len(self.rejected) else None  # They take far more memory than all the rest.
         self._shares: dict[Admission, Share] = {}
         everything = Admission(tuple((span.start + span.shift, span.end + span.shift) for span in spans))
@@ -104,6 +106,14 @@ class MicroBatch:
     def dead_letters(self, found: pl.DataFrame) -> list[Reject]:
         return describe_rejects(self.source, self._records, found) if self._records else []
 
+    def _place_rejects(self) -> Array:
+        """The batch of each reject. One that has no time is put with the next event, or else in the present batch."""
+        if len(self.instants) or not len(self.rejected):
+            nearest = np.searchsorted(self.rows, self.rejected).clip(max=len(self.rows) - 1)
+            return self.job.batch.floors(self.instants[nearest])
+        self.batches[present := self.job.batch.floor(periods.now())] = slice(None)
+        return np.full(len(self.rejected), present)
+
     def _share(self, admission: Admission) -> Share:
         adding, added, presumed = _within(self.rows, admission.rows), {}, {}
         awaited = {batch: ledgers for batch, *ledgers in admission.awaited}
@@ -123,7 +133,9 @@ class MicroBatch:
                 count += sums.height * len(table.values)
                 for packet in cells.pack(table, grain, sums, self.shards):
                     packets[packet.shard].append(packet)
-        return Share(added, presumed, packets, count)
+        batches, counts = np.unique(self._rejected_in[_within(self.rejected, admission.rows)], return_counts=True)
+        rejected = {at: n for at, n in zip(batches.tolist(), counts.tolist(), strict=True) if at not in awaited}
+        return Share(added, presumed, rejected, packets, count)
 
 
 def _within(rows: Array, ranges: Sequence[tuple[int, int]]) -> Array:

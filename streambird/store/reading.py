@@ -17,11 +17,12 @@ from streambird.store.gaps import Gap
 from streambird.store.layout import CellMap
 from streambird.store.seam import Seam
 from streambird.store.shards import Shards, Snapshot, together
+from streambird.store.shortfalls import Shortfall
 
 _FEW_BATCHES = 64  # For a longer range, first ask which batches exist.
 _FIELDS_AT_ONCE = 20_000
 _CELLS_AT_ONCE = 200_000
-_SEAM_MAPS = (layout.SEAMS, layout.LEDGERS)
+_BATCH_MAPS = (layout.SEAMS, layout.LEDGERS, layout.ERASED, layout.SHORTFALLS)
 
 Found = list[tuple[CellMap, Map]]
 
@@ -40,6 +41,8 @@ class Reading:
         self._horizons = {grain: self.table.horizon(grain, now) for grain in self.table.grains}
         self._seams: dict[int, list[Seam]] = defaultdict(list)
         self._gaps: set[Gap] = set()
+        self._short: dict[int, list[tuple[Seam, Shortfall]]] = defaultdict(list)
+        self._erased: list[tuple[int, str, int]] = []  # A batch, a horizon's name, and where that horizon once was.
         self._definitions: list[Definition | None] = []
         self._stored_horizons: dict[str, int] = {}
         self.delivered = False
@@ -72,8 +75,8 @@ class Reading:
             few = list(islice(batch.starts(start, end), _FEW_BATCHES + 1))
             if len(few) <= _FEW_BATCHES:
                 return few
-        listed = await together(self.shards.store.scan(shard, [layout.LEDGERS]) for shard in numbers)
-        stored = {int(name) for (ledgers,) in listed for name in ledgers}
+        listed = await together(self.shards.store.scan(shard, [layout.LEDGERS, layout.SHORTFALLS]) for shard in numbers)
+        stored = {int(name) for maps in listed for entries in maps for name in entries}
         return sorted(at for at in stored if (start is None or at >= batch.floor(start)) and (end is None or at < end))
 
     def _groups(self, batches: Sequence[int]) -> Iterator[dict[int, list[CellMap]]]:
@@ -114,7 +117,7 @@ class Reading:
 
     async def _read(self, shard: int, group: Mapping[int, Sequence[CellMap]]) -> Found:
         fields = list(map(layout.batch_field, group))
-        state = {layout.GAPS: None, **dict.fromkeys(_SEAM_MAPS, fields)}
+        state = {layout.GAPS: None, **dict.fromkeys(_BATCH_MAPS, fields)}
         names = {str(name): name for maps in group.values() for name in maps}
         if self.keys is not None:
             snapshot = await self.shards.read(shard, state | dict.fromkeys(names, self.keys[shard]))
@@ -150,12 +153,18 @@ class Reading:
         if definition:
             definition.evolve(self.shards.description)  # Refuses states that this job would misread.
         self._definitions.append(definition)
-        self._gaps.update(Gap.load(*entry) for entry in snapshot[layout.GAPS].items())
         for name, horizon in snapshot.horizons.items():
             self._stored_horizons[name] = max(horizon, self._stored_horizons.get(name, horizon))
         sources = {route.source.name for route in self.shards.job.routes[self.table.name]}
+        self._gaps.update(gap for entry in snapshot[layout.GAPS].items() if (gap := Gap.load(*entry)).source in sources)
+        uncovered = layout.load(snapshot.at(layout.UNCOVERED))  # Its batches are about to be recorded as erased.
         for batch in batches:
-            self._seams[batch].append(Seam.load(snapshot, batch).concerning(sources))
+            self._seams[batch].append(seam := Seam.load(snapshot, batch).concerning(sources))
+            field = layout.batch_field(batch)
+            if shortfall := snapshot[layout.SHORTFALLS].get(field):
+                self._short[batch].append((seam, Shortfall.load(shortfall)))
+            erased = layout.load(snapshot[layout.ERASED].get(field))
+            self._erased += [(batch, name, at) for name, at in (*erased.items(), *uncovered.items())]
 
     async def _coverage(self) -> list[Span]:
         definitions, lost = [definition for definition in self._definitions if definition], False
@@ -169,18 +178,24 @@ class Reading:
             definitions, lost = [latest], True
         stored_job = max(definitions, key=lambda found: found.rank)
         definition = stored_job.evolve(self.shards.description)
-        start, end = self.question.start, self.question.end
-        if self._seams:
-            start = min(self._seams) if start is None else start
-            end = self.table.batch.after(max(self._seams)) if end is None else end
+        start, end, batch = self.question.start, self.question.end, self.table.batch
+        # An open range reaches as far as there are events, counted or lost.
+        lost_by = [gap.ranges[-1][1] - 1 for gap in self._gaps]
+        lost_by = [at if end is None else min(at, end - 1) for at in lost_by if start is None or at >= start]
+        times = [*self._seams, *(at for at in lost_by if not self._seams or at > max(self._seams))]
+        if times:
+            start = batch.floor(min(times)) if start is None else start
+            end = batch.after(max(times)) if end is None else end
         elif start is None or end is None:
             return []
-        expired = []
+        expired, erased = [], []
         for grain, low, high in self._cover(start, end, self.table.grains):
-            stored = self._stored_horizons.get(layout.horizon_name(self.table.name, grain))
-            horizon = max(self._horizons[grain] or low, stored or low)
+            name = layout.horizon_name(self.table.name, grain)
+            horizon = max(self._horizons[grain] or low, self._stored_horizons.get(name, low))
             expired += [(low, min(high, horizon))] if horizon > low else []
-        evidence = Evidence(
-            self._seams, self._gaps, expired, definition, lost, coverage.dropped(self.question, stored_job)
-        )
+            for at, _, until in (entry for entry in self._erased if entry[1] == name):
+                first, last = max(low, at), min(high, until, batch.after(at))
+                erased += [(first, last)] if first < last else []
+        dropped = coverage.dropped(self.question, stored_job)
+        evidence = Evidence(self._seams, self._gaps, self._short, expired, erased, definition, lost, dropped)
         return coverage.coverage(self.question, start, end, evidence)

@@ -1,6 +1,7 @@
 """The rules by which a backfill takes a batch over from the stream. They do no I/O."""
 
-from collections.abc import Container, Iterable, Mapping
+from collections import Counter
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeVar
 
@@ -69,6 +70,9 @@ class Streamed:
     version: int | None = None
     """The oldest version of the job that added events."""
 
+    rejected: Mapping[str, int] = field(default_factory=dict)
+    """For each source, how many records the stream has rejected among the batch's events since the last swap."""
+
     def dump(self) -> bytes:
         return layout.frame(layout.dump(vars(self)))
 
@@ -79,6 +83,7 @@ class Streamed:
             plus(*(_ledgers(entry["added"]) for entry in entries)),
             plus(*(_ledgers(entry["presumed"]) for entry in entries)),
             min((entry["version"] for entry in entries if entry["version"] is not None), default=None),
+            sum((Counter(entry["rejected"]) for entry in entries if entry.get("rejected")), Counter()),
         )
 
 
@@ -94,13 +99,20 @@ class Backfilled:
     time: int
     """When that run began."""
 
+    archived: Sequence[str] = ()
+    """The sources whose files were an archive's and no others."""
+
+    missed: Ledgers = field(default_factory=dict)
+    """The events of the files that the stream is known never to see, because it began later or lost them."""
+
     def dump(self) -> bytes:
         return layout.dump(vars(self))
 
     @classmethod
     def load(cls, data: bytes | None) -> "Backfilled | None":
         record = layout.load(data)
-        return layout.build(cls, record | {"files": _ledgers(record["files"])}) if record else None
+        ledgers = {name: _ledgers(record.get(name, {})) for name in ("files", "missed")}
+        return layout.build(cls, record | ledgers) if record else None
 
 
 @dataclass(frozen=True)
@@ -120,26 +132,52 @@ class Seam:
         return self.backfilled.files if self.backfilled else {}
 
     def concerning(self, sources: Container[str]) -> "Seam":
-        """Without the unmatched events of other sources, which cannot make a table of these ones short."""
+        """Without the unmatched events and the rejects of other sources, which feed other tables."""
         presumed = {source: ledger for source, ledger in self.streamed.presumed.items() if source in sources}
-        return replace(self, streamed=replace(self.streamed, presumed=presumed))
+        rejected = {source: count for source, count in self.streamed.rejected.items() if source in sources}
+        return replace(self, streamed=replace(self.streamed, presumed=presumed, rejected=rejected))
 
     def awaited(self, source: str) -> tuple[Ledger, Ledger] | None:
         """The files' ledger and the stream's, while the stream has yet to see what the files hold."""
         files, presumed = self.files.get(source, EMPTY), self.streamed.presumed.get(source, EMPTY)
         return (files, presumed) if files.events and files != presumed else None
 
+    def unseen(self, source: str) -> int:
+        """How many of the files' events the stream has yet to see. It is negative if the stream has seen more."""
+        return self.files.get(source, EMPTY).events - self._accounted(source).events
+
+    def unmatched_in(self, source: str) -> int:
+        """How many of a source's stream events are taken to be in the files, with no proof."""
+        matched = self._accounted(source)[:2] == self.files.get(source, EMPTY)[:2]
+        return 0 if matched else self.streamed.presumed.get(source, EMPTY).events
+
     @property
     def unmatched(self) -> int:
-        """Stream events that are taken to be in the files, with no proof."""
-        presumed = self.streamed.presumed
-        return sum(ledger.events for source, ledger in presumed.items() if ledger != self.files.get(source))
+        return sum(map(self.unmatched_in, self.streamed.presumed))
 
     @property
     def surplus(self) -> int:
         """Stream events that the files cannot hold, and that the cells therefore lack."""
-        presumed = self.streamed.presumed
-        return sum(max(0, ledger.events - self.files.get(source, EMPTY).events) for source, ledger in presumed.items())
+        return sum(max(0, -self.unseen(source)) for source in self.streamed.presumed)
+
+    def settled(self, sources: Iterable[str]) -> "Seam":
+        """The seam once it is known that the stream has seen all that it ever will of these sources' files."""
+        if not self.backfilled:
+            return self
+        missed = dict(self.backfilled.missed)
+        for source in sources:
+            files, presumed = self.files.get(source, EMPTY), self.streamed.presumed.get(source, EMPTY)
+            missed[source] = Ledger(files.events - presumed.events, (files.checksum - presumed.checksum) % 2**64)
+        return replace(self, backfilled=replace(self.backfilled, missed=missed))
+
+    def _accounted(self, source: str) -> Ledger:
+        missed = self.backfilled.missed if self.backfilled else {}
+        return self.streamed.presumed.get(source, EMPTY).plus(missed.get(source, EMPTY))
+
+    @property
+    def published(self) -> int:
+        """How many events the last swap put in place."""
+        return sum(ledger.events for ledger in self.files.values())
 
     @property
     def events(self) -> int:

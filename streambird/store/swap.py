@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 import secrets
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from streambird.job import periods
 from streambird.store import layout
 from streambird.store.cells import Packet
 from streambird.store.contract import Change, Place, Store
-from streambird.store.layout import CellMap
+from streambird.store.layout import CellMap, Horizons
 from streambird.store.seam import Backfilled, Ledgers, Seam
 from streambird.store.shards import Shards, Snapshot, together
 
@@ -95,8 +95,10 @@ class Stage:
 class Run:
     """One backfill. Every step is safe to send twice, and a run that dies leaves the answers as they were."""
 
-    def __init__(self, shards: Shards, version: int, time: int) -> None:
+    def __init__(self, shards: Shards, version: int, time: int, horizons: Horizons) -> None:
         self.shards, self.version = shards, version
+        self.horizons = horizons
+        """Buckets behind these are not staged."""
         self.name, self.time = secrets.token_hex(8), time
         self.ticket = Ticket(self.name, time)
         self._receipts: Receipts = defaultdict(Receipt)
@@ -122,9 +124,11 @@ class Run:
                 self._receipts[home].chunks += receipt.chunks
                 self._receipts[home].maps |= receipt.maps
 
-    async def publish(self, batch: int, files: Ledgers, inputs: str, *, allow_shrink: bool) -> str | None:
+    async def publish(
+        self, batch: int, files: Ledgers, inputs: str, archived: Sequence[str] = (), *, allow_shrink: bool
+    ) -> str | None:
         """Swap a batch in. Returns why it was held back, if it was in any shard."""
-        new = Backfilled(files, self.version, inputs, self.name, self.time)
+        new = Backfilled(files, self.version, inputs, self.name, self.time, archived)
         objections = await together(self._swap(shard, batch, new, allow_shrink) for shard in range(self.shards.count))
         return next(filter(None, objections), None)
 
@@ -145,12 +149,18 @@ class Run:
                 return reason
             horizons = snapshot.horizons
             kept = [cells for cells in receipt.maps if not cells.expired(horizons)]
+            new = replace(new, missed=seam.backfilled.missed if seam.backfilled else {})
+            # The horizons may have moved back since the batch was staged.
+            erased = {table: at for table, at in self.horizons.items() if max(horizons.get(table, batch), batch) < at}
             change = Change(
                 expect=snapshot.guard(layout.HORIZONS, *self.ticket.guard, done, seam_at, ledger_at, *chunks),
                 drop=[layout.index(batch), *(old.decode() for old in snapshot[layout.index(batch)])],
                 rename={receipt.maps[cells]: str(cells) for cells in kept},
                 put={done: _SWAPPED, seam_at: new.dump(), ledger_at: seam.swapped().dump()},
             )
+            change.put[layout.ERASED, name] = layout.dump(erased) if erased else None
+            change.put[layout.LAST_SWAP] = self.name.encode() + b":" + name
+            change.put[layout.SHORTFALLS, name] = None
             change.put |= {(layout.index(batch), str(cells).encode()): b"" for cells in kept}
             if await self.shards.store.apply(shard, change) is not None:
                 return None

@@ -14,6 +14,7 @@ from streambird.batch import pools
 from streambird.errors import InputError, RegistryUnavailable, StoreUnavailable, StreambirdError
 from streambird.job import periods
 from streambird.metrics import Heartbeat
+from streambird.store import shortfalls
 from streambird.store.commit import Outcome, commit
 from streambird.store.expiry import Expiry, check_keep
 from streambird.store.microbatch import MicroBatch
@@ -242,6 +243,7 @@ class _Feed:
     async def _review(self) -> None:
         """Even when idle: delete what has expired, and notice a fence or a shard that has lost writes."""
         await self.expiry.advance(periods.now())
+        await shortfalls.compare_shards(self.shards)
         reached, stored = dict(self.reached), await self.positions.read()
         self.meter.reviewed(stored)
         for partition, rank in reached.items():

@@ -83,7 +83,7 @@ def test_many_parts_and_reads_add_up(tmp_path, monkeypatch):
     path = write_lines(tmp_path / "a.jsonl", [click(url=f"/{n}") for n in range(1000)])
     backfill(path)
     write_lines(path, [click(url=f"/{n}") for n in [*range(100, 1200), *range(500, 530)]])
-    assert table(backfill(path, "--dry-run"))[0] == "2026-01-01 published 1000 1130 pages 200 100 30"
+    assert table(backfill(path, "--dry-run", "--allow-shrink"))[0] == "2026-01-01 published 1000 1130 pages 200 100 30"
 
 
 async def test_an_archive_that_is_not_there_goes_on_record(tmp_path):

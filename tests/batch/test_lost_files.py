@@ -2,8 +2,9 @@
 
 import pytest
 
-from streambird.batch.backfill import Policy, backfill
+from streambird.batch.backfill import backfill
 from streambird.batch.mapreduce import File, Settings
+from streambird.batch.plan import Policy
 from streambird.cli.options import opened
 from streambird.store import layout
 from tests.store.clicks import clicks, make_job
@@ -44,10 +45,9 @@ async def test_a_loss_holds_the_batch_back_until_it_is_mended(night, after):
     await night(BEFORE)
     for dry_run in (True, False, False):
         result = await night(after, dry_run=dry_run)
-        assert (result.outcome, result.reason) == (
-            "held back",
-            "the files lack events of clicks that one file had, from 2024-03-01 05:00:00 to 2024-03-01 07:00:00",
-        )
+        assert result.outcome == "held back"
+        assert result.reason.startswith("the files no longer hold all of the 2 events that were in")
+        assert result.reason.endswith("b.jsonl")
     assert (await night(after | {"b": BEFORE["b"]})).outcome == "published"
 
 

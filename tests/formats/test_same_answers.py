@@ -61,7 +61,9 @@ def test_every_kind_of_file_gives_the_same_tables_and_ledger(tmp_path):
         with MapReduce(load(str(job)), [], Settings(), for_store=True) as mapped:
             mapped.read([File("sales", path)])
         rows = streambird("run", job, path, "--by", "1h", "--format", "jsonl").rows
-        outcomes.append((rows, *mapped.ledgers.values()))
+        outcomes.append(
+            (rows, *({at: some.ledger for at, some in found.batches.items()} for found in mapped.findings.values()))
+        )
     assert sum(row["n"] for row in outcomes[0][0]) == 300
     assert len(outcomes[0][1]) == 4
     assert outcomes == outcomes[:1] * len(writers)

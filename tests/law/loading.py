@@ -1,7 +1,8 @@
 """Random ways for a case's events to reach a store."""
 
-from streambird.batch.backfill import Policy, backfill
+from streambird.batch.backfill import backfill
 from streambird.batch.mapreduce import File, Settings
+from streambird.batch.plan import Policy
 from streambird.store.commit import commit
 from streambird.store.positions import Position, Positions
 from tests.store.feeding import micro_batch, write_lines

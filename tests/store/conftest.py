@@ -4,13 +4,24 @@ import pytest
 
 import streambird as sb
 from streambird.job import periods
+from streambird.store import clock
 from tests.store.clicks import Site, instant, make_job
 
 
 @pytest.fixture
 def set_clock(monkeypatch):
-    """Stops the wall clock at some hour since the first day began."""
+    """Stops this machine's clock at some hour since the first day began."""
     return lambda hour: monkeypatch.setattr(periods, "now", lambda: instant(hour))
+
+
+@pytest.fixture
+def events_keep_coming(monkeypatch):
+    """The events' clock agrees with any time that expiry is given, as it does while new events come."""
+
+    async def newest_event(shards, now):
+        return now
+
+    monkeypatch.setattr(clock, "newest_event", newest_event)
 
 
 @pytest.fixture

@@ -7,11 +7,12 @@ import polars as pl
 import pytest
 
 import streambird as sb
-from streambird.batch.backfill import Policy, backfill
+from streambird.batch.backfill import backfill
 from streambird.batch.mapreduce import File, Settings
+from streambird.batch.plan import Policy
 from streambird.store import layout
 from streambird.store.contract import Change
-from tests.store.clicks import Click, clicks, instant
+from tests.store.clicks import Click, clicks, instant, spans
 from tests.store.feeding import write_lines
 
 
@@ -50,9 +51,16 @@ async def test_a_new_file_alone_is_read_if_its_batch_is_new(site, files):
     assert await run(site, [*files, site.file("d", clicks(73))]) == (1, [*["unchanged"] * 3, "published"])
 
 
-async def test_a_file_left_out_holds_its_batch_back(site, files):
+async def test_a_file_left_out_leaves_its_batch_as_it_is(site, files):
     await run(site, files)
-    assert await run(site, files[1:]) == (2, ["held back", "unchanged", "unchanged"])
+    assert await run(site, files[1:]) == (2, ["kept", "unchanged", "unchanged"])
+    assert (await run(site, files), await counts(site)) == ((0, ["unchanged"] * 3), [2, 1, 4])
+
+
+async def test_force_recomputes_the_batches_of_its_range(site, files):
+    await run(site, files)
+    assert await run(site, files, force=True, end=instant(48)) == (7, ["published"] * 2)
+    assert await run(site, files) == (0, ["unchanged"] * 3)
 
 
 async def test_changed_code_recomputes_everything(site, open_site, files):
@@ -68,6 +76,9 @@ async def test_the_list_of_files_is_only_a_cache(site, files):
 
 async def test_a_range_leaves_other_batches_for_later(site, files):
     assert await run(site, files, start=instant(24), end=instant(48)) == (7, ["published"])
+    short = "the files have events that the store lacks"
+    days = [(0, 24, "none", short), (24, 48, "batch", None), (48, 72, "none", short)]
+    assert spans((await site.client.get("pages", "/")).coverage) == days
     assert await run(site, files) == (7, ["published", "unchanged", "published"])
     assert await counts(site) == [2, 1, 4]
 

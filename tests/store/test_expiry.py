@@ -1,14 +1,14 @@
 import pytest
 
 from streambird.store import layout
-from streambird.store.coverage import EXPIRED
+from streambird.store.coverage import ERASED, EXPIRED
 from streambird.store.expiry import Expiry
 from streambird.store.layout import CellMap
 from tests.store.clicks import at, clicks, instant, spans
 
 
 @pytest.fixture(autouse=True)
-def second_day(set_clock):
+def second_day(set_clock, events_keep_coming):
     set_clock(30)
 
 
@@ -58,24 +58,58 @@ async def test_fine_buckets_that_are_kept_longer_stand_in_for_coarse_ones(open_s
     assert await site.day() == (1, "stream", 0, None)
 
 
-async def test_a_replay_cannot_revive_a_bucket_even_if_the_clock_goes_back(open_site):
+async def test_a_replay_cannot_revive_a_bucket(open_site, set_clock):
     site = await open_site(keep="2d")
     await site.begin()
-    for hour in (72, 30):
-        await Expiry(site.shards).advance(instant(hour))
+    set_clock(72)
+    await Expiry(site.shards).advance(instant(72))
     assert (await site.stream(clicks(1, 25))).expired
     await site.backfill(clicks(1, 25))
     assert await held(site, "1h", 1, 25) == [25]
     assert await site.day() == (0, "expired", 0, EXPIRED)
 
 
-async def test_a_longer_keep_does_not_pass_deleted_buckets_off_as_empty(open_site):
+async def test_a_longer_keep_marks_deleted_buckets_until_a_backfill_brings_them_back(open_site, set_clock):
     site = await open_site(keep="2d")
+    await site.stream(clicks(1, 20))
+    set_clock(60)
+    await Expiry(site.shards).advance(instant(60))
+    longer = await open_site(keep="90y")
+    await longer.begin()
+    assert spans((await longer.client.get("pages", "/")).coverage) == [
+        (0, 12, "expired", EXPIRED),
+        (12, 24, "stream", None),
+    ]
+    await Expiry(longer.shards).advance(instant(60))
+    assert spans((await longer.client.get("pages", "/")).coverage) == [
+        (0, 12, "stream", ERASED),
+        (12, 24, "stream", None),
+    ]
+    await longer.backfill(clicks(1, 20))
+    assert await longer.day() == (2, "batch", 0, None)
+
+
+async def test_a_horizon_that_has_moved_back_marks_before_its_batches_are_recorded(open_site, set_clock, monkeypatch):
+    site = await open_site(keep="1d")
     await site.stream(clicks(1))
     await Expiry(site.shards).advance(instant(72))
-    longer = await open_site(keep="90d")
-    await longer.begin()
-    assert await longer.day() == (0, "expired", 0, EXPIRED)
+    forever = await open_site()
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Expiry, "_record_erased", lambda *_: 1 / 0)
+        await Expiry(forever.shards).advance(instant(72))
+    assert await forever.day() == (0, "stream", 0, ERASED)
+    await Expiry(forever.shards).advance(instant(72))
+    assert (await forever.day(), await forever.day(1)) == ((0, "stream", 0, ERASED), (0, "none", 0, None))
+
+
+async def test_coarse_buckets_that_never_expired_are_not_marked(open_site):
+    site = await open_site(every=["1h", "1d"], keep={"1h": "1d"})
+    await site.stream(clicks(1))
+    await Expiry(site.shards).advance(instant(72))
+    forever = await open_site(every=["1h", "1d"])
+    await Expiry(forever.shards).advance(instant(72))
+    assert await forever.day() == (1, "stream", 0, None)
+    assert spans((await forever.client.scan("pages", by="1h")).coverage) == [(0, 24, "stream", ERASED)]
 
 
 async def test_a_backfill_skips_expired_batches_and_says_so(open_site, set_clock):

@@ -73,7 +73,7 @@ async def test_a_full_redis_refuses_whole_commits_and_still_answers(site, own_re
     assert await site.day() == (2, "stream", 0, None)
 
 
-async def test_expiry_makes_room_in_a_full_redis(own_redis, tmp_path, set_clock):
+async def test_expiry_makes_room_in_a_full_redis(own_redis, tmp_path, set_clock, events_keep_coming):
     set_clock(30)
     async with sb.connect(make_job("clicks", keep="2d"), own_redis.url, timeout=60) as client:
         site = Site(client, tmp_path, [])

@@ -55,7 +55,7 @@ async def test_skipped_offsets_make_their_span_partial(site):
     await site.positions.skip(await site.begin(), Break("0", "", 4, instant(50), replaced=False))
     await site.stream(clicks(51, 73))
     assert await coverage(site) == [
-        (0, 24, "stream", None),
+        (0, 24, "stream", "lost records may have held late events"),
         (24, 72, "stream", "the stream skipped lost offsets"),
         (72, 96, "stream", None),
     ]
@@ -77,7 +77,7 @@ async def test_a_gap_begins_at_the_earliest_event_of_the_last_commit_that_had_an
     await site.stream(clicks(49, 25))
     await site.stream([b"?"])
     await site.positions.skip(await site.begin(), Break("0", "", 9, instant(50), replaced=False))
-    assert [span[:2] for span in await coverage(site) if span[3]] == [(24, 72)]
+    assert [span[:2] for span in await coverage(site) if span[3] == "the stream skipped lost offsets"] == [(24, 72)]
 
 
 async def test_a_gap_includes_the_instant_at_which_it_ends(site):
@@ -115,7 +115,7 @@ async def test_a_worker_remembers_the_origin_when_the_store_is_wiped(site):
 
 
 async def test_a_gap_is_filled_only_if_it_is_in_every_shard(site):
-    await site.begin(offset=1, time=instant(2))
+    await site.begin(offset=2, time=instant(2))
     await site.backfill(clicks(1))
     await site.store.apply(3, Change(drop=[layout.SEAMS]))
     (span,) = (await site.client.scan("pages", start=at(0), end=at(24))).coverage
@@ -131,3 +131,65 @@ async def test_the_files_of_every_source_must_reach_past_the_gap(open_site, job_
     files = [site.file("clicks", clicks(1)), File("taps", site.file("taps", clicks(5)).path)]
     await backfill(site.shards, files, Settings())
     assert await site.day() == (1, "batch", 0, "the stream began later")
+
+
+async def lose(site, *hours):
+    """The stream never reads these events."""
+    stuck = await site.begin()
+    site.log += clicks(*hours)
+    await site.positions.skip(stuck, Break("0", "", len(site.log), instant(max(hours)), replaced=False))
+
+
+async def test_files_mend_a_gap_only_with_as_many_more_events_as_were_lost(site):
+    await site.stream(clicks(1, 25))
+    await lose(site, 26, 2, 27)
+    await site.stream(clicks(28))
+    for hours in (1, 25, 28), (1, 25, 26, 27, 28):
+        await site.backfill(clicks(*hours))
+        assert [(await site.day(day))[3] is None for day in range(3)] == [False, False, True]
+    await site.backfill(site.log)
+    assert [await site.day(day) for day in range(2)] == [(2, "batch", 0, None), (4, "batch", 0, None)]
+    assert await site.stored(layout.GAPS) == {}
+
+
+async def test_a_late_event_for_a_mended_batch_is_marked_until_the_next_backfill(site):
+    await site.stream(clicks(1))
+    await lose(site, 2)
+    await site.stream(clicks(5))
+    await site.backfill(site.log)
+    await site.stream(clicks(3))
+    assert await site.day() == (3, "batch", 3, "the stream counted more events than the files")
+    await site.backfill(site.log)
+    assert await site.day() == (4, "batch", 0, None)
+
+
+async def test_files_that_only_seem_to_mend_a_gap_are_found_out_when_the_stream_catches_up(site):
+    await site.stream(clicks(1))
+    await lose(site, 2)
+    await site.backfill(clicks(1, 3))
+    await site.stream(clicks(3))
+    assert (await site.day())[3] == "the stream counted more events than the files"
+
+
+async def test_the_operator_accepts_files_for_a_range(site):
+    await site.stream(clicks(1))
+    await site.stream(clicks(25))
+    await lose(site, 26, 27)
+    await site.stream(clicks(28))
+    files = clicks(1, 25, 26, 28)
+    await site.backfill(files, accept_files=True, end=instant(24))
+    assert [(await site.day(day))[3] is None for day in range(2)] == [True, False]
+    await site.backfill(files, accept_files=True)
+    assert (await site.day(1), await site.stored(layout.GAPS)) == ((3, "batch", 0, None), {})
+
+
+async def test_accepting_files_leaves_the_mark_of_a_batch_that_they_did_not_replace(site):
+    await site.stream(clicks(1, 2))
+    await lose(site, 3)
+    (result,) = await site.backfill(clicks(3), accept_files=True)
+    assert (result.outcome, await site.day()) == ("held back", (2, "stream", 0, "the stream skipped lost offsets"))
+
+
+async def test_a_read_of_all_time_shows_a_gap_though_nothing_was_counted(site):
+    await lose(site, 1)
+    assert spans((await site.client.get("pages", "/")).coverage) == [(0, 24, "none", "the stream skipped lost offsets")]

@@ -11,14 +11,16 @@ import pytest
 
 import streambird as sb
 from streambird.batch import mapreduce
-from streambird.batch.backfill import Policy, backfill
+from streambird.batch.backfill import backfill
 from streambird.batch.mapreduce import File, Settings
+from streambird.batch.plan import Policy
 from streambird.batch.shuffle import Shuffle
 from streambird.job import periods
 from streambird.job.table import START
 from streambird.store import backfills, layout, swap
-from streambird.store.contract import Change
 from tests.store.clicks import Site, clicks, instant, make_job
+
+SHORT = "the files have events that the store lacks"
 
 
 @pytest.fixture
@@ -84,11 +86,30 @@ async def test_pruning_loses_nothing_raises_no_alarm_and_shortens_the_list(site,
     (archive / "013.jsonl").unlink()
     assert await night(site) == (0, ["unchanged", "unchanged"])
     assert len(await site.stored(layout.FILES)) == 4
-    site.file("late", clicks(0))
-    assert await night(site) == (1, ["kept", "unchanged", "unchanged"])
     assert (await counts(site), await held(site), caplog.text) == ([4, 4, 4], [], "")
-    assert await night(site, allow_shrink=True) == (1, ["published", "unchanged", "unchanged"])
-    assert (await counts(site), await site.stored(layout.KEPT)) == ([1, 4, 4], {})
+    assert (await site.client.scan("pages")).complete
+
+
+async def test_a_late_event_for_a_pruned_batch_is_an_alarm_only_if_the_store_lacks_it(site, archive):
+    await night(site)
+    for name in ("001", "013"):
+        (archive / f"{name}.jsonl").unlink()
+    await night(site)
+    site.file("late", clicks(0))
+    assert await night(site) == (1, ["held back", "unchanged", "unchanged"])
+    assert await site.day() == (4, "batch", 0, SHORT)
+    await site.stream(clicks(0))
+    assert await night(site) == (1, ["kept", "unchanged", "unchanged"])
+    assert (await site.day(), await held(site)) == ((5, "batch+stream", 0, None), [])
+
+
+async def test_a_pruned_batch_is_replaced_only_if_a_range_asks_for_it(site, archive):
+    await night(site)
+    (archive / "001.jsonl").unlink()
+    for _ in range(2):
+        assert (await night(site, allow_shrink=True))[1] == ["kept", "unchanged", "unchanged"]
+    assert await night(site, allow_shrink=True, end=instant(24)) == (1, ["published"])
+    assert (await counts(site), await site.stored(layout.KEPT)) == ([2, 4, 4], {})
 
 
 async def test_a_pruned_file_may_have_events_of_the_next_day(site, archive):
@@ -109,32 +130,31 @@ async def test_rotation_prunes_too(site):
     assert (await night(site), await counts(site)) == ((3, ["kept", "published"]), [3, 3])
 
 
-async def test_a_hole_is_held_back_until_it_is_accepted(site, archive):
+async def test_a_batch_with_a_hole_and_new_events_is_held_back_until_it_is_accepted(site, archive):
     await night(site)
-    (archive / "037.jsonl").unlink()
+    (archive / "037.jsonl").rename(archive / "lost")
+    assert await night(site) == (1, ["unchanged", "kept", "unchanged"])
+    site.file("late", clicks(30))
     for _ in range(2):
-        assert await night(site) == (1, ["unchanged", "held back", "unchanged"])
+        assert await night(site) == (2, ["unchanged", "held back", "unchanged"])
     assert await night(site, start=instant(48)) == (0, ["unchanged"])
     assert await held(site) == [instant(24)]
-    assert await night(site, keep_stored=True) == (1, ["unchanged", "kept", "unchanged"])
+    assert await night(site, keep_stored=True) == (2, ["unchanged", "kept", "unchanged"])
     assert await night(site) == (0, ["unchanged", "kept", "unchanged"])
-    assert (await counts(site), await held(site)) == ([4, 4, 4], [])
-    site.file("037", clicks(37, 38, 39))
-    assert (await night(site), await counts(site)) == ((2, ["unchanged", "published", "unchanged"]), [4, 5, 4])
+    assert (await site.day(1), await held(site)) == ((4, "batch", 0, SHORT), [])
+    (archive / "lost").rename(archive / "found.jsonl")
+    assert await night(site) == (3, ["unchanged", "published", "unchanged"])
+    assert await site.day(1) == (5, "batch", 0, None)
 
 
-async def test_a_loss_is_not_taken_for_pruning_while_older_files_remain(site, archive, caplog):
-    await night(site)
-    (archive / "025.jsonl").unlink()
-    assert await night(site) == (1, ["unchanged", "held back", "unchanged"])
-    (archive / "037.jsonl").unlink()
-    await night(site)
-    assert "037.jsonl is gone" in caplog.text
-    site.file("late", clicks(30))
-    assert await night(site) == (1, ["unchanged", "held back", "unchanged"])
+async def test_a_mark_outlives_the_files_until_the_operator_accepts_that(site, archive):
+    await night(site, start=instant(24))
     for name in ("001", "013"):
         (archive / f"{name}.jsonl").unlink()
-    assert (await night(site), await counts(site)) == ((1, ["kept", "unchanged"]), [4, 4, 4])
+    await night(site)
+    assert await site.day() == (0, "none", 0, SHORT)
+    await night(site, accept_files=True)
+    assert await site.day() == (0, "none", 0, None)
 
 
 async def test_a_stray_old_event_in_a_new_file_does_not_make_pruning_a_loss(site, archive):
@@ -142,15 +162,6 @@ async def test_a_stray_old_event_in_a_new_file_does_not_make_pruning_a_loss(site
     await night(site)
     (archive / "001.jsonl").unlink()
     assert await night(site) == (1, ["unchanged", "kept", "unchanged", "unchanged"])
-
-
-async def test_a_file_listed_without_its_path_is_not_taken_for_pruned(site, archive):
-    await night(site)
-    entries = {at: layout.load(entry) for at, entry in (await site.stored(layout.FILES)).items()}
-    put = {(layout.FILES, at): layout.dump({k: e[k] for k in ("stamp", "batches")}) for at, e in entries.items()}
-    await site.shards.store.apply(0, Change(put=put))
-    (result,) = await backfill(site.shards, [File("clicks", archive / "013.jsonl")], Settings())
-    assert (result.outcome, await site.stored(layout.KEPT)) == ("held back", {})
 
 
 async def test_a_held_batch_is_let_go_with_its_last_file(site, archive):

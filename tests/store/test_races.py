@@ -18,7 +18,7 @@ USERS = {"n": sb.Count(), "users": sb.HyperLogLog("user")}
 
 
 @pytest.fixture(autouse=True)
-def one_shard_on_the_second_day(monkeypatch, set_clock):
+def one_shard_on_the_second_day(monkeypatch, set_clock, events_keep_coming):
     monkeypatch.setattr("streambird.store.shards.DEFAULT_SHARDS", 1)
     set_clock(30)
 

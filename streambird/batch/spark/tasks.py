@@ -16,6 +16,7 @@ from pyspark import SparkFiles
 
 from streambird.algebra import items
 from streambird.algebra.blobs import Array
+from streambird.batch.contents import Findings, Sought
 from streambird.batch.mapreduce import File, MapReduce, Parts, Reducer, Settings, StoreReducer, Tally, Task
 from streambird.batch.spark import parcel, splits
 from streambird.batch.spark.parcel import Parcel
@@ -27,7 +28,6 @@ from streambird.job.identity import hash_text
 from streambird.job.job import Job
 from streambird.job.table import START, Table
 from streambird.store import cells, open_store
-from streambird.store.seam import Ledger
 from streambird.store.shards import Shards
 
 T = TypeVar("T")
@@ -49,7 +49,7 @@ class Read(NamedTuple):
 
     number: int
     seal: str
-    ledgers: dict[File, dict[int, Ledger]]
+    findings: dict[File, Findings]
     tally: Tally
 
 
@@ -82,16 +82,18 @@ class Errand:
         for number in _numbers(rows):
             yield _result(splits.divide(job, files[number], size))
 
-    def map(self, cuts: Sequence[Cut], shares: Sequence[Sequence[Split]], job: Job, rows: Rows) -> Rows:
+    def map(self, cuts: Sequence[Cut], sought: Sought, shares: Sequence[Sequence[Split]], job: Job, rows: Rows) -> Rows:
         for number in _numbers(rows):
             with MapReduce(job, cuts, Settings(workers=1), for_store=self.shards is not None) as work:
+                work.sought = sought
                 work.map(_tasks(work, shares[number]))
                 tally = work.settings.tally
                 tally.rejects = [reject._replace(payload=b"") for reject in tally.rejects[:_REJECTS_DESCRIBED]]
-                seal = hash_text(repr((shares[number], tally.records, tally.rejected, work.ledgers)))
+                read = [findings.batches for findings in work.findings.values()]
+                seal = hash_text(repr((shares[number], tally.records, tally.rejected, read)))
                 for name, part in work.parts():
                     yield from _scatter(seal, name, part, self._homes(job.tables[name], part))
-                yield _result(Read(number, seal, work.ledgers, tally), seal)
+                yield _result(Read(number, seal, work.findings, tally), seal)
 
     def reduce(self, cuts: Sequence[Cut], seals: Container[str], reducer: Reducer[T], job: Job, rows: Rows) -> Rows:
         with MapReduce(job, cuts, Settings(), for_store=self.shards is not None) as work:
@@ -138,7 +140,7 @@ def _numbers(rows: Rows) -> list[int]:
 
 def _tasks(work: MapReduce, share: Iterable[Split]) -> Iterator[Task]:
     for split in share:
-        work.ledgers.setdefault(split.file, {})
+        work.findings.setdefault(split.file, Findings())
         for block in split.blocks(work.job):
             yield Task(split.file, block, 0, max(_REJECTS_DESCRIBED - len(work.settings.tally.rejects), 0))
 

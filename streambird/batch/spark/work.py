@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from pyspark import StorageLevel
 from pyspark.sql import DataFrame, SparkSession
 
+from streambird.batch.contents import NOTHING, Findings
 from streambird.batch.mapreduce import File, Reducer, Settings, StoreReducer
 from streambird.batch.spark import parcel, splits
 from streambird.batch.spark.session import Cluster, one_line
@@ -22,8 +23,6 @@ from streambird.errors import StreambirdError, UsageError
 from streambird.formats import size_of
 from streambird.job.fold import Cut
 from streambird.job.job import Job
-from streambird.store import seam
-from streambird.store.seam import Ledger
 from streambird.store.shards import Shards
 
 T = TypeVar("T")
@@ -38,7 +37,8 @@ class SparkWork(ExitStack):
         super().__init__()
         cluster.check(for_store=shards is not None)
         self.cluster, self.job, self.cuts, self.settings, self.shards = cluster, job, cuts, settings, shards
-        self.ledgers: dict[File, dict[int, Ledger]] = {}
+        self.sought = NOTHING
+        self.findings: dict[File, Findings] = {}
         self._mapped: list[DataFrame] = []
         self._seals: set[str] = set()
 
@@ -48,7 +48,7 @@ class SparkWork(ExitStack):
         with one_line():
             shares = self._shares(files)
             # The cells wait on the executors' disks while the driver looks at the ledgers and the rejects.
-            mapped = self._each(len(shares), partial(self._errand.map, self.cuts, shares))
+            mapped = self._each(len(shares), partial(self._errand.map, self.cuts, self.sought, shares))
             self._mapped.append(mapped.persist(StorageLevel.DISK_ONLY))
             for read in sorted(_results(mapped), key=lambda read: read.number):
                 self._note(read)
@@ -96,8 +96,8 @@ class SparkWork(ExitStack):
     def _note(self, read: Read) -> None:
         self._seals.add(read.seal)
         self.settings.tally.add(read.tally)
-        for file, more in read.ledgers.items():
-            self.ledgers[file] = seam.plus(self.ledgers.get(file, {}), more)
+        for file, more in read.findings.items():
+            self.findings.setdefault(file, Findings()).add(more)
 
 
 def _results(rows: DataFrame) -> list[Any]:

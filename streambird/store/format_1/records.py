@@ -1,6 +1,9 @@
 """Turns the records of format 1 into today's. A record that is already in today's form is returned as it is."""
 
+from collections.abc import Mapping
 from typing import Any
+
+from streambird.store import layout
 
 
 def gap(field: bytes, record: Any) -> dict[str, Any]:
@@ -9,6 +12,27 @@ def gap(field: bytes, record: Any) -> dict[str, Any]:
         return record
     source, _, partition = field.decode().partition("/")
     reason, since, until = record
-    if reason != "the stream began later":
-        partition = partition.rsplit("/", 2)[0]
-    return {"reason": reason, "source": source, "partition": partition, "since": since, "until": until}
+    # It has no offsets. Any files of a finished batch mended it, as plain files still mend a gap from offset 0.
+    found = {"reason": reason, "source": source, "partition": partition, "since": since, "until": until, "first": 0}
+    if reason == "the stream began later":
+        return found
+    return found | {"partition": partition.rsplit("/", 2)[0], "since": since or 0, "left": [[since, until + 1]]}
+
+
+def kept(record: bytes) -> bytes | None:
+    """Format 1 has the digest of the files against which the batch was kept for good, or a note that it lost some."""
+    if record.startswith(b"{"):
+        return record
+    return None if record in (b"", b"-") else layout.dump({"inputs": record.decode(), "always": True})
+
+
+def file_ledgers(record: dict[str, Any], paths: Mapping[str, str]) -> dict[str, Any]:
+    """Format 1 has only a ledger for each file, under the file's field in the list of files."""
+    if "entries" in record:
+        return record
+    entries = [
+        {"source": source, "path": paths.get(field, ""), "stamp": None, "ledger": ledger, "samples": []}
+        for source, files in record["files"].items()
+        for field, ledger in files.items()
+    ]
+    return {"fields": {}, "entries": entries}

@@ -51,6 +51,8 @@ def simulate(url, name, seed, without=ALL_GUARDS):
 def _replacements(world):
     return {
         "job.periods.now": lambda: world.now,
+        "store.clock.newest_event": world.newest_event,
+        "batch.pools.ThreadPoolExecutor": Inline,
         "batch.mapreduce._map": map_once,
         "batch.backfill._packets": packets_once,
         "batch.mapreduce.ThreadPoolExecutor": Inline,

@@ -40,14 +40,13 @@ def cut(shards, ranges):
     return _once("cut", (shards.job, shards.count, *ranges.items()), lambda: micro_batch(shards, "events", LOG, ranges))
 
 
-def map_once(job, cuts, for_store, task):
+def map_once(job, cuts, sought, task):
     """A file is named after its events."""
-    key = job, task.file.path.name, *getattr(cuts[0], "batches", ["all"])
-    return _once("map", key, lambda: _map(job, cuts, for_store, task))._replace(file=task.file)
+    key = job, task.file.path.name, sought.rows.tobytes(), *getattr(cuts[0], "batches", ["all"])
+    return _once("map", key, lambda: _map(job, cuts, sought, task))._replace(file=task.file)
 
 
-def packets_once(job, parts, due, shards, now):
-    table, parts = job.tables["totals"], list(parts)
-    horizon = min(table.horizon(table.grains[0], now), (FIRST_DAY + timedelta(days=2)).timestamp() * 1000)
-    key = job, *(frozenset(cells.rows()) for _, cells in parts), frozenset(due), shards, horizon
-    return iter(_once("packets", key, lambda: list(_packets(job, iter(parts), due, shards, now))))
+def packets_once(job, parts, due, shards, horizons):
+    parts, last = list(parts), (FIRST_DAY + timedelta(days=2)).timestamp() * 1000
+    key = job, *(frozenset(cells.rows()) for _, cells in parts), frozenset(due), shards, min(*horizons.values(), last)
+    return iter(_once("packets", key, lambda: list(_packets(job, iter(parts), due, shards, horizons))))

@@ -2,8 +2,9 @@
 
 from itertools import islice
 
-from streambird.batch.backfill import Policy, backfill
+from streambird.batch.backfill import backfill
 from streambird.batch.mapreduce import File, Settings
+from streambird.batch.plan import Policy
 from streambird.errors import StoreUnavailable
 from streambird.serve.client import Client
 from streambird.store.commit import commit
@@ -30,6 +31,10 @@ class World:
             self.log[partition].append(record)
             if record != BAD:
                 self.events.append(record)
+
+    async def newest_event(self, shards, now):
+        """The script's events end on the second day, but time goes on as if more were coming."""
+        return self.now
 
     def client(self, store, version=None):
         client = Client(jobs.version(version or self.version), store)

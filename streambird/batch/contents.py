@@ -1,0 +1,124 @@
+"""What a backfill learns of a file as it reads it: enough to know its events again when they are in another file."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+import xxhash
+
+from streambird.algebra.blobs import Array
+from streambird.formats import ROW, TIME
+from streambird.formats.text_files import TextBlock
+from streambird.job import fold
+from streambird.job.periods import Period
+from streambird.job.records import Records
+from streambird.store.seam import EMPTY, Ledger, by_batch
+
+SAMPLES = 8
+"""How many of a file's events in one batch are remembered. They are evenly spaced, from its first to its last."""
+
+ANY = 0
+"""Stands for a digest that is not known."""
+
+Sample = tuple[int, int, int]
+"""An event's time, a digest of its declared fields, and a digest of its line if it is from a text file."""
+
+
+class Contents(NamedTuple):
+    """What one file holds of one batch."""
+
+    ledger: Ledger = EMPTY
+    samples: tuple[Sample, ...] = ()
+
+    def plus(self, later: "Contents") -> "Contents":
+        return Contents(self.ledger.plus(later.ledger), self.samples + later.samples)
+
+    def thinned(self) -> "Contents":
+        """Each block of a file gives its own samples, and only a few of all those are kept."""
+        return self._replace(samples=tuple(self.samples[n] for n in _spaced(len(self.samples))))
+
+    def without_fields(self) -> "Contents":
+        """The same contents, for a job that declares other fields."""
+        return self._replace(samples=tuple((time, ANY, line) for time, _, line in self.samples))
+
+
+@dataclass
+class Findings:
+    """What has been read of one file."""
+
+    batches: dict[int, Contents] = field(default_factory=dict)
+    found: set[Sample] = field(default_factory=set)
+    """The samples that were sought and that the file holds."""
+
+    def add(self, later: "Findings") -> None:
+        for batch, contents in later.batches.items():
+            self.batches[batch] = self.batches.get(batch, Contents()).plus(contents)
+        self.found |= later.found
+
+
+class Sought(NamedTuple):
+    """Samples to look for."""
+
+    rows: Array
+    """A row for each sample, in the order of time."""
+
+    @classmethod
+    def of(cls, samples: Iterable[Sample]) -> "Sought":
+        rows = np.fromiter(samples, np.dtype((np.int64, 3)))
+        return cls(rows[np.argsort(rows[:, 0], kind="stable")])
+
+    def among(self, records: Records, events: pl.DataFrame, instants: Array) -> set[Sample]:
+        """Two lines of text are compared by their bytes, and other records by their fields."""
+        near = self.rows[slice(*np.searchsorted(self.rows[:, 0], [instants.min(), instants.max() + 1]))]
+        if not len(near):
+            return set()
+        present = _samples(records, events.filter(pl.Series(instants).is_in(near[:, 0].tolist())))
+        lines = {(time, line) for time, _, line in present if line != ANY}
+        fields = {(time, digest) for time, own, _ in present for digest in (own, ANY)}
+        return {
+            (time, digest, line)
+            for time, digest, line in near.tolist()
+            if ((time, line) in lines if lines and line != ANY else (time, digest) in fields)
+        }
+
+
+NOTHING = Sought.of([])
+
+
+def examine(records: Records, events: pl.DataFrame, batch: Period, sought: Sought) -> Findings:
+    """The findings of one block, given its decoded events."""
+    if not len(instants := fold.instants(events)):
+        return Findings()
+    rows = dict(by_batch(batch.floors(instants)))
+    picked = [_spaced(len(instants)) if isinstance(some, slice) else some[_spaced(len(some))] for some in rows.values()]
+    samples = iter(_samples(records, events[np.concatenate(picked)]))
+    batches = {
+        start: Contents(Ledger.of(instants[some]), tuple(islice(samples, len(chosen))))
+        for (start, some), chosen in zip(rows.items(), picked, strict=True)
+    }
+    return Findings(batches, sought.among(records, events, instants))
+
+
+def _spaced(count: int) -> list[int]:
+    """Evenly spaced numbers below `count`.
+
+    >>> _spaced(3), _spaced(71)
+    ([0, 1, 2], [0, 10, 20, 30, 40, 50, 60, 70])
+    """
+    return list(range(count)) if count <= SAMPLES else [n * (count - 1) // (SAMPLES - 1) for n in range(SAMPLES)]
+
+
+def _samples(records: Records, events: pl.DataFrame) -> list[Sample]:
+    columns = [column.to_physical().to_list() for column in events if column.name not in (ROW, TIME)]
+    times = fold.instants(events).tolist()
+    fields = (_digest(ascii(row).encode()) for row in zip(times, *columns, strict=True))
+    is_text = isinstance(records, TextBlock)
+    lines = map(_digest, records.payloads(events[ROW].to_list())) if is_text else [ANY] * len(times)
+    return list(zip(times, fields, lines, strict=True))
+
+
+def _digest(data: bytes) -> int:
+    return xxhash.xxh32_intdigest(data) | 1  # It is never ANY.

@@ -1,0 +1,87 @@
+"""Finds the inputs that are copies of others, as when a log lies beside its compressed twin."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Container, Sequence
+from functools import cache, cmp_to_key
+from itertools import pairwise
+
+from streambird.batch import pools
+from streambird.batch.mapreduce import File
+from streambird.formats import size_of
+from streambird.formats.byte_stream import CODECS, ByteStream
+from streambird.job.job import Job
+
+log = logging.getLogger(__name__)
+
+_HEAD_BYTES, _CHUNK_BYTES = 1024, 2**18
+_MOST_NAMED = 10
+
+
+def without_copies(job: Job, files: Sequence[File]) -> list[File]:
+    """The files, less those that are copies. It says which those are."""
+    copies = find_copies(job, files)
+    say_copies(copies)
+    return [file for file in files if file not in copies]
+
+
+def find_copies(job: Job, files: Sequence[File], preferred: Container[File] = ()) -> dict[File, File]:
+    """Map each copy to its original: a file of the same source whose bytes are the same, or begin with all of its own.
+
+    Bytes are compared after decompression. Events with no time can well be equal by chance, so in a source with no
+    `time=` a copy must also have its original's name. Of equal files, a `preferred` one is the original.
+    """
+    groups: dict[object, list[File]] = defaultdict(list)
+    for file in files:
+        if size_of(file.path):
+            path = str(file.path)
+            name = path.removesuffix(file.path.suffix) if file.path.suffix.lower() in CODECS else path
+            groups[file.source, job.sources[file.source].decoder.time or name].append(file)
+    copies: dict[File, File] = {}
+    for group in (group for group in groups.values() if len(group) > 1):
+        copies |= _copies_among(sorted(group, key=lambda file: file not in preferred))
+    return copies
+
+
+def say_copies(copies: dict[File, File]) -> None:
+    for copy, original in sorted(copies.items(), key=str)[:_MOST_NAMED]:
+        log.warning("%s is a copy of %s, or of its beginning, so it is not counted", copy.path, original.path)
+    if len(copies) > _MOST_NAMED:
+        log.warning("%d more files are copies, and are not counted", len(copies) - _MOST_NAMED)
+
+
+def _copies_among(files: Sequence[File]) -> dict[File, File]:
+    """When files are sorted by their bytes, one that is the beginning of any other is the beginning of the next.
+
+    Of equal files, the first that is given is the original.
+    """
+    heads = dict(zip(files, pools.for_each(lambda file: _open(file).take(_HEAD_BYTES), files), strict=True))
+    first_difference = cache(_first_difference)
+
+    def telling_parts(a: File, b: File) -> tuple[bytes, bytes]:
+        same_so_far = heads[a] == heads[b] and len(heads[a]) == _HEAD_BYTES
+        return first_difference(a, b) if same_so_far else (heads[a], heads[b])
+
+    def compare(a: File, b: File) -> int:
+        ours, theirs = telling_parts(a, b)
+        return (ours > theirs) - (ours < theirs)
+
+    copies: dict[File, File] = {}
+    for later, file in pairwise(sorted(filter(heads.get, files), key=cmp_to_key(compare), reverse=True)):
+        theirs, ours = telling_parts(later, file)
+        if theirs.startswith(ours):
+            copies[file] = copies.get(later, later)
+    return copies
+
+
+def _first_difference(a: File, b: File) -> tuple[bytes, bytes]:
+    """The first byte in which two files differ. A file that has ended by then gives no byte."""
+    ours, theirs = _open(a), _open(b)
+    while (x := ours.take(_CHUNK_BYTES)) == (y := theirs.take(_CHUNK_BYTES)) and x:
+        pass
+    at = next((n for n, pair in enumerate(zip(x, y, strict=False)) if pair[0] != pair[1]), min(len(x), len(y)))
+    return x[at : at + 1], y[at : at + 1]
+
+
+def _open(file: File) -> ByteStream:
+    return ByteStream(file.path, growing=False)

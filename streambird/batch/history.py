@@ -1,0 +1,87 @@
+"""What earlier backfills have left in the store, and how a backfill brings that up to date."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from streambird.batch import losses
+from streambird.batch.losses import Entry
+from streambird.job.identity import hash_text
+from streambird.store import layout
+from streambird.store.contract import Map
+from streambird.store.format_1 import records as format_1
+from streambird.store.seam import Backfilled
+from streambird.store.shards import Shards, together
+from streambird.store.writing import put_many
+
+_FIRST_SHARD = layout.KEPT, layout.FILE_LEDGERS, layout.FILES
+"""In the order of saving. A file that is listed is not read again, so the list comes last."""
+
+_EVERY_SHARD = layout.SEAMS, layout.ERASED, layout.SHORTFALLS
+
+
+class Kept(NamedTuple):
+    """The decision that a batch stays as it is."""
+
+    inputs: str
+    """The digest of its files at that time. It is not read again while they stay the same."""
+
+    always: bool
+    """Whether the operator has accepted that, with `--keep-stored`, for any files that fall short."""
+
+
+class History:
+    def __init__(self, shards: Shards, stored: Mapping[str, Map], by_shard: Sequence[Sequence[Map]]) -> None:
+        self.shards, self.stored, self._by_shard = shards, stored, by_shard
+        sources = shards.job.sources
+        self._fields = {name: hash_text(repr(source.decoder.describe())) for name, source in sources.items()}
+        records = {int(batch): format_1.kept(record) for batch, record in stored[layout.KEPT].items()}
+        self.kept = {batch: layout.build(Kept, layout.load(record)) for batch, record in records.items() if record}
+        seams = {int(batch): Backfilled.load(record) for batch, record in by_shard[0][0].items()}
+        self._swaps = {batch: swap for batch, swap in seams.items() if swap}
+
+    @classmethod
+    async def read(cls, shards: Shards) -> "History":
+        stored = dict(zip(_FIRST_SHARD, await shards.store.scan(0, _FIRST_SHARD), strict=True))
+        return cls(shards, stored, await together(shards.store.scan(n, _EVERY_SHARD) for n in range(shards.count)))
+
+    def events(self) -> int:
+        """How many events earlier backfills have published."""
+        return sum(ledger.events for swap in self._swaps.values() for ledger in swap.files.values())
+
+    def is_published(self, batch: int, inputs: str, version: int) -> bool:
+        """Whether every shard holds all that these files and this version of the job give."""
+        field = layout.batch_field(batch)
+        for seams, erased, shortfalls in self._by_shard:
+            swap = Backfilled.load(seams.get(field))
+            if not swap or (swap.inputs, swap.version) != (inputs, version) or field in erased or field in shortfalls:
+                return False
+        return True
+
+    def entries(self, paths: Mapping[str, str]) -> dict[int, list[Entry]]:
+        """For each batch, what its files held when they were last read. `paths` is the manifest's."""
+        sources = self.shards.job.sources
+        entries = {
+            batch: losses.of_swap({source: ledger for source, ledger in swap.files.items() if source in sources})
+            for batch, swap in self._swaps.items()
+        }
+        for batch, record in self.stored[layout.FILE_LEDGERS].items():
+            entries[int(batch)] = losses.load(format_1.file_ledgers(layout.load(record), paths), self._fields)
+        return entries
+
+    async def save(self, files: Map, entries: Mapping[int, Sequence[Entry]], listed: Collection[int]) -> None:
+        """Store the list of files, `kept`, and these batches' entries. Entries go with a batch's last file."""
+        ledgers = self.stored[layout.FILE_LEDGERS] | {
+            layout.batch_field(batch): losses.dump(some, self._fields) for batch, some in entries.items()
+        }
+        maps = {
+            layout.KEPT: {layout.batch_field(batch): layout.dump(kept._asdict()) for batch, kept in self.kept.items()},
+            layout.FILE_LEDGERS: {field: record for field, record in ledgers.items() if int(field) in listed},
+            layout.FILES: files,
+        }
+        changed = {
+            (name, field): maps[name].get(field)
+            for name in _FIRST_SHARD
+            for field in sorted(self.stored[name] | maps[name])
+            if self.stored[name].get(field) != maps[name].get(field)
+        }
+        await put_many(self.shards.store, 0, changed)

@@ -1,0 +1,199 @@
+"""Mends the gaps whose records a backfill's files are shown to hold, and adds those that an archive itself has.
+
+There are three ways to show that files hold a gap's records:
+
+- They are an archive that covers the gap's offsets.
+- They hold exactly as many more events than the stream has seen as the stream lost offsets.
+- The operator says so, with `--accept-files`.
+"""
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from streambird.batch import offsets
+from streambird.formats.archive_offsets import Extent
+from streambird.job import periods
+from streambird.job.periods import Period
+from streambird.store import layout, positions
+from streambird.store.contract import Change, Place
+from streambird.store.gaps import Gap, Range
+from streambird.store.positions import Position
+from streambird.store.seam import EMPTY, Seam
+from streambird.store.shards import Shards, together
+
+log = logging.getLogger(__name__)
+
+_ARCHIVE_LACKS = "the archive lacks offsets"
+_MOST_NAMED = 5
+
+
+class Inputs(NamedTuple):
+    """What the inputs of a backfill show."""
+
+    extents: Mapping[str, Sequence[Extent]]
+    """The offsets that each source's archive holds."""
+
+    events: Mapping[int, float]
+    """How many events the files have for each batch. Where the store has published fewer, nothing is mended."""
+
+    accepted: Range | None = None
+    """The times for which the operator takes the files to be complete."""
+
+
+async def mend(shards: Shards, inputs: Inputs) -> list[Gap]:
+    """Bring each shard's gaps up to date. Returns those that still mark a published batch in the first shard."""
+    return (await together(_mend(shards, shard, inputs) for shard in range(shards.count)))[0]
+
+
+def say_gaps(gaps: Sequence[Gap], batch: Period) -> None:
+    for gap in gaps[:_MOST_NAMED]:
+        until = periods.to_datetime(gap.until, batch.zone).isoformat(timespec="seconds")
+        log.warning(
+            "%s (%s, up to %s), and the files are not shown to hold what was lost", gap.reason, gap.partition, until
+        )
+    if gaps:
+        log.warning("those spans stay partial: add the missing files, or if none is missing, pass --accept-files")
+
+
+async def _mend(shards: Shards, shard: int, inputs: Inputs) -> list[Gap]:
+    wanted = dict.fromkeys([layout.GAPS, layout.ARCHIVES, layout.POSITIONS])
+    while True:
+        snapshot = await shards.read(shard, wanted)
+        if not (snapshot.definition and snapshot.definition.runs(shards.description)):
+            return []  # The shard was lost, or a newer job has taken over. The next backfill mends it.
+        stored = {field: Gap.load(field, data) for field, data in snapshot[layout.GAPS].items()}
+        work = _Mending(shards.job.batch, inputs, positions.stored_in(snapshot), dict(stored))
+        put: dict[Place, bytes | None] = {}
+        for source in shards.job.sources:
+            place = layout.ARCHIVES, source.encode()
+            if extents := work.add_archive(source, offsets.load(snapshot.at(place))):
+                put[place] = offsets.dump(extents)
+        names = [layout.SEAMS, layout.LEDGERS]
+        scanned = await shards.store.scan(shard, names) if work.gaps or inputs.accepted else [{}, {}]
+        snapshot |= zip(names, scanned, strict=True)
+        seams = {int(batch): Seam.load(snapshot, int(batch)) for batch in snapshot[layout.LEDGERS]}
+        work.mend(seams)
+        for field in stored.keys() | work.gaps.keys():
+            if (gap := work.gaps.get(field)) != stored.get(field):
+                put[layout.GAPS, field] = gap.dump() if gap else None
+        for batch, seam in work.seams.items():
+            if seam.backfilled and seam != seams[batch]:
+                put[layout.SEAMS, layout.batch_field(batch)] = seam.backfilled.dump()
+        put = {place: value for place, value in put.items() if value != snapshot.at(place)}
+        guard = snapshot.guard(*put, *_last_swapped(seams))  # A shard that was rolled back may lack those swaps.
+        if not put or await shards.store.apply(shard, Change(guard, put=put)) is not None:
+            return [gap for gap in work.gaps.values() if work.marks_published(gap)]
+
+
+def _last_swapped(seams: Mapping[int, Seam]) -> list[Place]:
+    """A run swaps its batches in order, so this is the last batch of the latest run."""
+    swaps = [(seam.backfilled.time, batch) for batch, seam in seams.items() if seam.backfilled]
+    return [(layout.SEAMS, layout.batch_field(max(swaps)[1]))] if swaps else []
+
+
+@dataclass
+class _Mending:
+    """The rules, on what was read of one shard. They do no I/O."""
+
+    batch: Period
+    inputs: Inputs
+    positions: Mapping[tuple[str, str], Position]
+    gaps: dict[bytes, Gap]
+
+    def __post_init__(self) -> None:
+        self.seams: dict[int, Seam] = {}
+        self._extents: dict[str, list[Extent]] = {}
+        self._pending: list[Range] = []  # The batches whose files have events that are not published.
+
+    def add_archive(self, source: str, before: Sequence[Extent]) -> list[Extent]:
+        """Add a gap for each new hole that no stream accounts for. Returns all offsets that backfills have seen."""
+        self._extents[source] = offsets.union(before, self.inputs.extents.get(source, ()))
+        for extent in self._extents[source]:
+            earlier = offsets.find(before, extent.partition, extent.topic_id)
+            for hole in extent.holes:
+                if hole.certain and not (earlier and offsets.knew(earlier, hole)):
+                    gap = Gap(_ARCHIVE_LACKS, source, extent.partition, None, hole.until, extent.topic_id, *hole[:2])
+                    self.gaps[f"{source}/{extent.partition}/{extent.topic_id}/{hole.start}".encode()] = gap
+        self.gaps = {field: gap for field, gap in self.gaps.items() if not self._is_left_to_the_stream(gap)}
+        return self._extents[source]
+
+    def mend(self, seams: Mapping[int, Seam]) -> None:
+        self.seams = dict(seams)
+        pending = (at for at, events in self.inputs.events.items() if at not in seams or seams[at].published < events)
+        self._pending = list(map(self.batch.bucket, pending))
+        for source in self._extents:
+            self._mend_by_count(source)
+        gaps = {field: self._accept(self._mend_by_offsets(gap)) for field, gap in self.gaps.items()}
+        self.gaps = {field: gap for field, gap in gaps.items() if gap.ranges}
+        if accepted := self.inputs.accepted:
+            for at, seam in seams.items():
+                if _overlaps(at, [accepted]) and not _overlaps(at, self._pending):
+                    self._settle(at, [source for source in seam.streamed.presumed if seam.unmatched_in(source)])
+
+    def marks_published(self, gap: Gap) -> bool:
+        published = ((at, seam) for at, seam in self.seams.items() if seam.backfilled)
+        settled = ((at, seam) for at, seam in published if not _overlaps(at, self._pending))
+        return any(gap.doubt(*self.batch.bucket(at), [seam]) for at, seam in settled)
+
+    def _is_left_to_the_stream(self, gap: Gap) -> bool:
+        """A stream reads all offsets of its partition, or has gaps of its own for them."""
+        position = self.positions.get((gap.source, gap.partition))
+        return gap.reason == _ARCHIVE_LACKS and bool(position and offsets.same_topic(position.topic_id, gap.topic_id))
+
+    def _mend_by_count(self, source: str) -> None:
+        """Try all of the source's gaps together, and then those after the stream's start without the others."""
+        counted = {field: gap for field, gap in self.gaps.items() if gap.source == source and gap.records}
+        starts = {field: gap for field, gap in counted.items() if gap.since is None}
+        later = {field: gap for field, gap in counted.items() if field not in starts}
+        if not self._accounts_for(source, counted, None) and starts and later:
+            self._accounts_for(source, later, max(gap.until for gap in starts.values()))
+
+    def _accounts_for(self, source: str, gaps: Mapping[bytes, Gap], after: int | None) -> bool:
+        if not gaps:
+            return False
+        until = max(gap.until for gap in gaps.values())
+        since = min(periods.EARLIEST if gap.since is None else gap.since for gap in gaps.values())
+        if any(start is None or start <= until for start, _ in self._pending):
+            return False
+        extra = {
+            at: seam.unseen(source)
+            for at, seam in self.seams.items()
+            if at <= until and (after is None or at > after) and seam.unseen(source)
+            # History from before the stream's time says nothing about what the stream lost.
+            if seam.streamed.presumed.get(source, EMPTY).events or self.batch.after(at) > since
+        }
+        if min(extra.values(), default=0) < 0 or sum(extra.values()) != sum(gap.records or 0 for gap in gaps.values()):
+            return False
+        for at in extra:
+            self._settle(at, [source])
+        self.gaps = {field: gap for field, gap in self.gaps.items() if field not in gaps}
+        return True
+
+    def _mend_by_offsets(self, gap: Gap) -> Gap:
+        extent = offsets.find(self._extents.get(gap.source, ()), gap.partition, gap.topic_id)
+        end = self._end(gap)
+        if extent is None or gap.first is None or end is None or extent.end < end:
+            return gap
+        holes = [hole for hole in offsets.holes_in(extent, gap.first, end) if hole.certain or gap.first]
+        return gap.within([*self._pending, *((None, hole.until + 1) for hole in holes)])
+
+    def _accept(self, gap: Gap) -> Gap:
+        if self.inputs.accepted is None:
+            return gap
+        start, end = self.inputs.accepted
+        return gap.within([*self._pending, (end, periods.LATEST), *([] if start is None else [(None, start)])])
+
+    def _settle(self, batch: int, sources: Iterable[str]) -> None:
+        self.seams[batch] = self.seams[batch].settled(sources)
+
+    def _end(self, gap: Gap) -> int | None:
+        """Where a gap before the stream's start does not name its end, the position has it."""
+        position = self.positions.get((gap.source, gap.partition))
+        at_start = gap.end is None and gap.first == 0 and gap.since is None
+        return position.origin if at_start and position and not position.epoch else gap.end
+
+
+def _overlaps(instant: int, ranges: Iterable[Range]) -> bool:
+    return any((start is None or start <= instant) and instant < end for start, end in ranges)

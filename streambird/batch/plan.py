@@ -1,0 +1,195 @@
+"""Decides which batches a backfill must recompute, and reads just the files that this takes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import polars as pl
+
+from streambird.batch import copies, losses
+from streambird.batch.contents import Sought
+from streambird.batch.engine import Work
+from streambird.batch.history import History
+from streambird.batch.losses import Verdict
+from streambird.batch.manifest import Manifest
+from streambird.batch.mapreduce import File, Settings, Tally
+from streambird.formats.archive_offsets import Extent
+from streambird.job import fold, periods
+from streambird.job.fold import Cut
+from streambird.job.job import Job
+from streambird.job.periods import Period
+from streambird.store import layout, seam
+from streambird.store.backfills import Outcome
+from streambird.store.gaps import Range
+from streambird.store.layout import Horizons
+from streambird.store.seam import Ledgers
+from streambird.store.shortfalls import Shortfall
+
+FAIR_SAMPLE = 10_000
+"""Fewer new records than this say little, so they are judged together with some that were published before."""
+
+
+class Policy(NamedTuple):
+    """What a backfill may change."""
+
+    start: int | None = None
+    end: int | None = None
+    allow_shrink: bool = False
+    shards: int | None = None
+    revert: bool = False
+    keep_stored: bool = False
+    dry_run: bool = False
+    force: bool = False
+    accept_files: bool = False
+
+    def covers(self, batch: int) -> bool:
+        return (self.start is None or batch >= self.start) and (self.end is None or batch < self.end)
+
+    @property
+    def replaces_pruned(self) -> bool:
+        """A batch that has only lost files is replaced by what is left only if a range asks for it."""
+        return self.allow_shrink and (self.start is not None or self.end is not None)
+
+    @property
+    def accepted(self) -> Range | None:
+        """The times for which the operator takes the files to be complete."""
+        return (self.start, periods.LATEST if self.end is None else self.end) if self.accept_files else None
+
+
+class Plan:
+    """Call `read_new` and then `read_due`. The new files show which batches are due."""
+
+    def __init__(
+        self, job: Job, files: Sequence[File], history: History, version: int, settings: Settings, policy: Policy
+    ) -> None:
+        self.job, self.history, self.version, self.settings, self.policy = job, history, version, settings, policy
+        self.manifest = Manifest(files, version, history.stored[layout.FILES], force=policy.force)
+        self.due: dict[int, Ledgers] = {}
+        """The batches to replace, and the files' ledgers of them."""
+        self.skipped: dict[int, Outcome] = {}
+        self.verdicts: dict[int, Verdict] = {}
+        self.horizons: Horizons = {}
+        self.extents: dict[str, list[Extent]] = {}
+        self._new = self.manifest.unknown
+        self._entries = history.entries(self.manifest.paths)
+        self._files: dict[int, list[File]] = {}
+        self._published: set[int] = set()
+        self._archived: set[File] = set()
+
+    def read_new(self, work: Work) -> bool:
+        """Read the new and changed files. Returns False if one proves to be a copy: then begin again with new work."""
+        manifest, tally = self.manifest, self.settings.tally
+        work.sought = Sought.of(one for some in self._entries.values() for e in some for one in e.contents.samples)
+        manifest.learn_copies(copies.find_copies(self.job, self._uncopied()))
+        self._read(work, self._uncopied())
+        tally.check(self.settings.max_bad, min(self.history.events(), FAIR_SAMPLE))
+        for file, findings in work.findings.items():
+            manifest.learn(file, findings.batches)
+        # An older file can be a new one's copy or its original only if they share a batch.
+        neighbours = manifest.touching(batch for findings in work.findings.values() for batch in findings.batches)
+        if any(file not in work.findings for file in neighbours):
+            manifest.learn_copies(copies.find_copies(self.job, neighbours, preferred=work.findings))
+        if any(file in manifest.copies for file in work.findings):
+            vars(tally).update(vars(Tally()))
+            return False
+        copies.say_copies(manifest.copies)
+        return True
+
+    def newest_event(self, work: Work) -> int | None:
+        ledgers = (contents.ledger for findings in work.findings.values() for contents in findings.batches.values())
+        return max((ledger.last for ledger in ledgers if ledger.last is not None), default=None)
+
+    def read_due(self, work: Work, horizons: Horizons) -> None:
+        """Read the other files of the batches that are due, and fold only the events of those batches."""
+        manifest, self.horizons, self._files = self.manifest, horizons, self.manifest.by_batch()
+        self._published = {
+            batch
+            for batch in self._files
+            if self.history.is_published(batch, self.digest(batch), self.version)
+            if not (self.policy.force and self.policy.covers(batch))
+        }
+        outcomes = {batch: self._reason_to_skip(batch) for batch in self._files if self.policy.covers(batch)}
+        self.skipped = {batch: outcome for batch, outcome in outcomes.items() if outcome}
+        due = [batch for batch in outcomes if batch not in self.skipped]
+        work.cuts = [_OfBatches(**vars(cut), span=self.job.batch, batches=due) for cut in work.cuts]
+        self._read(work, [file for file in manifest.touching(due) if file not in work.findings])
+        manifest.verify(list(work.findings))
+        self._archived, self.extents = manifest.archived()
+        copied = set(map(manifest.name, manifest.copies))
+        for batch, files in self._files.items():
+            now = {manifest.name(file): work.findings.get(file) for file in files}
+            before = [entry for entry in self._entries.get(batch, ()) if entry.name not in copied]
+            if verdict := losses.judge(batch, before, now):
+                self.verdicts[batch] = verdict
+        for batch in due:
+            present = self.verdicts[batch].present
+            self.due[batch] = seam.plus(*({entry.name.source: entry.contents.ledger} for entry in present))
+
+    def digest(self, batch: int) -> str:
+        return self.manifest.digest(self._files[batch])
+
+    def archived(self, batch: int) -> list[str]:
+        """The sources that were given an archive, and no plain file for this batch."""
+        return sorted(self.extents.keys() - {file.source for file in self._files[batch] if file not in self._archived})
+
+    def note_published(self, batch: int) -> None:
+        self._published.add(batch)
+        present, _, moved, *_ = self.verdicts[batch]
+        self.verdicts[batch] = Verdict([entry._replace(moved=False) for entry in present], moved=moved)
+
+    def shortfalls(self) -> dict[int, Shortfall]:
+        return {batch: verdict.shortfall for batch, verdict in self.verdicts.items() if batch not in self._published}
+
+    def is_forgotten(self, batch: int) -> bool:
+        """Whether the operator accepts that a batch has no files, whatever it once had."""
+        return self.policy.accept_files and self.policy.covers(batch) and batch not in self._files
+
+    def events(self) -> dict[int, float]:
+        """How many events the files have had for each batch that has not expired. If unknown, it is infinite."""
+        unknown = {batch: 0 if batch in self._published else math.inf for batch in self._files}
+        events = unknown | {batch: verdict.shortfall.events for batch, verdict in self.verdicts.items()}
+        return {batch: count for batch, count in events.items() if not self.has_expired(batch)}
+
+    def has_expired(self, batch: int) -> bool:
+        names = [layout.horizon_name(name, grain) for name, table in self.job.tables.items() for grain in table.grains]
+        return all(self.horizons.get(name, batch) >= self.job.batch.after(batch) for name in names)
+
+    async def save(self) -> set[int]:
+        """Store what has been learned of the files. Returns the batches that still have any."""
+        entries = {
+            batch: [*verdict.present, *verdict.lost, *(e for e in verdict.moved if self.manifest.is_left_out(e.name))]
+            for batch, verdict in self.verdicts.items()
+            if not verdict.repeated  # So that the new file is still new when the one that it repeats has been removed.
+        }
+        await self.history.save(self.manifest.dump(), entries, listed := self.manifest.listed())
+        return listed
+
+    def _reason_to_skip(self, batch: int) -> Outcome | None:
+        kept, policy = self.history.kept.get(batch), self.policy
+        if self.has_expired(batch):
+            return "expired"
+        if batch in self._published:
+            return "unchanged"
+        settled = kept and kept.inputs == self.digest(batch) and not (policy.replaces_pruned or policy.force)
+        return "kept" if settled else None
+
+    def _uncopied(self) -> list[File]:
+        return [file for file in self._new if file not in self.manifest.copies]
+
+    def _read(self, work: Work, files: Sequence[File]) -> None:
+        if files:
+            self.settings.upcoming(files)
+            self.settings.tally.files += len(files)
+            work.read(files)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _OfBatches(Cut):
+    """Leaves out the events of other batches before they are folded."""
+
+    span: Period
+    batches: Sequence[int]
+
+    def key_tests(self, rows: pl.DataFrame) -> list[pl.Series]:
+        return [pl.Series(self.span.floors(fold.instants(rows))).is_in(self.batches)]

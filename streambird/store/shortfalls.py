@@ -1,0 +1,68 @@
+"""Shortfalls: batches of which a backfill has seen more than the store holds, because it did not publish them."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from streambird.store import layout
+from streambird.store.contract import Change, Place
+from streambird.store.seam import Backfilled
+from streambird.store.shards import Shards, together
+from streambird.store.writing import put_many
+
+
+class Shortfall(NamedTuple):
+    """What a backfill knows of a batch that it has not published. The next swap of the batch removes it."""
+
+    events: int
+    """How many events the batch is known to have. It is marked for as long as the store holds fewer."""
+
+    doubled: bool = False
+    """Whether some events may be stored twice, since a file that is gone had events that others have too."""
+
+    @classmethod
+    def load(cls, data: bytes | None) -> "Shortfall":
+        return layout.build(cls, layout.load(data)) if data else cls(0)
+
+
+async def record(
+    shards: Shards, found: Mapping[int, Shortfall], forget: Callable[[int], bool] = lambda batch: False
+) -> None:
+    """Add shortfalls to the shards that have published less, and remove those of the batches to `forget`.
+
+    A batch that one shard has published and another has not, as after a failover, is a shortfall of the latter.
+    """
+    names = [layout.SHORTFALLS, layout.SEAMS]
+    scanned = await together(shards.store.scan(shard, names) for shard in range(shards.count))
+    swaps = [{int(at): swap for at, data in seams.items() if (swap := Backfilled.load(data))} for _, seams in scanned]
+    latest = dict(sorted((entry for some in swaps for entry in some.items()), key=lambda entry: entry[1].time))
+
+    async def record_in(shard: int) -> None:
+        stored = scanned[shard][0]
+        puts: dict[Place, bytes | None] = {}
+        for batch in sorted(found.keys() | latest.keys()):
+            old, new = Shortfall.load(stored.get(field := layout.batch_field(batch))), found.get(batch, Shortfall(0))
+            events = max(old.events, new.events, _published(latest.get(batch)))
+            both = Shortfall(events, old.doubled or new.doubled)
+            if both != old and (both.doubled or events > _published(swaps[shard].get(batch))):
+                puts[layout.SHORTFALLS, field] = layout.dump(both._asdict())
+        puts |= {(layout.SHORTFALLS, field): None for field in stored if forget(int(field))}
+        await put_many(shards.store, shard, puts)
+
+    await together(map(record_in, range(shards.count)))
+
+
+async def compare_shards(shards: Shards) -> None:
+    """Record the swaps that some shard has lost. A read of one key asks only its own shard, so it could not tell.
+
+    Each shard names its last swap, so this costs one small read of each while they agree.
+    """
+    snapshots = await shards.read_all({})
+    if len({snapshot.at(layout.LAST_SWAP) for snapshot in snapshots}) > 1:
+        await record(shards, {})
+        agreed = max(snapshot.at(layout.LAST_SWAP) or b"" for snapshot in snapshots)
+        changes = (Change(one.guard(layout.LAST_SWAP), put={layout.LAST_SWAP: agreed}) for one in snapshots)
+        await together(shards.store.apply(shard, change) for shard, change in enumerate(changes))
+
+
+def _published(swap: Backfilled | None) -> int:
+    return sum(ledger.events for ledger in swap.files.values()) if swap else 0
