@@ -1,0 +1,226 @@
+"""What every installation goes through, and what must hold after each step."""
+
+import io
+import json
+import time
+from collections import Counter, defaultdict
+from contextlib import redirect_stderr, redirect_stdout
+from datetime import UTC, datetime
+from typing import NamedTuple
+from unittest.mock import patch
+
+from streambird.cli import execute
+from streambird.job import periods
+from tests.life.project import Project
+
+HOUR = 3_600_000
+DAY = 24 * HOUR
+DAYS = 14
+PAGES = ["/", "/docs", "/docs/api"]
+
+
+class Broken(AssertionError):
+    """The law did not hold."""
+
+
+class Event(NamedTuple):
+    time: int
+    page: str
+    weight: int
+    written: int
+    """When it reached its input, which for a late event is long after its time."""
+
+    def encode(self):
+        return json.dumps({"ts": moment(self.time), "page": self.page, "weight": self.weight}).encode()
+
+
+def moment(instant):
+    return datetime.fromtimestamp(instant / 1000, UTC).isoformat(timespec="milliseconds")
+
+
+def lines(events):
+    return b"".join(event.encode() + b"\n" for event in events)
+
+
+class Life:
+    """One installation. Its events happen over the last two weeks, and each step is a method named in `steps`."""
+
+    steps = ("backfill", "backfill_some_days", "edit_a_comment", "edit_the_helper", "reorder_rules", "change_keep")
+    steps += ("skew_the_clock", "take_a_snapshot", "restore_the_snapshot")
+
+    def __init__(self, random, folder, name, redis):
+        self.random, self.folder, self.redis = random, folder, redis
+        self.project = Project(folder, name)
+        self.start = (time.time_ns() // 10**6 // DAY - DAYS) * DAY
+        self.end, self.clock = self.start + DAYS * DAY, self.start + 2 * DAY
+        self.events = []
+        """Those that have reached an input."""
+        self.touched_before = self.start
+        """No fault can have touched a day from this time on."""
+        self.has_lost = self.has_snapshot = False
+        self.diary, self.checked = [], Counter()
+
+    def live(self, count, only=None):
+        """Take `count` steps, and then give the backfill all events. Each seed leaves some kinds of step out."""
+        steps = [step for step in self.steps if step in only] if only else self._some_steps()
+        self.project.write()
+        self.begin()
+        self.check()
+        for step in self.random.choices([*steps, *["append"] * (len(steps) // 3 + 1)], k=count):
+            self.diary.append(step)
+            getattr(self, step)()
+            self.catch_up()
+            self.check()
+        self.mend()
+
+    def _some_steps(self):
+        return [step for step in self.steps if step == "backfill" or self.random.random() < 0.6]
+
+    # What a kind of input provides.
+
+    def begin(self):
+        raise NotImplementedError
+
+    def append(self):
+        raise NotImplementedError
+
+    def catch_up(self):
+        raise NotImplementedError
+
+    def files(self):
+        """The input of the nightly backfill."""
+        raise NotImplementedError
+
+    # The steps.
+
+    def backfill(self, *options):
+        self.command("backfill", self.files(), *options, statuses=(0, 3))
+
+    def backfill_some_days(self):
+        first = self.start + self.random.randrange(DAYS) * DAY
+        self.backfill("--from", moment(first), "--to", moment(first + self.random.randint(1, 4) * DAY))
+
+    def edit_a_comment(self):
+        self.project.write()
+
+    def edit_the_helper(self):
+        self.project.factor += 1
+        self._edited()
+
+    def reorder_rules(self):
+        first, second, last = self.project.sections.items()
+        self.project.sections = dict([second, first, last])
+        self._edited()
+
+    def change_keep(self):
+        """A shorter keep is refused until it is confirmed."""
+        days = self.random.choice([None, None, DAYS - 3, DAYS - 6, 365])
+        self.project.keep = days and f"{days}d"
+        self.project.write()
+        self.touch(self.end + DAY - (days or 365) * DAY)
+        self.confirm_keep()
+
+    def confirm_keep(self):
+        self.catch_up()
+
+    def skew_the_clock(self):
+        now = periods.now
+        with patch.object(periods, "now", lambda: now() + 365 * DAY):
+            self.random.choice([self.catch_up, self.backfill])()
+
+    def take_a_snapshot(self):
+        self.redis.client.save()
+        self.has_snapshot = True
+
+    def restore_the_snapshot(self):
+        """What has gone from the inputs since then is lost. The job in the snapshot may be an older one."""
+        if self.has_snapshot:
+            self.redis.restart()
+            self.lose(self.end)
+            self.confirm_keep()
+
+    def mend(self):
+        """With every event in the files, and no keep, one backfill leaves every span exact and unmarked.
+
+        Where records were lost, it cannot always be shown that the files hold them, and the operator must say so.
+        """
+        self.diary.append("mend")
+        self.project.keep = None
+        self.project.write()
+        self.catch_up()
+        (complete := self.folder / "complete.jsonl").write_bytes(lines(self.events))
+        self.command("backfill", complete)
+        if self.has_lost and self.check():
+            self.checked["lives that needed --accept-files"] += 1
+            self.command("backfill", complete, "--accept-files")
+        self.touched_before = self.start
+        self.check()
+
+    # What the steps use.
+
+    def happen(self, count=None):
+        """New events, of which some are up to two days late."""
+        random, new = self.random, []
+        for _ in range(count or random.randint(5, 40)):
+            self.clock += random.randint(1, min(2 * HOUR, (self.end - self.clock) // 100))
+            lateness = random.randrange(2 * DAY) if random.random() < 0.15 else 0
+            new.append(Event(self.clock - lateness, random.choice(PAGES), random.randrange(1, 10**6), self.clock))
+        return new
+
+    def touch(self, until):
+        self.touched_before = max(self.touched_before, until // DAY * DAY + DAY)
+
+    def lose(self, until):
+        self.has_lost = True
+        self.touch(until)
+
+    def _edited(self):
+        self.project.write()
+        self.touch(self.clock)
+
+    def command(self, name, *arguments, statuses=(0,), asks_for=()):
+        """Run a command. If it refuses and names one of the flags in `asks_for`, it is run again with that flag."""
+        out, err = io.StringIO(), io.StringIO()
+        arguments = [*arguments, "--revert"] if name != "query" and "--revert" not in arguments else arguments
+        always = ["--store", self.redis.url, *(["--workers", 1] if name == "backfill" else [])]
+        with redirect_stdout(out), redirect_stderr(err):
+            status = execute(list(map(str, [name, self.project.path, *arguments, *always])))
+        shown = " ".join(str(argument).removeprefix(str(self.folder)) for argument in arguments)
+        if name != "query":
+            self.diary.append(f"    {name} {shown} -> {status}\n        " + err.getvalue().replace("\n", "\n        "))
+        if status not in statuses:
+            flag = next((flag for flag in asks_for if flag in err.getvalue() and flag not in arguments), None)
+            if flag is None:
+                raise Broken(f"{name} ended with status {status}: {err.getvalue()}")
+            return self.command(name, *arguments, flag, statuses=statuses, asks_for=asks_for)
+        return out.getvalue()
+
+    def check(self):
+        """Each hour equals a plain loop or is marked, and is marked only if a fault may have touched its day.
+
+        Returns whether any is marked.
+        """
+        expected, found = defaultdict(Counter), defaultdict(Counter)
+        for event in self.events:
+            section, score = self.project.score(event)
+            expected[event.time // HOUR * HOUR].update({(section, "n"): 1, (section, "score"): score})
+        question = "sections", "--by", "1h", "--from", moment(self.start), "--to", moment(self.end)
+        answer = json.loads(self.command("query", *question, "--format", "json"))
+        for row in answer["rows"]:
+            found[_instant(row["start"])].update({(row["section"], value): row[value] for value in ("n", "score")})
+        marks = {
+            hour: span["partial"] or (span["layer"] == "expired" and "expired")
+            for span in answer["coverage"]
+            for hour in range(_instant(span["from"]), _instant(span["to"]), HOUR)
+        }
+        for hour in range(self.start, self.end, HOUR):
+            if not marks[hour] and found[hour] != expected[hour]:
+                raise Broken(f"{moment(hour)} is unmarked, and has {dict(found[hour])} for {dict(expected[hour])}")
+            if marks[hour] and hour >= self.touched_before:
+                raise Broken(f"{moment(hour)} is marked, though no fault could have touched it: {marks[hour]}")
+            self.checked["hours with events: " + ("marked" if marks[hour] else "exact")] += bool(expected[hour])
+        return any(marks.values())
+
+
+def _instant(text):
+    return round(datetime.fromisoformat(text).timestamp() * 1000)

@@ -1,0 +1,38 @@
+"""One seed's life, on a Redis of its own."""
+
+import logging
+import sys
+import uuid
+from pathlib import Path
+from random import Random
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
+
+from tests.life.batches import BatchLife
+from tests.life.logs import LogLife
+from tests.life.topic import TopicLife
+from tests.services import redis_server
+
+KINDS = {"topic": TopicLife, "log": LogLife, "batch": BatchLife}
+
+
+class _ToStandardError(logging.Handler):
+    """Puts a command's warnings beside its other messages."""
+
+    def emit(self, record):
+        print(record.getMessage(), file=sys.stderr)
+
+
+def run(kind, seed, steps, kafka, only=None):
+    """Returns what was checked. If the law breaks, the error has every step and command that led there."""
+    with TemporaryDirectory(prefix="streambird-life-") as folder, redis_server() as redis:
+        servers = (redis, kafka) if kind == "topic" else (redis,)
+        life = KINDS[kind](Random(f"{kind} {seed}"), Path(folder), f"life_{uuid.uuid4().hex[:12]}", *servers)
+        try:
+            with patch.object(logging.getLogger("streambird"), "handlers", [_ToStandardError()]):
+                life.live(steps, only)
+        except Exception as error:
+            error.add_note("\n".join([f"after these steps of {kind} life {seed}:", *life.diary]))
+            raise
+    life.checked["steps"] += steps
+    return life.checked

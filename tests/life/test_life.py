@@ -1,0 +1,13 @@
+"""A few lives of each kind. `make chaos` has many more."""
+
+import pytest
+
+from tests.life.run import run
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize(("kind", "seed"), [(kind, seed) for kind in ("topic", "log", "batch") for seed in range(3)])
+def test_every_span_is_exact_or_marked_after_each_step(kafka, kind, seed):
+    checked = run(kind, seed, 15, kafka)
+    assert checked["hours with events: exact"] > 0
