@@ -7,6 +7,8 @@ from tests.cli.support import click, streambird, write_job, write_lines
 TABLES = """\
 import site_rules
 
+job.version = 1  # site_rules.pause looks at files and a variable that cannot be inspected.
+
 @dataclass
 class Team:
     user: str
@@ -40,12 +42,12 @@ import time
 import traceback
 from pathlib import Path
 
-def pause(caller):
+def pause(caller, variable="WORKER"):
     """If the test asks for it, the first task that comes here from `caller` names its worker and waits to die."""
     gate, callers = Path({folder!r}), (frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe()))
     if (gate / caller).exists() and caller in callers:
         try:
-            (gate / "paused").symlink_to(os.environ["WORKER"])
+            (gate / "paused").symlink_to(os.environ[variable])
         except FileExistsError:
             return
         for _ in range(3000):

@@ -258,6 +258,7 @@ def test_the_order_of_a_dict_counts_unless_it_is_only_looked_up(tmp_path, use, m
         (wanted("import importlib", "return importlib.import_module(row.url)"), "import_module"),
         (wanted("return A.get()", before="class K:\n    def get(self): return open(self.path)\nA = K()"), "K.get"),
         (wanted("return K().f()", before="import numpy\nclass K:\n def f(self): numpy.memmap(self.path)"), "memmap"),
+        (wanted("from pathlib import Path", "return Path(row.url).exists()"), "through exists"),
         ("exec('def f(r): import os')\nclicks = clicks.filter(f)", "its source cannot be found"),
     ],
 )
@@ -394,6 +395,14 @@ def test_a_reader_may_lack_what_only_the_functions_need(tmp_path, name):
     steps, files = PROGRAMS[name]
     definition, bare = stored(describe(tmp_path / "writer", steps, files)), describe(tmp_path / "reader", steps)
     assert (definition.evolve(bare).version, definition.taken_over_by(bare).version) == (1, 2)
+
+
+def test_a_variable_that_is_only_logged_may_differ_between_workers(tmp_path, monkeypatch):
+    steps = wanted("logging.info('on %s', os.environ['POD'])", before="import logging, os")
+    monkeypatch.setenv("POD", "first")
+    first = describe(tmp_path, steps)
+    monkeypatch.setenv("POD", "second")
+    assert describe(tmp_path, steps).fingerprint == first.fingerprint
 
 
 def installed(package, version, files, **more):

@@ -31,6 +31,7 @@ _PATH_READS = {"read_text", "read_bytes", "open", "iterdir", "glob", "rglob"}
 _PATH_TESTS = {"exists", "is_file", "is_dir", "stat"}
 _WRITES_FILE = re.compile(r"(save|dump$|write|sink_|to_(csv|parquet|json|pickle)|print$)")
 _OWN_PATH = re.compile(r"(self|cls)\.(\w*_)?(path|file|filename|filepath)")
+_LOGS = {"debug", "info", "warning", "error", "exception", "critical", "print"}
 _IN_MEMORY = {"io.BytesIO", "io.StringIO"}
 
 
@@ -92,8 +93,17 @@ class Outside:
     def _is_path_read(self, method: ast.Attribute) -> bool:
         holder = self.scope.value(method.value)
         if holder is UNKNOWN:
-            return method.attr in _PATH_READS and not self._is_stream(method.value)
+            reads = _PATH_READS | _PATH_TESTS if self._makes_path(method.value) else _PATH_READS
+            return method.attr in reads and not self._is_stream(method.value)
         return isinstance(holder, PurePath) and method.attr in _PATH_READS | _PATH_TESTS
+
+    def _makes_path(self, node: ast.AST) -> bool:
+        match self.scope.source_of(node):
+            case ast.BinOp(op=ast.Div()):
+                return True
+            case ast.Call(func=function):
+                return self.scope.value(function) is Path
+        return bool(_OWN_PATH.fullmatch(ast.unparse(node)))
 
     def _is_stream(self, node: ast.AST) -> bool:
         """Whether it is bytes in memory, or a file whose opening is dealt with by itself."""
@@ -171,10 +181,21 @@ class Outside:
 
     def _variable(self, key: ast.AST | None, node: ast.AST) -> None:
         self.settled.add(node)
+        if self._is_only_logged(node):
+            return
         if isinstance(name := self.scope.value(key), str):
             self.facts[f"variable {name}"] = hash_text(os.environ[name]) if name in os.environ else ABSENT
         else:
             self._refuse(node)
+
+    def _is_only_logged(self, node: ast.AST) -> bool:
+        """A message may name the host, which differs from one worker to the next."""
+        while node in self.scope.parents and not isinstance(node, ast.stmt):
+            node = self.scope.parents[node]
+        match node:
+            case ast.Expr(value=ast.Call(func=ast.Attribute(attr=name) | ast.Name(id=name))):
+                return name in _LOGS
+        return False
 
     def _refuse(self, node: ast.AST) -> None:
         """Only names are shown, since an argument may hold a password."""
