@@ -20,7 +20,7 @@ Getter = Callable[[Any], Any]
 
 @dataclass(frozen=True)
 class Protobuf(Format):
-    r"""Each message is one of a generated class. Confluent's framing is passed over, so no registry is needed.
+    r"""Each message is one of a generated class. A Confluent frame must name that class. No registry is needed.
 
     >>> from google.protobuf.duration_pb2 import Duration
     >>> from streambird.formats import Decoder
@@ -49,16 +49,30 @@ class Protobuf(Format):
 
     def fields(self, values: pl.Series, event: Record, faults: Faults, file: str | None) -> list[Raw]:
         get, parse = _message(self.cls.DESCRIPTOR, event), self.cls.FromString
-        return one_by_one(values, lambda data: get(parse(_bare(data))), event, faults, f"is no {self.cls.__name__}")
+        indexes, complaint = _indexes_of(self.cls.DESCRIPTOR), f"is no {self.cls.__name__}"
+        return one_by_one(values, lambda data: get(parse(_bare(data, indexes))), event, faults, complaint)
 
 
-def _bare(data: bytes) -> bytes:
+def _indexes_of(descriptor: Any) -> list[int]:
+    """How a frame names a type: by its position in its .proto file, and then in each message that it is nested in."""
+    outer = descriptor.containing_type
+    if outer is not None:
+        return [*_indexes_of(outer), [nested.name for nested in outer.nested_types].index(descriptor.name)]
+    from google.protobuf.descriptor_pb2 import FileDescriptorProto
+
+    file = FileDescriptorProto.FromString(descriptor.file.serialized_pb)  # `message_types_by_name` promises no order.
+    return [[message.name for message in file.message_type].index(descriptor.name)]
+
+
+def _bare(data: bytes, expected: list[int]) -> bytes:
     """No field has the number 0, so only a frame starts with a zero. After the id come a count and as many indexes."""
     if data[:1] != b"\0":
         return data
     stream = io.BytesIO(data[FRAME:])
-    for _ in range(_zigzag(stream)):
-        _zigzag(stream)
+    count = _zigzag(stream)
+    indexes = [_zigzag(stream) for _ in range(count)] if count else [0]  # A count of zero is short for the first type.
+    if indexes != expected:
+        raise ValueError(f"its frame names type {indexes} of the .proto file, not {expected}")
     return stream.read()
 
 

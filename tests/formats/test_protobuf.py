@@ -1,6 +1,6 @@
 """Protobuf messages, bare and framed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, make_dataclass
 from datetime import UTC, datetime
 
 import pytest
@@ -58,10 +58,32 @@ def rows(values):
     return decode(ORDERS, values).events.drop(ROW, TIME).rows()
 
 
-@pytest.mark.parametrize("frame", [b"", b"\0\0\0\0\7\0", b"\0\0\0\0\7\2\2", b"\0\0\0\0\7\4\x80\1\0"])
-def test_fields_with_any_frame(frame):
+@pytest.mark.parametrize("frame", [b"", b"\0\0\0\0\7\2\2", b"\0\0\0\1\0\2\2"])
+def test_fields_bare_or_with_any_schema_id(frame):
     tags = [{"key": "a", "value": 1}, {"key": "b", "value": 2}]
     assert rows([frame + BYTES]) == [(NOW, "PAID", [{"sku": "é"}], 2**60, tags, 0)]
+
+
+@pytest.mark.parametrize(("indexes", "named"), [(b"\0", [0]), (b"\4\2\0", [1, 0]), (b"\4\x80\1\0", [64, 0])])
+def test_a_frame_that_names_another_type_is_a_reject(indexes, named):
+    decoded = decode(ORDERS, [b"\0\0\0\0\7" + indexes + BYTES, b"\0\0\0\0\7\2\2" + BYTES])
+    ((row, kind, reason),) = decoded.rejects.rows()
+    assert (row, kind, decoded.events[ROW].to_list()) == (0, "decode", [1])
+    assert f"names type {named} of the .proto file, not [1]" in reason
+
+
+@pytest.mark.parametrize(
+    ("cls", "accepted"),
+    [
+        (descriptor_pb2.FileDescriptorSet, [0, 1]),
+        (descriptor_pb2.DescriptorProto, [2]),
+        (descriptor_pb2.DescriptorProto.ReservedRange, [4]),
+    ],
+)
+def test_a_frame_names_a_first_a_later_or_a_nested_type(cls, accepted):
+    event = make_dataclass("Event", [(cls.DESCRIPTOR.fields[0].name, list[str] if accepted[0] == 0 else str | None)])
+    frames = [b"\0\0\0\0\7" + indexes for indexes in (b"\0", b"\2\0", b"\2\4", b"\4\4\0", b"\4\4\2")]
+    assert decode(Decoder(event, format=sb.Protobuf(cls)), frames).events[ROW].to_list() == accepted
 
 
 def test_an_unset_field_is_null_only_if_protobuf_can_tell():
