@@ -1,7 +1,9 @@
 """The stages of Hadoop Streaming. Each adds up its cells in a shuffle of its own, so none needs sorted input."""
 
+import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, cast
@@ -9,10 +11,10 @@ from typing import BinaryIO, NamedTuple, cast
 import polars as pl
 
 from streambird.batch import hadoop_lines
-from streambird.batch.hadoop_lines import Lines
+from streambird.batch.hadoop_lines import BEGAN, ENDED, Lines
 from streambird.batch.mapreduce import File, MapReduce, Settings, Task
 from streambird.batch.shuffle import Shuffle
-from streambird.errors import UsageError
+from streambird.errors import InputError, UsageError
 from streambird.formats import Block, Decoded, Decoder, read_blocks
 from streambird.formats.blocks import STDIN
 from streambird.formats.files import is_table
@@ -33,7 +35,7 @@ class Split(NamedTuple):
 def map_(
     job: Job, questions: Sequence[Question], given: Sequence[File] | Split, settings: Settings, out: BinaryIO
 ) -> None:
-    with MapReduce(job, [question.cut for question in questions], settings) as work:
+    with _announced(out), MapReduce(job, [question.cut for question in questions], settings) as work:
         if isinstance(given, Split):
             work.map(_tasks(job, given, settings), job.address if job.runs_python else None)
         else:
@@ -49,23 +51,52 @@ def map_(
 
 
 def combine(questions: Sequence[Question], file: BinaryIO, out: BinaryIO) -> None:
-    for question, part in _sums(questions, file):
-        Lines(question).write(part, out)
+    stages = Counter[bytes]()
+    with _announced(out), _summed(questions, file, stages) as sums:
+        for question, part in sums:
+            Lines(question).write(part, out)
+        # A combiner may get only some of a mapper's lines, so it passes on those that it cannot pair.
+        unfinished = stages[BEGAN] - stages[ENDED]
+        out.write(BEGAN * unfinished if unfinished > 0 else ENDED * -unfinished)
 
 
 def reduce(questions: Sequence[Question], file: BinaryIO) -> Iterator[tuple[str, pl.DataFrame]]:
     """The printable rows, a part at a time, with the name of their table."""
-    for question, part in _sums(questions, file):
-        yield question.table.name, question.answer([part], printable=True)
+    stages = Counter[bytes]()
+    with _summed(questions, file, stages) as sums:
+        if stages[BEGAN] != stages[ENDED]:
+            raise InputError(
+                f"standard input says that {stages[BEGAN]:,} earlier stages began and {stages[ENDED]:,} ended: "
+                "one was killed or lines were lost, so the answer would be short"
+            )
+        for question, part in sums:
+            yield question.table.name, question.answer([part], printable=True)
 
 
-def _sums(questions: Sequence[Question], file: BinaryIO) -> Iterator[tuple[Question, pl.DataFrame]]:
+@contextmanager
+def _announced(out: BinaryIO) -> Iterator[None]:
+    """Write that a stage has begun, and then, unless it fails or is killed, that it has ended."""
+    out.write(BEGAN)
+    out.flush()
+    yield
+    out.write(ENDED)
+
+
+@contextmanager
+def _summed(
+    questions: Sequence[Question], file: BinaryIO, stages: Counter[bytes]
+) -> Iterator[Iterator[tuple[Question, pl.DataFrame]]]:
+    """Read all the lines, and give the sums of their cells a part at a time."""
     with ExitStack() as stack:
         shuffles = {question.table.name: stack.enter_context(Shuffle(question.table)) for question in questions}
-        for name, cells in hadoop_lines.read(file, list(map(Lines, questions))):
+        any_cells = False
+        for name, cells in hadoop_lines.read(file, list(map(Lines, questions)), stages):
             shuffles[name].add(fold.add(shuffles[name].table, cells))
-        for question in questions:
-            yield from ((question, part) for part in shuffles[question.table.name].parts())
+            any_cells = True
+        # Every stage writes some lines. Only Hadoop, which shares them out, may leave a task with none.
+        if not (any_cells or stages.total() or "mapreduce_task_id" in os.environ):
+            raise InputError("standard input is empty: an earlier command failed before it wrote anything")
+        yield ((question, part) for question in questions for part in shuffles[question.table.name].parts())
 
 
 def _tasks(job: Job, split: Split, settings: Settings) -> Iterator[Task]:

@@ -2,8 +2,12 @@
 
 SHAPE is a hash of all that must be equal for two lines to be added. KEY, with the bucket's start, is in base64. So are
 the states, after a checksum, since a line that was cut short could otherwise pass for a whole one.
+
+A stage also writes a line when it begins and one when it ends, so that the next can tell if it was killed. These lines
+all have one key, so Hadoop brings them to one reducer, which must find as many of the one as of the other.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO
 
@@ -20,6 +24,8 @@ from streambird.job.table import START
 
 FAILED = b"failed\tstage\n"
 """What a stage writes when it fails. Else a shell would report the reducer's success, with a short answer."""
+
+BEGAN, ENDED = b"stage\tbegan\n", b"stage\tended\n"
 
 LONGEST_LINE = 2**30
 _AT_ONCE = 8 * 2**20
@@ -56,8 +62,11 @@ class Lines:
         return items.decode_rows(keys, self.key).hstack(items.decode_rows(states, self.states)), damaged
 
 
-def read(file: BinaryIO, kinds: Sequence[Lines]) -> Iterator[tuple[str, pl.DataFrame]]:
-    """Cells, each time with the name of their table. Any line that a mapper did not write is an error."""
+def read(file: BinaryIO, kinds: Sequence[Lines], stages: Counter[bytes]) -> Iterator[tuple[str, pl.DataFrame]]:
+    """Cells, each time with the name of their table. Any line that a mapper did not write is an error.
+
+    The lines BEGAN and ENDED are counted in `stages`.
+    """
     first = 1
     while data := file.read(_AT_ONCE):
         data += file.readline(LONGEST_LINE)
@@ -67,6 +76,10 @@ def read(file: BinaryIO, kinds: Sequence[Lines]) -> Iterator[tuple[str, pl.DataF
         raw = text.cut(data, text.line_starts(data))
         lines = text.to_text(raw, Faults()).fill_null("")
         wrong = np.ones(len(lines), np.bool_)
+        for line in (BEGAN, ENDED):
+            found = (lines == line.decode().rstrip()).to_numpy()
+            stages[line] += int(found.sum())
+            wrong[found] = False
         for kind in kinds:
             if len(rows := lines.str.starts_with(kind.prefix).arg_true()):
                 cells, wrong[rows.to_numpy()] = kind.parse(lines.gather(rows))

@@ -38,6 +38,7 @@ def piped(name, *arguments, stdin=b""):
     return stage(name, *arguments, stdin=stdin).out.encode().splitlines()
 
 
+@mock.patch.dict("os.environ", mapreduce_task_id="task_1")
 def cluster(splits, *arguments, combines=0, reducers=3):
     """The rows of all reducers, each of which gets its lines in any order."""
     pick = random.Random(1)
@@ -168,7 +169,7 @@ def test_rejects_are_counted_and_too_many_fail_the_whole_pipeline(job, monkeypat
 
 
 def test_a_line_that_no_mapper_wrote_is_an_error(job):
-    (line,) = piped("map", job, stdin=click())
+    _, line, _ = piped("map", job, stdin=click())
 
     def complaint(wrong):
         return stage("reduce", job, stdin=line + b"\n" + wrong, status=1).error
@@ -176,6 +177,40 @@ def test_a_line_that_no_mapper_wrote_is_an_error(job):
     for length in range(1, len(line), 3):
         assert "line 2 of standard input" in complaint(line[:length])
     assert "cut short or changed" in complaint(line + line)
-    for wrong in (click(), b"\xff", b"\n", *piped("map", job, "--by", "1d", stdin=click())):
+    for wrong in (click(), b"\xff", b"\n", piped("map", job, "--by", "1d", stdin=click())[1]):
         assert "with the same job and options" in complaint(wrong)
     assert "reads standard input" in stage("reduce", job, "mapped.txt", status=2).error
+
+
+@pytest.mark.parametrize("name", ["map", "combine"])
+def test_a_stage_that_is_killed_fails_the_reducer(job, name):
+    command = [sys.executable, "-m", "streambird", "hadoop", name, job]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        written = process.stdout.readline()
+        process.kill()
+        written += process.stdout.read()
+    mapped = sorted([*piped("map", job, stdin=click()), *written.splitlines()])
+    result = stage("reduce", job, stdin=lines(mapped), status=1)
+    assert "2 earlier stages began and 1 ended" in result.error
+    assert not result.out
+
+
+def test_output_that_stops_after_any_line_fails_the_reducer_even_through_a_combiner(job):
+    mapped = piped("map", job, stdin=lines([click(url=url) for url in "abc"]))
+    for count in range(1, len(mapped)):
+        for given in (mapped[:count], piped("combine", job, stdin=lines(mapped[:count]))):
+            assert "would be short" in stage("reduce", job, stdin=lines(sorted(given)), status=1).error
+
+
+def test_a_mapper_s_first_and_last_lines_may_go_through_different_combiners(job):
+    mapped = piped("map", job, stdin=click())
+    combined = [line for one in mapped for line in piped("combine", job, stdin=one)]
+    assert stage("reduce", job, stdin=lines(combined)).rows == [{"url": "/", "n": 1}]
+
+
+@pytest.mark.parametrize("name", ["combine", "reduce"])
+def test_only_in_hadoop_may_a_stage_get_no_lines(job, name, monkeypatch):
+    assert "standard input is empty" in stage(name, job, status=1).err
+    stage(name, job, stdin=lines(piped("map", job)))
+    monkeypatch.setenv("mapreduce_task_id", "task_1")
+    stage(name, job)
