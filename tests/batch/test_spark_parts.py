@@ -92,6 +92,31 @@ def test_an_executor_refuses_a_shorter_file_than_the_drivers(job):
         splits.divide(job, whole, 1000)
 
 
+@pytest.mark.parametrize("row", [0, 999])
+@pytest.mark.parametrize("more", [0, 5])
+def test_an_executor_refuses_other_content_than_the_drivers(job, row, more):
+    events = [click(url="/a")] * 1000
+    write_lines(path := Path("events.jsonl"), events)
+    whole = Split(File("clicks", path), size_of(path))
+    sent = pickle.dumps([whole, *splits.divide(job, whole, 20_000)])
+    events[row] = click(url="/b")
+    write_lines(path, events + clicks(more))
+    for piece in pickle.loads(sent):
+        with pytest.raises(sb.InputError, match=r"other content at events\.jsonl"):
+            decoded(job, [piece])
+    with pytest.raises(sb.InputError, match="other content"):
+        splits.divide(job, whole, 20_000)
+
+
+@pytest.mark.parametrize("count", [0, 3, 1000])
+def test_an_executor_reads_a_file_that_only_grew(job, count):
+    write_lines(path := Path("events.jsonl"), [click()] * count)
+    whole = Split(File("clicks", path), size_of(path))
+    write_lines(path, [click()] * (count + 5))
+    for pieces in ([whole], splits.divide(job, whole, 20_000)):
+        assert len(decoded(job, pieces)[0]) == count + 5
+
+
 def test_an_answer_is_written_through_a_link(job, tmp_path):
     (tmp_path / "shared").mkdir()
     Path("out.csv").symlink_to("shared")
