@@ -1,5 +1,6 @@
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,17 @@ from streambird.algebra.blobs import Array
 from streambird.algebra.probe import Probed, positions
 from streambird.algebra.sketch import Decoded, Entries
 from streambird.algebra.value import Column
-from streambird.errors import JobError
+from streambird.errors import JobError, SpoiledValue
 
 MOST_BYTES = 2**27
+_MAX_LOAD = 2
+"""A filter may hold this many times its capacity before it refuses to say yes."""
 
 
 class Bloom(Probed):
     """Whether an item came. No is always right; yes is wrong for at most `error` of items, up to `capacity` items.
+
+    Past twice its capacity a yes means little, so the filter raises `SpoiledValue` in place of one.
 
     >>> seen = sb.Bloom("x").of(x=["ann", "bo"])
     >>> "ann" in seen, "cy" in seen, seen.over_capacity
@@ -59,6 +64,13 @@ class Bloom(Probed):
         found[rows] = (arrays[:, cells] & masks).all(axis=1)
         return found
 
+    def report(self, states: pl.Series, item: object | None) -> pl.Series:
+        answers = super().report(states, item)
+        if item is not None:
+            for state in states.filter(answers & states.bin.starts_with(b"\0")):  # A list is exact.
+                self.inspect(state).check_load()
+        return answers
+
     def inspect(self, state: bytes) -> "BloomState":
         return BloomState(self, state)
 
@@ -74,9 +86,22 @@ class BloomState:
     data: bytes
 
     def __contains__(self, item: object) -> bool:
-        return bool(self.value.ask(self.value.decode_one(self.data), 1, item).item())
+        if found := bool(self.value.ask(self.value.decode_one(self.data), 1, item).item()):
+            self.check_load()
+        return found
 
-    @property
+    def check_load(self) -> None:
+        """Raise SpoiledValue if the filter is too full for its yes to be believed."""
+        value = self.value
+        # `items` cannot tell, since it stops growing when every bit is set.
+        if self.fill >= -math.expm1(-_MAX_LOAD * value.capacity * value.probes / (value.cells * 8)):
+            raise SpoiledValue(
+                f"the Bloom filter holds over {_MAX_LOAD} times its capacity of {value.capacity:,} items, so it would "
+                f"say yes to {100 * self.error_bound:.3g}% of the items that never came. Ask about a shorter range or "
+                "fewer keys together, or raise the capacity and backfill"
+            )
+
+    @cached_property
     def fill(self) -> float:
         """The share of bits that are set. It is 0 while the filter is still a list."""
         if self.data[:1] != b"\0":
