@@ -34,7 +34,7 @@ def members(
     rows: Bytes, buffers: Ints, count: int, verdicts: Ints, out: Bytes, views: Bytes, kinds: Bytes,
     names: Bytes, edges: Ints, wanted: int, gaps: Bytes,
 ) -> int:  # fmt: skip
-    """The first value of each name, at `count * name + row`. `kinds` and `gaps` start zeroed.
+    """The last value of each name, at `count * name + row`. `kinds` and `gaps` start zeroed.
 
     What lies between two values, such as `,"url":`, is nearly always as it was in the row before. `gaps` keeps it.
     """
@@ -55,7 +55,7 @@ def members(
                 start = colon(data, stop, end)
                 _remember(gaps, gap, data, at, start, name)
             at = value(data, start, end, out, size)
-            if name >= 0 and at >= 0 and kinds[count * name + row] == ABSENT:
+            if name >= 0 and at >= 0:
                 size = take(data, start, at, out, size, views, kinds, count * name + row)
             gap = min(gap + _GAP, GAPS - _GAP)
         verdicts[row] = leave(data, at, end)

@@ -66,7 +66,7 @@ def parsed(data):
     """None if it is no JSON object."""
     try:
         text = re.sub(r'("(?:[^"\\]|\\.)*")|(?<=[^\s,:\[{])\s*,(?=\s*[\]}])', _without_comma, data.decode(), flags=re.A)
-        found = json.loads(text, object_pairs_hook=lambda pairs: dict(reversed(pairs)) | {None: repr(pairs)})
+        found = json.loads(text, object_pairs_hook=lambda pairs: dict(pairs) | {None: repr(pairs)})
         json.dumps(
             json.loads(text, object_pairs_hook=list), ensure_ascii=False
         ).encode()  # A lone surrogate is no text.
@@ -138,7 +138,7 @@ def test_damaged_json_inside_a_string_is_one_reject():
     ],
 )
 def test_a_value_as_text(value, text):
-    assert decode([b'\xef\xbb\xbf {"a":%b, "a": "second",} ' % value.encode()]).events["a"].to_list() == [text]
+    assert decode([b'\xef\xbb\xbf {"a": "earlier", "a":%b,} ' % value.encode()]).events["a"].to_list() == [text]
 
 
 @pytest.mark.parametrize(
@@ -151,6 +151,12 @@ def test_a_value_as_text(value, text):
 )
 def test_what_is_no_value(value):
     assert decode([b'{"b":%b}' % value, b'{"b":%b' % value]).rejects["kind"].to_list() == ["decode"] * 2
+
+
+def test_of_two_equal_keys_the_last_counts_as_in_the_standard_library():
+    values = ["null", '"a"', '"longer than twelve bytes"', r'"\u00e9, and longer still"']
+    messages = [f'{{"a":{first},"b":0,"\\u0061":{last}}}'.encode() for first in ["[1]", *values] for last in values]
+    assert decode(messages).events["a"].to_list() == [json.loads(data)["a"] for data in messages]
 
 
 def test_a_dict_may_be_a_list_of_its_entries_but_may_not_repeat_a_key():
