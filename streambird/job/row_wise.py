@@ -92,7 +92,7 @@ class _Check:
             parts = [self._visit(part, (*within, node), element) for part in body["evaluation"]]
             return self._order(kind, body, self._visit(body["expr"], within, element).union(*parts))
         self._check_kind(node, within)
-        inputs = [self._visit(holder[key], within, element) for holder, key in _children(node)]
+        inputs = [self._visit(holder[key], within, element) for holder, key in children(node)]
         return self._order(kind, body, set[int]().union(*inputs))
 
     def _check_kind(self, node: Node, within: tuple[Node, ...]) -> None:
@@ -171,14 +171,14 @@ class _Check:
         while waiting:
             holder, key = waiting.pop()
             kind, body = kind_of(part := holder[key])
-            if kind in _FOLDS and _reads_rows(part):
+            if kind in _FOLDS and reads_rows(part):
                 if not all(map(self._is_separable_in_parts, body["input"])):
                     return False
                 schema[name := f"__fold_{len(schema)}"] = self._dtypes(part, ())[0]
                 holder[key] = {"Column": name}
-            elif _reads_rows(part):
-                waiting += [(body, "expr")] if kind in ("Eval", "StructEval") else _children(part)
-            elif _reads_rows(node) and "'Series'" in str(part) and len(value := pl.select(self.tree.build(part))) == 1:
+            elif reads_rows(part):
+                waiting += [(body, "expr")] if kind in ("Eval", "StructEval") else children(part)
+            elif reads_rows(node) and "'Series'" in str(part) and len(value := pl.select(self.tree.build(part))) == 1:
                 holder[key] = self.tree.node(pl.lit(None).cast(value.dtypes[0]))
         return _is_separable(self.tree.build(top[0]), pl.Schema(schema))
 
@@ -189,7 +189,7 @@ def _is_separable(expression: pl.Expr, schema: pl.Schema) -> bool:
     return one_for_each and meta.is_row_separable(schema=schema)
 
 
-def _children(node: Node) -> Iterator[tuple[Any, Any]]:
+def children(node: Node) -> Iterator[tuple[Any, Any]]:
     """Where each input of a node is: the list or dict that holds it, and its place there."""
     kind, body = kind_of(node)
     if kind == "Alias":
@@ -213,8 +213,8 @@ def _children(node: Node) -> Iterator[tuple[Any, Any]]:
                 yield body, name
 
 
-def _reads_rows(node: Node) -> bool:
-    return kind_of(node)[0] in _FROM_ROWS or any(_reads_rows(holder[key]) for holder, key in _children(node))
+def reads_rows(node: Node) -> bool:
+    return kind_of(node)[0] in _FROM_ROWS or any(reads_rows(holder[key]) for holder, key in children(node))
 
 
 def _inner_types(dtype: Any) -> list[Any]:

@@ -18,6 +18,7 @@ from streambird.formats.decoder import OBJECTS_AT_ONCE
 from streambird.job.expressions import check_condition
 from streambird.job.failures import Failures
 from streambird.job.identity import remember_caches
+from streambird.job.overflow import checked
 from streambird.job.row_wise import repeatable
 from streambird.job.rows import rows_of
 
@@ -86,7 +87,7 @@ class Step(ABC):
 class Filter(Step):
     def __init__(self, shape: Shape, condition: pl.Expr) -> None:
         check_condition(condition, shape.schema)
-        self.shape, self.condition, self.recipe = shape, condition, ["filter", condition]
+        self.shape, self.condition, self.recipe = shape, checked(condition, shape.schema), ["filter", condition]
 
     def apply(self, rows: pl.DataFrame, failures: Failures) -> pl.DataFrame:
         return failures.guard("filter", lambda part: part.filter(self.condition), rows, [self.condition])
@@ -109,7 +110,7 @@ class WithColumns(Step):
         for column in columns:
             remember_caches(column)
         self.shape = shape.changed(pl.DataFrame(schema=shape.schema).with_columns(columns).schema)
-        self.columns = [repeatable(column, shape.schema) for column in columns]
+        self.columns = [checked(repeatable(column, shape.schema), shape.schema) for column in columns]
         self.recipe = ["with_columns", *columns]
 
     def apply(self, rows: pl.DataFrame, failures: Failures) -> pl.DataFrame:

@@ -13,6 +13,7 @@ from streambird.algebra.views import Views
 from streambird.errors import JobError, UsageError
 from streambird.formats import ROW, TIME
 from streambird.job.expressions import check_condition, checking, type_of
+from streambird.job.overflow import checked
 from streambird.job.periods import Period
 
 START = "start"
@@ -71,6 +72,8 @@ class Table:
                 raise JobError(f"two columns of its answers would be named {twice!r}")
         self.values = {check_name("value", label): self._bind(label, value, schema) for label, value in values.items()}
         self.derive = self._derive(derive or {})
+        timed = pl.Schema({**schema, TIME: pl.Int64()})
+        self._columns = [checked(column, timed) for column in self._columns_as_written()]
 
     def period(self, text: str) -> Period:
         return Period.parse(text, self.batch.zone, self.batch.local)
@@ -81,6 +84,9 @@ class Table:
 
     def columns(self) -> list[pl.Expr]:
         """All that the fold needs of the rows: the key, and what each value takes."""
+        return self._columns
+
+    def _columns_as_written(self) -> list[pl.Expr]:
         columns = [_as_stored(name, dtype) for name, dtype in self.key.items()]
         for name, value in self.values.items():
             columns += [column.alias(f"__{name}:{n}") for n, column in enumerate(value.inputs)]

@@ -1,0 +1,59 @@
+"""Integer arithmetic in a job's expressions is exact, or raises."""
+
+import itertools
+import operator
+
+import polars as pl
+import pytest
+
+from streambird.job.overflow import checked
+from tests.cli.support import click, streambird, write_job, write_lines
+
+A, B = pl.col("a"), pl.col("b")
+RANGES = {pl.Int64: range(-(2**63), 2**63), pl.Int8: range(-128, 128)}
+
+
+@pytest.mark.parametrize("dtype", RANGES)
+@pytest.mark.parametrize("operation", [operator.add, operator.sub, operator.mul, operator.pow, lambda a, b: a * 3 - b])
+def test_a_result_is_python_s_or_an_error(dtype, operation):
+    held, schema = RANGES[dtype], pl.Schema({"a": dtype, "b": dtype})
+    expression, edges = checked(operation(A, B), schema), [held[0], 0, 1, 2, 7, 40, held[-1]]
+    for a, b in itertools.product(edges, [0, 1, 2, 7, 127] if operation is operator.pow else edges):
+        rows = pl.DataFrame({"a": [a, None], "b": [b, b]}, schema)
+        if operation(a, b) in held and (operation.__name__ != "<lambda>" or a * 3 in held):
+            result = rows.select(expression)
+            assert (result.schema, result["a"].to_list()) == ({"a": dtype}, [operation(a, b), None])
+        else:
+            with pytest.raises(pl.exceptions.InvalidOperationError):
+                rows.select(expression)
+
+
+@pytest.mark.parametrize("operation", [operator.neg, operator.abs])
+def test_the_least_integer_has_no_opposite(operation):
+    rows = pl.DataFrame({"a": [-5, -(2**63)]})
+    expression = checked(operation(A), rows.schema)
+    assert rows.head(1).select(expression).item() == 5
+    with pytest.raises(pl.exceptions.InvalidOperationError):
+        rows.select(expression)
+
+
+def test_a_branch_that_is_not_taken_may_overflow():
+    rows = pl.DataFrame({"a": [2**62, 3], "b": [2, 4]})
+    assert rows.select(checked(pl.when(A < 10).then(A * B).otherwise(0), rows.schema))["a"].to_list() == [0, 12]
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        'clicks.sum_by_key("t", values={"n": sb.Sum(big)})',
+        'clicks.with_columns(x=big).sum_by_key("t", values={"n": sb.Sum("x")})',
+        'clicks.filter(big != 0).sum_by_key("t", values={"n": sb.Sum(pl.lit(2**62))})',
+    ],
+)
+def test_an_overflow_in_a_job_is_a_reject(tmp_path, table):
+    big = 'import polars as pl\nbig = pl.col("url").str.len_bytes().cast(pl.Int64) * 2**62\n'
+    job = write_job(tmp_path / "job.py", tables=big + table)
+    events = write_lines(tmp_path / "a.jsonl", [click(url="/"), click(url="/a")])
+    result = streambird("run", job, events, "--max-bad", 1, "--format", "jsonl")
+    assert result.rows == [{"n": 2**62}]
+    assert "a.jsonl:2" in result.err
