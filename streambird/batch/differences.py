@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import polars as pl
 
+from streambird.algebra import spoiling
 from streambird.algebra.groups import Groups
 from streambird.algebra.value import Value
 from streambird.store import cells, layout
@@ -95,6 +96,7 @@ def _changed(value: Value, old: dict[bytes, bytes], new: dict[bytes, bytes]) -> 
         return []
     before, after = (cells.add_up(value, Groups.each(len(keys)), [side[key] for key in keys]) for side in (old, new))
     same = before == after
-    if value.present(before.clear()).dtype.is_float():
+    spoiled = value.user_defined and pl.concat([before, after]).bin.starts_with(spoiling.SPOILED).any()
+    if value.present(before.clear()).dtype.is_float() and not spoiled:
         same |= value.present(before).is_close(value.present(after), rel_tol=_FLOATS_WITHIN).fill_null(False)
     return pl.Series(keys).filter(~same).to_list()

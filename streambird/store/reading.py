@@ -182,7 +182,9 @@ class Reading:
         # An open range reaches as far as there are events, counted or lost.
         lost_by = [gap.ranges[-1][1] - 1 for gap in self._gaps]
         lost_by = [at if end is None else min(at, end - 1) for at in lost_by if start is None or at >= start]
-        times = [*self._seams, *(at for at in lost_by if not self._seams or at > max(self._seams))]
+        dropped = coverage.dropped(self.question, stored_job)
+        if not (times := [*self._seams, *lost_by]) and (lost or dropped):  # The answer needs a span to say so.
+            times = [start if start is not None else periods.now() if end is None else end - 1]
         if times:
             start = batch.floor(min(times)) if start is None else start
             end = batch.after(max(times)) if end is None else end
@@ -196,6 +198,5 @@ class Reading:
             for at, _, until in (entry for entry in self._erased if entry[1] == name):
                 first, last = max(low, at), min(high, until, batch.after(at))
                 erased += [(first, last)] if first < last else []
-        dropped = coverage.dropped(self.question, stored_job)
         evidence = Evidence(self._seams, self._gaps, self._short, expired, erased, definition, lost, dropped)
         return coverage.coverage(self.question, start, end, evidence)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 
 import polars as pl
 
+from streambird.algebra import spoiling
 from streambird.algebra.value import Value
 from streambird.batch.run import Events, bind
 from streambird.errors import UsageError
@@ -96,6 +97,8 @@ def _difference(table: Table, together: pl.DataFrame, apart: pl.DataFrame) -> li
         return [f"in one part its keys are {keys[0]}", f"in these parts they are {keys[1]}"]
     for name, value in table.values.items():
         for key, a, b in zip(keys[0], sides[0][name], sides[1][name], strict=True):
+            if value.user_defined or value.runs_python:
+                spoiling.check_all(pl.Series([a, b]))
             if value.associative and a != b and not same(*(answers := _read(value, a, b))):
                 of = f"{name} of {key}" if key else name
                 return [f"in one part {of} is {answers[0]!r}", f"in these parts it is {answers[1]!r}"]

@@ -15,6 +15,7 @@ import pytest
 
 import streambird as sb
 from streambird.batch import backfill, scattered
+from streambird.batch.contents import NOTHING
 from streambird.batch.engine import local
 from streambird.batch.mapreduce import File, MapReduce, Settings
 from streambird.batch.run import ask
@@ -156,7 +157,7 @@ def test_a_reducer_refuses_cells_of_a_file_that_changed_between_attempts(job, tm
 
     def attempt():
         share = [Split(File("clicks", Path("events.jsonl")), 1)]
-        return list(errand.map(cuts, [share], job, iter([pa.record_batch({"id": [0]})])))
+        return list(errand.map(cuts, NOTHING, [share], job, iter([pa.record_batch({"id": [0]})])))
 
     def reduce(rows):
         (result,) = errand.reduce(cuts, seals, lambda job, parts: [part.height for _, part in parts], job, iter(rows))

@@ -187,7 +187,10 @@ class Life:
             status = execute(list(map(str, [name, self.project.path, *arguments, *always])))
         shown = " ".join(str(argument).removeprefix(str(self.folder)) for argument in arguments)
         if name != "query":
-            self.diary.append(f"    {name} {shown} -> {status}\n        " + err.getvalue().replace("\n", "\n        "))
+            self.diary += [
+                f"    {name} {shown} -> {status}",
+                *(f"        {line}" for line in err.getvalue().splitlines()),
+            ]
         if status not in statuses:
             flag = next((flag for flag in asks_for if flag in err.getvalue() and flag not in arguments), None)
             if flag is None:

@@ -71,7 +71,9 @@ class LogLife(Life):
                 path.unlink()
 
     def lose_the_live_file(self):
-        """It is deleted with lines that were never read."""
+        """It is deleted with lines that were never read. A copy that stayed would look like its rotated form."""
+        for copy in self.logs.glob("copy-*-app.log"):
+            copy.unlink()
         self.append()
         self.log.unlink()
         self._open()

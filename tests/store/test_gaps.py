@@ -193,3 +193,18 @@ async def test_accepting_files_leaves_the_mark_of_a_batch_that_they_did_not_repl
 async def test_a_read_of_all_time_shows_a_gap_though_nothing_was_counted(site):
     await lose(site, 1)
     assert spans((await site.client.get("pages", "/")).coverage) == [(0, 24, "none", "the stream skipped lost offsets")]
+
+
+async def test_a_read_of_all_time_shows_a_gap_before_the_first_event(site):
+    await site.begin(offset=1, time=instant(2))
+    site.log += clicks(1)
+    await site.stream(clicks(49))
+    assert not (await site.client.get("pages", "/")).complete
+
+
+async def test_a_read_of_all_time_shows_that_its_shard_is_empty(site):
+    await site.stream(clicks(1))
+    for shard in range(site.shards.count):
+        if (await site.store.scan(shard, [layout.index(instant(0))]))[0]:
+            await site.store.apply(shard, Change(drop=[layout.JOB, layout.LEDGERS]))
+    assert [span["partial"] for span in (await site.client.get("pages", "/")).coverage] == ["shards disagree"]

@@ -69,7 +69,7 @@ def unpack(parcel: Parcel, folder: Path) -> Job:
     if Description.of(job).fingerprint != parcel.fingerprint:
         raise JobError(
             f"job {job.name} is not the same on an executor: it must not depend on the environment, the time, "
-            "its own path, or a library of another version"
+            "a file that the executor lacks, or a library of another version"
         )
     return job
 
