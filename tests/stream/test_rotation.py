@@ -1,12 +1,17 @@
 """A followed file is counted once through rotations, and the answer is marked if some of it cannot be found."""
 
 import gzip
+import itertools
 import os
 import random
 import shutil
 
+import fastavro
+import polars as pl
 import pytest
 
+from streambird.errors import InputError
+from streambird.formats import read_blocks
 from streambird.stream.files import losses
 from tests.cli.support import click, clicks, lines, write_lines
 from tests.services.process import wait_until
@@ -315,3 +320,50 @@ def test_any_rotations_give_the_plain_count_or_a_mark(app, logs, tmp_path, seed)
                 shutil.move(tmp_path / "away", log.rotated[0])
     app.catch_up(given)
     assert outcome(app) == (log.written, set())
+
+
+def test_a_dated_file_that_is_overwritten_is_marked(app, logs):
+    app.catch_up(write_lines(logs / "app.log-20260306", clicks(5)))
+    app.catch_up(write_lines(logs / "app.log-20260306", clicks(4, 1)))
+    assert marks(app) == {losses.UNREAD}
+
+
+def test_a_parquet_file_may_be_replaced_by_the_next(app, logs):
+    for count in (2, 3):
+        pl.DataFrame({"ts": ["2026-01-01"] * count, "url": "/"}).write_parquet(logs / "latest.parquet")
+        app.catch_up(logs)
+    assert outcome(app) == (5, set())
+
+
+def test_avro_files_with_one_first_record_are_both_counted(app, logs):
+    schema = {"type": "record", "name": "Click", "fields": [{"name": name, "type": "string"} for name in ("ts", "url")]}
+    for name in "ab":
+        with (logs / f"{name}.avro").open("wb") as file:
+            fastavro.writer(file, schema, [{"ts": "2026-01-01", "url": url} for url in ("/", name)])
+    shutil.copy(logs / "a.avro", logs / "c.avro")
+    for _ in range(2):
+        app.catch_up(logs)
+    assert outcome(app) == (4, set())
+
+
+def test_a_json_array_may_be_written_again_with_more(app, logs):
+    for count in (2, 100, 150):
+        (logs / "a.json").write_bytes(b"[" + b",".join(clicks(count)) + b"]")
+        shutil.copy(logs / "a.json", logs / f"copy-{count}.json")
+        app.catch_up(logs)
+    assert outcome(app) == (150, set())
+
+
+def test_a_file_that_is_deleted_while_the_daemon_is_far_behind_is_marked(app, logs, monkeypatch):
+    monkeypatch.setattr("streambird.stream.files.contents.Contents.blocks", fail_after_one_block)
+    app.catch_up(write_lines(logs / "app-2026-03-06.log", clicks(500)), status=1)
+    monkeypatch.undo()
+    (logs / "app-2026-03-06.log").unlink()
+    write_lines(logs / "app-2026-03-07.log", clicks(1, 1000))
+    app.catch_up(logs)
+    assert marks(app) == {losses.UNREAD}
+
+
+def fail_after_one_block(contents, path, position, growing=True):
+    yield from itertools.islice(read_blocks(path, size=2**12), 2)
+    raise InputError("the daemon crashes")

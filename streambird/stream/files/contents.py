@@ -55,6 +55,11 @@ class Mark(NamedTuple):
         byte, colon, _ = self.block.partition(":")
         return int(byte) if colon and byte.isdigit() else 0
 
+    @property
+    def can_grow(self) -> bool:
+        """False for Parquet, which is written once, and whose mark is only a hash."""
+        return ":" in self.block
+
     def __str__(self) -> str:
         return f"{self.block} {'' if self.checksum is None else f'{self.checksum:x}'} {'+' * self.more}".rstrip()
 

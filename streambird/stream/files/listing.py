@@ -19,6 +19,8 @@ from streambird.stream.files.contents import LINE, LONG_HEAD, SHORT_HEAD, Conten
 QUIET_SECONDS = 2.0
 """For how long a file must not change before it is taken to be at rest."""
 
+_MAX_LOOKS = 5  # How often a look is repeated at once, if rotations keep overtaking it.
+
 
 class Stamp(NamedTuple):
     inode: int
@@ -114,7 +116,7 @@ class Listing:
         self.names = lru_cache(2**16)(self._names)
         self._named: dict[Path, tuple[Path, Stamp]] = {}
         self._rotated: dict[Path, tuple[Path, Stamp]] = {}
-        self._searched = 0.0
+        self._searched, self._overtaken = 0.0, False
         self._absolute = lru_cache(2**16)(absolute)
 
     def bases(self, path: Path) -> list[Path]:
@@ -136,6 +138,14 @@ class Listing:
 
         Rotated files are searched for whenever a named file comes, goes or shrinks, and otherwise every few seconds.
         """
+        if not self._look(thoroughly=thoroughly):
+            return False
+        for _ in range(_MAX_LOOKS):
+            if self._overtaken:
+                self._look(thoroughly=True)
+        return True
+
+    def _look(self, *, thoroughly: bool) -> bool:
         paths = cast(list[Path], find_files(self.inputs, missing_ok=True))
         named = {self._absolute(path): (path, stamp) for path in paths if (stamp := Stamp.of(path))}
         same = named.keys() == self._named.keys() and all(_grew(self._named[at][1], named[at][1]) for at in named)
@@ -193,6 +203,7 @@ class Listing:
                 files[at] = moved
             elif new := self._sample(path, stamp, named=named):
                 files[at] = _carried_on(old, new)
+        self._overtaken = len(files) < len(found)
         self.files = {at: file for at, file in files.items() if not self._is_being_compressed(file, files)}
         kept = set(self.files.values())
         self.gone += [file for file in before.values() if file not in kept and file.family]
@@ -216,7 +227,7 @@ class Listing:
                 file.family = self._family_of_one_line(file)
             file.depth = self._depth(file.family)
             file.head = self.contents.head(path, file.depth) if file.family else ""
-            if file.head and self.contents.family(path) != file.family:
+            if file.head and Stamp.of(path) != stamp and self.contents.family(path) != file.family:
                 return None
         except InputError as error:
             if _grew(stamp, Stamp.of(path)) and named:

@@ -78,13 +78,23 @@ class Losses:
             and any(self._is_truncated_copy(copy, record, extent) for copy in copies)
         ):
             record = replace(record, state="finished", reached=reached)
-        if record.state == "live" and (path in self.listing.files or path in self.rotated):
+        if (mark is None or mark.can_grow) and self._is_displaced(record):
             record = replace(record, state="unread")
         unread = record.state == "unread" and bool(record.head or mark)
         if unread or (more and (record.state != "finished" or low.offset > record.reached)):
             missed_by = sorted({*record.missed_by, site.host()})
             return with_gap(replace(record, missed_by=missed_by), SKIPPED if record.gap == SKIPPED else UNREAD)
         return with_gap(record, None)
+
+    def _is_displaced(self, record: FileRecord) -> bool:
+        """Whether its file was rotated away or overwritten unseen, and not merely deleted.
+
+        A rotation passes numbered names on from file to file, but a dated name is given only once.
+        """
+        path = Path(record.path)
+        if record.state == "live":
+            return path in self.listing.files or path in self.rotated
+        return path in self.listing.files and any(rotation.date for rotation in origins_of(path).values())
 
     def _is_truncated_copy(self, copy: File, record: FileRecord, extent: Extent) -> bool:
         """Whether logrotate made this copy just before it truncated the file, and the stream read on in between."""
