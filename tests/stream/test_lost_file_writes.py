@@ -1,9 +1,11 @@
 """The store loses writes that came from a file. They are read again, or the answer is marked if the file is gone."""
 
+from contextlib import contextmanager
+
 import pytest
 
 from streambird.stream.files import losses
-from tests.cli.support import clicks, lines, write_lines
+from tests.cli.support import click, clicks, lines, write_lines
 from tests.services.process import wait_until
 from tests.stream.logs import RotatedLog, append, marks
 from tests.stream.support import Deployment
@@ -85,18 +87,39 @@ def test_rotated_files_are_read_again_without_a_mark(app, logs, own_redis):
     assert marks(app) == set()
 
 
+@contextmanager
+def rolled_back(client, shard):
+    """One shard loses what is written to it within the block."""
+    (positions,) = client.keys(f"*:{shard}}}*positions")
+    pattern = positions.partition(b"}")[0] + b"}*"
+    before = {key: client.dump(key) for key in client.keys(pattern)}
+    yield
+    client.delete(*client.keys(pattern))
+    for key, value in before.items():
+        client.restore(key, 0, value)
+
+
 def test_a_restarted_daemon_marks_a_shard_that_has_gone_back(app, logs, own_redis):
     app.catch_up(logs)
-    (positions, *_) = own_redis.client.keys("*positions")
-    shard = positions.partition(b"}")[0] + b"}*"
-    before = {key: own_redis.client.dump(key) for key in own_redis.client.keys(shard)}
-    app.catch_up(write_lines(logs / "b.log", clicks(900, 200)))
+    with rolled_back(own_redis.client, 0):
+        app.catch_up(write_lines(logs / "b.log", clicks(900, 200)))
     (logs / "b.log").unlink()
-    own_redis.client.delete(*own_redis.client.keys(shard))
-    for key, value in before.items():
-        own_redis.client.restore(key, 0, value)
     app.catch_up(logs)
     assert marks(app) == {losses.LOST_WRITES}
+
+
+@pytest.mark.parametrize("shard", [0, 1])
+def test_a_shard_that_was_left_at_a_banner_goes_on_in_the_same_file_as_the_others(app, logs, own_redis, shard):
+    def pages(count, first):
+        return [b"#Version: 1.0", *(click(url=f"/{number}") for number in range(first, first + count))]
+
+    app.catch_up(write_lines(logs / "b.log", pages(0, 0)))
+    with rolled_back(own_redis.client, shard):
+        app.catch_up(write_lines(logs / "b.log", pages(50, 0)))
+    (logs / "b.log").rename(logs / "c.log")
+    app.catch_up(write_lines(logs / "b.log", pages(90, 100)), logs / "c.log")
+    rows = app.query("--limit", 1000)["rows"]
+    assert ([row["n"] for row in rows], marks(app)) == ([1] * 140, set())
 
 
 def test_a_restarted_daemon_marks_a_snapshot_whose_live_file_was_rotated_and_pruned(app, logs, own_redis):

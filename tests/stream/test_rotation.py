@@ -367,3 +367,11 @@ def test_a_file_that_is_deleted_while_the_daemon_is_far_behind_is_marked(app, lo
 def fail_after_one_block(contents, path, position, growing=True):
     yield from itertools.islice(read_blocks(path, size=2**12), 2)
     raise InputError("the daemon crashes")
+
+
+def test_a_rotated_file_that_is_edited_is_refused(app, logs):
+    app.catch_up(write_lines(logs / "app.log", clicks(5)))
+    (logs / "app.log").rename(logs / "app.log.1")
+    app.catch_up(logs / "app.log")
+    write_lines(logs / "app.log.1", clicks(2) + clicks(2, 3))
+    assert "app.log.1 begins like a file that was read" in app.catch_up(logs / "app.log", status=1).error

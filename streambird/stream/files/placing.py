@@ -145,7 +145,7 @@ class Placer:
     def _rewrites(self, file: File, name: str) -> bool:
         """Whether the file has taken the place of this partition's, and has some of its events, banners aside."""
         record, position = self.members[name], self._position(name)
-        if name in self.holders or not position.mark or not file.named:
+        if name in self.holders or not position.mark:
             return False
         in_place = record.path == str(file.absolute) and site.is_local(record)
         if not record.head:  # Only its first record is known.

@@ -98,8 +98,8 @@ class Reader:
     def _check(self, block: Block) -> None:
         """Make sure, after a block has been read, that it came from the partition's file and not from a successor."""
         file = self.file
-        if Stamp.of(file.path) == file.stamp and self.head.startswith(file.head) and not self.position.mark:
-            return  # It is as it was when it was placed, and none of it has been read before.
+        if Stamp.of(file.path) == file.stamp and self.head.startswith(file.head):
+            return  # It has not changed since its head was taken.
         if block.start <= file.depth:
             head = self.contents.head(file.path, file.depth)
             if not head.startswith(file.head) or (head and self.contents.family(file.path) != file.family):
