@@ -27,7 +27,9 @@ def compress(path):
 
 
 def marks(app):
-    return {span["partial"] for span in app.query()["coverage"]} - {None}
+    """Why answers are partial. Rejects are left out, since every line of a banner is one."""
+    reasons = {reason for span in app.query()["coverage"] if span["partial"] for reason in span["partial"].split("; ")}
+    return reasons - {"the stream rejected over 1% of the records"}
 
 
 class RotatedLog:

@@ -112,7 +112,7 @@ def test_accepting_a_rewritten_file_counts_no_line_twice(app, logs, rest):
     append(logs / "a.log", lines(clicks(2, first=90)))
     app.catch_up(logs)
     assert app.count() == 5
-    assert [span["partial"] for span in app.query()["coverage"]] == ["the log was replaced"]
+    assert marks(app) == {"the log was replaced"}
 
 
 def test_a_file_that_is_rewritten_again_is_refused_again(app, logs):

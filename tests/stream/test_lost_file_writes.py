@@ -118,7 +118,7 @@ def test_a_shard_that_was_left_at_a_banner_goes_on_in_the_same_file_as_the_other
         app.catch_up(write_lines(logs / "b.log", pages(50, 0)))
     (logs / "b.log").rename(logs / "c.log")
     app.catch_up(write_lines(logs / "b.log", pages(90, 100)), logs / "c.log")
-    rows = app.query("--limit", 1000)["rows"]
+    rows = app.query()["rows"]
     assert ([row["n"] for row in rows], marks(app)) == ([1] * 140, set())
 
 
