@@ -4,6 +4,7 @@ import fnmatch
 import glob
 import os
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path, PurePosixPath
 
 import xxhash
@@ -29,6 +30,14 @@ def find_files(inputs: Sequence[str], *, missing_ok: bool = False) -> list[Locat
     ['-']
     """
     files: dict[object, Location] = {}
+    real_folder = cache(os.path.realpath)  # A stream lists its files several times a second.
+
+    def real(path: Location) -> object:
+        if not isinstance(path, Path):
+            return path
+        folder, name = os.path.split(os.path.realpath(path) if path.is_symlink() else path)
+        return real_folder(folder), name
+
     for name in inputs:
         found: Sequence[Location] = (
             [STDIN] if name == "-" else sorted(_expand_s3(name)) if name.startswith(S3) else sorted(_expand(name))
@@ -36,8 +45,10 @@ def find_files(inputs: Sequence[str], *, missing_ok: bool = False) -> list[Locat
         if not found and not missing_ok:
             problem = "holds no files" if Path(name).is_dir() else "matches no file" if _is_glob(name) else "not found"
             raise InputError(f"{name}: {problem}")
+        if len(inputs) == len(found) == 1:
+            return list(found)
         for path in found:
-            files.setdefault(name if name == "-" else path.resolve(), path)
+            files.setdefault(name if name == "-" else real(path), path)
     return list(files.values())
 
 
