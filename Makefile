@@ -8,7 +8,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 # Each process starts its own servers, hence the limit. ARGS="-n 0" runs the tests in one.
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: help demo test quick lowest lint bench bench-peers chaos soak pins services
+.PHONY: help demo test quick lowest lint bench bench-peers life chaos soak pins services
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-12s %s\n", $$1, $$2 }'
@@ -37,7 +37,11 @@ bench: $(VENV)/.installed-dev services ## Measure against the baselines; ARGS="c
 bench-peers: $(VENV)/.installed-dev services ## Measure beside Flink, Kafka Streams, Pathway, Bytewax and Quix Streams
 	$(BIN)/python -m benchmarks.peers $(ARGS)
 
-chaos: $(VENV)/.installed-dev services ## Count exactly through a seeded schedule of faults; ARGS="--seed 2" picks another
+life: $(VENV)/.installed-dev services ## Check every answer through many seeded operators' lives; ARGS="--seeds 5" shortens it
+	$(BIN)/python -m tests.life $(ARGS)
+
+chaos: $(VENV)/.installed-dev services ## Run those lives, then a seeded schedule of faults; ARGS="--seed 2" picks another
+	$(BIN)/python -m tests.life
 	$(BIN)/python -m tests.chaos $(ARGS)
 
 soak: $(VENV)/.installed-dev services ## Watch memory for 20 minutes, with Redis away for two
