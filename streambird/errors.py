@@ -40,6 +40,10 @@ class StoreUnavailable(StoreError):
     """A store that is away, slow or full. A write may or may not have happened, and trying again is safe."""
 
 
+class StoreImpaired(StoreUnavailable):
+    """A store that is up, but full, read-only or cut off from its primary. The message says how to mend that."""
+
+
 class ResetUnderWay(StoreUnavailable):
     """A store whose job is being reset, or whose reset was cut short."""
 

@@ -15,8 +15,7 @@ from typer.core import TyperCommand, TyperGroup
 from streambird.batch import pools
 from streambird.cli import logs
 from streambird.cli.messages import say
-from streambird.errors import ResetUnderWay, StoreUnavailable, StreambirdError, UsageError
-from streambird.store.errors import StoreImpaired
+from streambird.errors import ResetUnderWay, StoreImpaired, StoreUnavailable, StreambirdError, UsageError
 
 COMMANDS = {
     "run": "Compute a job's tables from files, with no store.",

@@ -1,7 +1,7 @@
 """What a stream remembers about the files that it follows, beside their positions.
 
 Every shard has all the records, so that they survive a failover. They are kept apart from the positions, which the
-daemon reads every few seconds.
+daemon reads every few seconds, in the map `followed`, whose fields are SOURCE/KIND/NAME.
 """
 
 import secrets
@@ -14,9 +14,6 @@ from streambird.store.contract import Change, Map
 from streambird.store.gaps import Gap
 from streambird.store.positions import Positions, file_revision
 from streambird.store.shards import together
-
-FOLLOWED = "followed"
-"""The map of these records. A field is SOURCE/KIND/NAME."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,7 +99,7 @@ class Followed:
 
     async def load(self) -> None:
         revisions = [snapshot.at(file_revision(self.source)) for snapshot in await self.shards.read_all({})]
-        scans = await together(self.shards.store.scan(shard, [FOLLOWED]) for shard in range(self.shards.count))
+        scans = await together(self.shards.store.scan(shard, [layout.FOLLOWED]) for shard in range(self.shards.count))
         parsed: dict[bytes, Record] = {}
         held = [self._parse(entries, parsed) for (entries,) in scans]
         latest: dict[str, Record] = {**self.inputs, **self.files}
@@ -159,7 +156,7 @@ class Followed:
     def _put(self, change: Change, name: str, old: Record | None, new: Record) -> None:
         """A gap is written only when it opens or closes, so one that a backfill has cleared does not come back."""
         kind = "file" if isinstance(new, FileRecord) else "input"
-        change.put[FOLLOWED, f"{self.source}/{kind}/{name}".encode()] = layout.dump(vars(new))
+        change.put[layout.FOLLOWED, f"{self.source}/{kind}/{name}".encode()] = layout.dump(vars(new))
         before = (old.gap, old.until) if isinstance(old, FileRecord) else (None, 0)
         if isinstance(new, FileRecord) and (new.gap, new.until) != before:
             gap = Gap(new.gap, self.source, name, None, new.until).dump() if new.gap else None

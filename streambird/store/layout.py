@@ -18,6 +18,7 @@ RESETTING = b'{"resetting":true}'
 """Stands in for the definition while the job is being deleted."""
 
 POSITIONS = "positions"
+FOLLOWED = "followed"
 GAPS = "gaps"
 SEAMS = "seams"
 LEDGERS = "ledgers"

@@ -14,10 +14,9 @@ from typing import Any
 from redis import exceptions
 from redis.asyncio import RedisCluster
 
-from streambird.errors import StoreError, StoreUnavailable
+from streambird.errors import StoreError, StoreImpaired, StoreUnavailable
 from streambird.store import layout
 from streambird.store.contract import MOST_OVERGROWN, SLACK, Change, Map, Place
-from streambird.store.errors import StoreImpaired
 from streambird.store.redis_failover import WrongServer
 from streambird.store.redis_sentinel import SentinelRefusal
 from streambird.store.redis_url import target_of

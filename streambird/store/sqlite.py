@@ -10,9 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
-from streambird.errors import StoreError
+from streambird.errors import StoreError, StoreImpaired
 from streambird.store.contract import MOST_OVERGROWN, SLACK, Change, Map, Place
-from streambird.store.errors import StoreImpaired
 from streambird.store.layout import frames_in
 
 T = TypeVar("T")
