@@ -6,7 +6,6 @@ from collections.abc import Coroutine, Iterable, Iterator, Sequence
 from typing import Any
 
 import polars as pl
-from aiokafka import AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.errors import KafkaError, MessageSizeTooLargeError, TopicAlreadyExistsError, for_code
 
@@ -20,7 +19,7 @@ async def replay(paths: Sequence[Location], topic: Topic, partitions: int | None
     """Returns the number of messages. With `partitions`, a topic that does not exist is created."""
     probe = Probe(topic)
     tuning = {"compression_type": "lz4", "max_batch_size": 256 * 1024, **topic.config.producer}
-    producer = AIOKafkaProducer(**topic.client_settings(), enable_idempotence=True, **tuning)
+    producer = topic.producer(**tuning)
     try:
         with topic.errors():
             if partitions:

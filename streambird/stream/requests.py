@@ -1,22 +1,14 @@
-"""The requests of Kafka's protocol that aiokafka lacks: for a topic's id, and for where a leader epoch ended.
-
-Importing this module also keeps aiokafka from creating topics. Its clients refresh their metadata with a request that
-lets the broker create each topic that it names, and it has no setting for that.
-"""
+"""Requests that aiokafka lacks: for a topic's id, for a leader epoch's end, and for metadata that creates no topic."""
 
 import base64
 import struct
-from functools import partial
 from typing import Any
 
-import aiokafka.client
 from aiokafka import TopicPartition
 from aiokafka.errors import IncompatibleBrokerVersion, for_code
 from aiokafka.protocol.api import Request, RequestStruct, Response
 from aiokafka.protocol.metadata import MetadataRequest, MetadataRequest_v4
 from aiokafka.protocol.types import Array, Boolean, CompactArray, CompactString, Int16, Int32, Int64, Schema, String
-
-aiokafka.client.MetadataRequest = partial(MetadataRequest, allow_auto_topic_creation=False)
 
 _TEXT = CompactString("utf-8")
 _UUID = Schema(("high", Int64), ("low", Int64))
@@ -82,6 +74,32 @@ class _EpochEndRequest(Request[_EpochEnd]):  # type: ignore[misc]
 
     def build(self, version: Any) -> Any:
         return version(-1, self.topics)
+
+
+class _NonCreatingConnection:
+    """A connection whose requests for metadata do not let the broker create the topics that they name."""
+
+    def __init__(self, connection: Any) -> None:
+        self._connection = connection
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._connection, name)
+
+    def send(self, request: Any, **options: Any) -> Any:
+        if isinstance(request, MetadataRequest):
+            request = MetadataRequest(request._topics, allow_auto_topic_creation=False)
+        return self._connection.send(request, **options)
+
+
+def forbid_topic_creation(client: Any) -> None:
+    """Keep this one client from creating topics when it refreshes its metadata. aiokafka has no setting for that."""
+    get_connection = client._get_conn
+
+    async def get_wrapped(*arguments: Any, **options: Any) -> _NonCreatingConnection | None:
+        connection = await get_connection(*arguments, **options)
+        return None if connection is None else _NonCreatingConnection(connection)
+
+    client._get_conn = get_wrapped
 
 
 async def ask_topic_id(client: Any, node: int, topic: str) -> str | None:

@@ -10,14 +10,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.errors import KafkaConnectionError, KafkaError, LeaderNotAvailableError, UnknownTopicOrPartitionError
 
 from streambird.errors import InputError, UsageError
 from streambird.job.table import unknown
 from streambird.stream.handshake import shake_hands
 from streambird.stream.properties import KafkaConfig
-from streambird.stream.requests import ask_epoch_end, ask_topic_id
+from streambird.stream.requests import ask_epoch_end, ask_topic_id, forbid_topic_creation
 
 PATIENCE = 10.0
 """Seconds to wait for the broker's answer to a question."""
@@ -46,7 +46,15 @@ class Topic:
     def consumer(self, **settings: Any) -> Any:
         """One that reads committed transactions only, and neither moves nor commits by itself."""
         rules = {"isolation_level": "read_committed", "auto_offset_reset": "none", "enable_auto_commit": False}
-        return AIOKafkaConsumer(**self.client_settings(), **rules, metadata_max_age_ms=5000, **settings)
+        consumer = AIOKafkaConsumer(**self.client_settings(), **rules, metadata_max_age_ms=5000, **settings)
+        forbid_topic_creation(consumer._client)
+        return consumer
+
+    def producer(self, **settings: Any) -> Any:
+        """Return a producer whose retries write nothing twice."""
+        producer = AIOKafkaProducer(**self.client_settings(), enable_idempotence=True, **settings)
+        forbid_topic_creation(producer.client)
+        return producer
 
     @contextmanager
     def errors(self) -> Iterator[None]:

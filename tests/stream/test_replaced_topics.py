@@ -164,6 +164,11 @@ def test_no_command_creates_a_topic_whose_name_is_mistyped(app, kafka, root, tmp
     assert "mistyped" not in kafka.topics()
 
 
+def test_other_clients_in_the_same_process_still_create_topics(kafka, topic):
+    kafka.produce(f"{topic}-new", clicks(1))
+    assert f"{topic}-new" in kafka.topics()
+
+
 @pytest.mark.slow
 @pytest.mark.usefixtures("no_silence")
 def test_an_unclean_election_is_noticed_even_if_the_last_record_is_the_same_again(app, root):
