@@ -15,6 +15,7 @@ from streambird.store.contract import MOST_OVERGROWN, SLACK, Change, Map, Place
 from streambird.store.layout import frames_in
 
 T = TypeVar("T")
+_FileId = tuple[int, int]  # A device and an inode.
 
 _SETUP = """
 PRAGMA journal_mode = WAL;
@@ -36,7 +37,8 @@ class SqliteStore:
         self.address = f"{socket.gethostname()}:{path.resolve()}"
         self._thread = ThreadPoolExecutor(1, "sqlite")
         self._database: sqlite3.Connection | None = None
-        self._file: tuple[int, int] | None = None  # The device and inode that `_database` has open.
+        self._file: _FileId | None = None  # The file that `_database` has open.
+        self._wal: tuple[Path, _FileId | None] | None = None  # Its write-ahead log.
         self._is_set_up = self._has_tables = False
 
     async def read(self, shard: int, wanted: Mapping[str, Sequence[bytes] | None]) -> dict[str, Map]:
@@ -82,8 +84,10 @@ class SqliteStore:
             raise self._explain(error) from None
 
     def _connect(self, create: bool) -> sqlite3.Connection | None:
-        file = self._file_at_path()
+        file = _file_at(self.path)
         if file != self._file:  # It was deleted or replaced, and the open one would give old answers for ever.
+            if file:
+                self._check_old_wal()
             self._disconnect()
         if not self._database:
             if create:
@@ -92,26 +96,31 @@ class SqliteStore:
                 return None
             uri = f"{self.path.absolute().as_uri()}?mode={'rwc' if create else 'rw'}"
             self._database = sqlite3.connect(uri, self.timeout, isolation_level=None, uri=True)
-            self._file = file or self._file_at_path()
+            self._file = file or _file_at(self.path)
             self._is_set_up = self._has_tables = False
         if create and not self._is_set_up:
             self._set_up(self._database)
             self._is_set_up = True
         self._has_tables = self._has_tables or self._is_set_up or _is_store(self._database)
+        if self._has_tables and not self._wal:
+            wal = Path(f"{self.path.resolve()}-wal")
+            self._wal = wal, _file_at(wal)
         return self._database if self._has_tables else None
+
+    def _check_old_wal(self) -> None:
+        """Fail while the old file's write-ahead log lies beside the new file, since SQLite would apply it to that."""
+        if self._wal:
+            wal, old = self._wal
+            if old and wal == Path(f"{self.path.resolve()}-wal") and _file_at(wal) == old and wal.stat().st_size:
+                raise StoreImpaired(
+                    f"the SQLite store {self.path} was replaced while in use, and the old one's last writes would "
+                    f"damage it. Delete {wal.name} and {wal.name.removesuffix('-wal')}-shm before anything opens it"
+                )
 
     def _disconnect(self) -> None:
         if self._database:
             self._database.close()
-        self._database = self._file = None
-
-    def _file_at_path(self) -> tuple[int, int] | None:
-        """Unlike `Path.exists`, it does not take a file that cannot be looked at for one that is not there."""
-        try:
-            status = self.path.stat()
-        except FileNotFoundError:
-            return None
-        return status.st_dev, status.st_ino
+        self._database = self._file = self._wal = None
 
     def _set_up(self, database: sqlite3.Connection) -> None:
         """SQLite's own time-out does not cover the switch to WAL, at which workers on a new file can meet."""
@@ -136,6 +145,15 @@ class SqliteStore:
         if name.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
             return StoreImpaired(f"{store} is locked by another process. Try again once that has finished writing")
         return StoreError(f"{store}: {error}")
+
+
+def _file_at(path: Path) -> _FileId | None:
+    """Unlike `Path.exists`, it does not take a file that cannot be looked at for one that is not there."""
+    try:
+        status = path.stat()
+    except FileNotFoundError:
+        return None
+    return status.st_dev, status.st_ino
 
 
 def _is_store(database: sqlite3.Connection) -> bool:

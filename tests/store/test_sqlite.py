@@ -72,6 +72,21 @@ async def test_a_reader_sees_the_store_that_is_at_the_path_now(tmp_path):
     await reader.close()
 
 
+async def test_a_file_that_replaces_the_store_does_not_get_the_old_ones_writes(tmp_path):
+    running, other = (SqliteStore(tmp_path / name, "clicks", 60) for name in ("store.db", "backup.db"))
+    await running.apply(0, Change(put={("map", b"field"): b"old"}))
+    await other.apply(0, Change(put={("map", b"field"): b"new"}))
+    await other.close()
+    other.path.rename(running.path)
+    for _ in range(2):
+        with pytest.raises(StoreError, match=r"replaced.*Delete store\.db-wal and store\.db-shm"):
+            await running.scan(0, ["map"])
+    for file in tmp_path.glob("store.db-*"):
+        file.unlink()
+    assert await running.scan(0, ["map"]) == [{b"field": b"new"}]
+    await running.close()
+
+
 @pytest.mark.parametrize(
     ("pragma", "said"), [("max_page_count = 8", "its disk is full"), ("query_only = true", "is read-only")]
 )
