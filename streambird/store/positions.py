@@ -2,12 +2,16 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from itertools import chain
+from operator import attrgetter
 from typing import NamedTuple
 
 from streambird.store import layout
 from streambird.store.contract import Change, Place
 from streambird.store.gaps import Gap
 from streambird.store.shards import Shards, Snapshot, together
+
+_RANK = attrgetter("rank")
 
 
 @dataclass(frozen=True)
@@ -87,21 +91,29 @@ def file_revision(source: str) -> Place:
 
 def stored_in(snapshot: Snapshot) -> dict[tuple[str, str], Position]:
     """A shard's positions, by source and partition."""
-    found = {}
-    for field, data in snapshot[layout.POSITIONS].items():
-        source, _, partition = field.decode().partition("/")
-        found[source, partition] = layout.build(Position, layout.load(data))
-    return found
+    stored = snapshot[layout.POSITIONS].items()
+    return {_name_of(field): layout.build(Position, layout.load(data)) for field, data in stored}
 
 
 def lowest(snapshots: Collection[Snapshot]) -> dict[tuple[str, str], Position]:
     """Each partition's position in the shard that is furthest behind. One that lacks it is at the origin."""
-    shards = [stored_in(snapshot) for snapshot in snapshots]
-    known = {name: position for positions in shards for name, position in positions.items()}
-    return {
-        name: min((positions.get(name) or _origin(position) for positions in shards), key=lambda p: p.rank)
-        for name, position in known.items()
-    }
+    return {name: extent.low for name, extent in _extents(snapshots).items()}
+
+
+def _extents(snapshots: Collection[Snapshot]) -> dict[tuple[str, str], Extent]:
+    """Bytes that several shards share are parsed once, since a stream of files gathers thousands of positions."""
+    shards, found = [snapshot[layout.POSITIONS] for snapshot in snapshots], {}
+    for field in dict.fromkeys(chain.from_iterable(shards)):
+        loaded = [Position.load(data) for data in dict.fromkeys([shard.get(field) for shard in shards])]
+        held = [position for position in loaded if position]
+        low = min((position or _origin(held[-1]) for position in loaded), key=_RANK)
+        found[_name_of(field)] = Extent(low, max(held, key=_RANK))
+    return found
+
+
+def _name_of(field: bytes) -> tuple[str, str]:
+    source, _, partition = field.decode().partition("/")
+    return source, partition
 
 
 def _origin(position: Position) -> Position:
@@ -128,16 +140,10 @@ class Positions:
         fields = None if partitions is None else [place(self.source, partition)[1] for partition in partitions]
         if fields == []:
             return {}
-        snapshots = await self.shards.read_all({layout.POSITIONS: fields})
-        shards = [stored_in(snapshot) for snapshot in snapshots]
-        extents = {}
-        for partition, low in self._ours(snapshots).items():
-            held = [positions[self.source, partition] for positions in shards if (self.source, partition) in positions]
-            extents[partition] = Extent(low, max(held, key=lambda position: position.rank))
-        return extents
+        return self._our_extents(await self.shards.read_all({layout.POSITIONS: fields}))
 
     async def recall(self) -> dict[str, Position]:
-        """The same, with the origins of partitions that the store has forgotten."""
+        """Return what `read` does, and the origins of the partitions that the store has forgotten."""
         stored = await self.read()
         return self._origins | stored
 
@@ -192,8 +198,9 @@ class Positions:
         await together(map(skip_in, range(self.shards.count)))
 
     def _ours(self, snapshots: Collection[Snapshot]) -> dict[str, Position]:
-        ours = {
-            partition: position for (source, partition), position in lowest(snapshots).items() if source == self.source
-        }
-        self._origins |= {partition: _origin(position) for partition, position in ours.items()}
+        return {partition: extent.low for partition, extent in self._our_extents(snapshots).items()}
+
+    def _our_extents(self, snapshots: Collection[Snapshot]) -> dict[str, Extent]:
+        ours = {name: extent for (source, name), extent in _extents(snapshots).items() if source == self.source}
+        self._origins |= {partition: _origin(extent.low) for partition, extent in ours.items()}
         return ours
