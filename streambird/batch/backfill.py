@@ -25,6 +25,7 @@ from streambird.store import backfills, cells, layout, shortfalls, swap
 from streambird.store.backfills import Ended, Outcome
 from streambird.store.cells import Packet
 from streambird.store.expiry import Expiry, check_keep
+from streambird.store.format_1 import gaps as format_1
 from streambird.store.layout import Horizons
 from streambird.store.shards import Shards
 from streambird.store.swap import Receipts, Run, Stage, Ticket
@@ -114,13 +115,15 @@ class _Steps:
         shards, plan, policy = self.shards, self.plan, self.policy
         definition = await shards.register(shards=policy.shards, revert=policy.revert)
         await expiry.advance(self.began)
+        await format_1.upgrade(shards)
         async with Run(shards, definition.version, self.began, plan.horizons) as run:
             if plan.due:
                 run.accept(await work.reduce_with(shards, partial(_stage, run.ticket, set(plan.due), plan.horizons)))
             # The marks come first, so that a run which is killed leaves no batch short and unmarked.
             await shortfalls.record(shards, plan.shortfalls(), plan.is_forgotten)
             if plan.extents:
-                await mending.mend(shards, mending.Inputs(plan.extents, plan.events()))
+                until = {source: plan.history.last_of_format_1(source) for source in plan.extents}
+                await mending.mend(shards, mending.Inputs(plan.extents, plan.events(), unrecorded_until=until))
             for batch, files in plan.due.items():
                 # Asking all shards first means that only a race can leave some swapped and some not.
                 reason = await self._objection(batch) or await run.publish(
@@ -185,7 +188,7 @@ class _Steps:
         verdict = self.plan.verdicts[batch]
         if not verdict.lost or verdict.doubled or verdict.repeated:
             return False
-        return all(verdict.shortfall.events <= seam.events for seam in await swap.seams(self.shards, batch))
+        return not any(verdict.shortfall.exceeds(seam.held) for seam in await swap.seams(self.shards, batch))
 
     def _is_always_kept(self, batch: int) -> bool:
         earlier = self.plan.history.kept.get(batch)

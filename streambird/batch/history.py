@@ -9,6 +9,7 @@ from streambird.job.identity import hash_text
 from streambird.store import layout
 from streambird.store.contract import Map
 from streambird.store.format_1 import records as format_1
+from streambird.store.format_1.gaps import last_backfill
 from streambird.store.seam import Backfilled
 from streambird.store.shards import Shards, together
 from streambird.store.writing import put_many
@@ -47,6 +48,10 @@ class History:
     def events(self) -> int:
         """How many events earlier backfills have published."""
         return sum(ledger.events for swap in self._swaps.values() for ledger in swap.files.values())
+
+    def last_of_format_1(self, source: str) -> int | None:
+        """When the last backfill began that published the source's events and did not record their offsets."""
+        return last_backfill(self._by_shard[0][0], source)
 
     def is_published(self, batch: int, inputs: str, version: int) -> bool:
         """Whether every shard holds all that these files and this version of the job give."""

@@ -8,6 +8,7 @@ For example, Monday was published from `a.log` and `b.log`, and now the inputs a
 and it is marked because it lacks the events of `c.log`.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -51,8 +52,11 @@ class Verdict(NamedTuple):
 
     @property
     def shortfall(self) -> Shortfall:
-        counted = (entry for entry in (*self.present, *self.lost) if not entry.moved)
-        return Shortfall(sum(entry.contents.ledger.events for entry in counted), self.doubled)
+        events: Counter[str] = Counter()
+        for entry in (*self.present, *self.lost):
+            if not entry.moved:
+                events[entry.name.source] += entry.contents.ledger.events
+        return Shortfall(events, self.doubled)
 
     @property
     def objection(self) -> str | None:

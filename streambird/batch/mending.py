@@ -41,6 +41,9 @@ class Inputs(NamedTuple):
     accepted: Range | None = None
     """The times for which the operator takes the files to be complete."""
 
+    unrecorded_until: Mapping[str, int | None] = {}
+    """For each source, when the last backfill began that did not record which offsets it was given."""
+
 
 async def mend(shards: Shards, inputs: Inputs) -> list[Gap]:
     """Bring each shard's gaps up to date. Returns those that still mark a published batch in the first shard."""
@@ -105,15 +108,17 @@ class _Mending:
     def __post_init__(self) -> None:
         self.seams: dict[int, Seam] = {}
         self._extents: dict[str, list[Extent]] = {}
-        self._pending: list[Range] = []  # The batches whose files have events that are not published.
+        self._pending: list[tuple[int, int]] = []  # The batches whose files have events that are not published.
 
     def add_archive(self, source: str, before: Sequence[Extent]) -> list[Extent]:
         """Add a gap for each new hole that no stream accounts for. Returns all offsets that backfills have seen."""
         self._extents[source] = offsets.union(before, self.inputs.extents.get(source, ()))
+        unrecorded = self.inputs.unrecorded_until.get(source)
         for extent in self._extents[source]:
             earlier = offsets.find(before, extent.partition, extent.topic_id)
             for hole in extent.holes:
-                if hole.certain and not (earlier and offsets.knew(earlier, hole)):
+                pruned = hole.start == 0 and unrecorded is not None and hole.until <= unrecorded
+                if hole.certain and not pruned and not (earlier and offsets.knew(earlier, hole)):
                     gap = Gap(_ARCHIVE_LACKS, source, extent.partition, None, hole.until, extent.topic_id, *hole[:2])
                     self.gaps[f"{source}/{extent.partition}/{extent.topic_id}/{hole.start}".encode()] = gap
         self.gaps = {field: gap for field, gap in self.gaps.items() if not self._is_left_to_the_stream(gap)}
@@ -155,7 +160,7 @@ class _Mending:
             return False
         until = max(gap.until for gap in gaps.values())
         since = min(periods.EARLIEST if gap.since is None else gap.since for gap in gaps.values())
-        if any(start is None or start <= until for start, _ in self._pending):
+        if any(start <= until and end > since for start, end in self._pending):
             return False
         extra = {
             at: seam.unseen(source)
@@ -173,26 +178,21 @@ class _Mending:
 
     def _mend_by_offsets(self, gap: Gap) -> Gap:
         extent = offsets.find(self._extents.get(gap.source, ()), gap.partition, gap.topic_id)
-        end = self._end(gap)
-        if extent is None or gap.first is None or end is None or extent.end < end:
+        if extent is None or gap.first is None or gap.end is None or extent.end < gap.end:
             return gap
-        holes = [hole for hole in offsets.holes_in(extent, gap.first, end) if hole.certain or gap.first]
+        holes = [hole for hole in offsets.holes_in(extent, gap.first, gap.end) if hole.certain or gap.first]
         return gap.within([*self._pending, *((None, hole.until + 1) for hole in holes)])
 
     def _accept(self, gap: Gap) -> Gap:
         if self.inputs.accepted is None:
             return gap
         start, end = self.inputs.accepted
-        return gap.within([*self._pending, (end, periods.LATEST), *([] if start is None else [(None, start)])])
+        # A batch that ended before the loss is in doubt only for late events, which the operator can rule out.
+        pending = [batch for batch in self._pending if gap.since is None or batch[1] > gap.since]
+        return gap.within([*pending, (end, periods.LATEST), *([] if start is None else [(None, start)])])
 
     def _settle(self, batch: int, sources: Iterable[str]) -> None:
         self.seams[batch] = self.seams[batch].settled(sources)
-
-    def _end(self, gap: Gap) -> int | None:
-        """Where a gap before the stream's start does not name its end, the position has it."""
-        position = self.positions.get((gap.source, gap.partition))
-        at_start = gap.end is None and gap.first == 0 and gap.since is None
-        return position.origin if at_start and position and not position.epoch else gap.end
 
 
 def _overlaps(instant: int, ranges: Iterable[Range]) -> bool:

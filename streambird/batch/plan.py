@@ -122,6 +122,8 @@ class Plan:
             before = [entry for entry in self._entries.get(batch, ()) if entry.name not in copied]
             if verdict := losses.judge(batch, before, now):
                 self.verdicts[batch] = verdict
+                if batch in self._published:  # The run that published it may have died before it saved the entries.
+                    self.note_published(batch)
         for batch in due:
             present = self.verdicts[batch].present
             self.due[batch] = seam.plus(*({entry.name.source: entry.contents.ledger} for entry in present))
@@ -148,7 +150,7 @@ class Plan:
     def events(self) -> dict[int, float]:
         """How many events the files have had for each batch that has not expired. If unknown, it is infinite."""
         unknown = {batch: 0 if batch in self._published else math.inf for batch in self._files}
-        events = unknown | {batch: verdict.shortfall.events for batch, verdict in self.verdicts.items()}
+        events = unknown | {batch: sum(one.shortfall.events.values()) for batch, one in self.verdicts.items()}
         return {batch: count for batch, count in events.items() if not self.has_expired(batch)}
 
     def has_expired(self, batch: int) -> bool:

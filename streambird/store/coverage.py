@@ -111,7 +111,7 @@ def _doubts(question: Question, start: int, seams: Sequence[Seam], evidence: Evi
     for seam, shortfall in evidence.short.get(start, ()):
         if shortfall.doubled:
             yield "some events may be counted twice"
-        if seam.events < shortfall.events:
+        if shortfall.exceeds(seam.held):
             yield "the files have events that the store lacks"
     end = question.table.batch.after(start)
     yield from filter(None, (gap.doubt(start, end, seams) for gap in sorted(evidence.gaps, key=str)))

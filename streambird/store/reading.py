@@ -162,7 +162,7 @@ class Reading:
             self._seams[batch].append(seam := Seam.load(snapshot, batch).concerning(sources))
             field = layout.batch_field(batch)
             if shortfall := snapshot[layout.SHORTFALLS].get(field):
-                self._short[batch].append((seam, Shortfall.load(shortfall)))
+                self._short[batch].append((seam, Shortfall.load(shortfall).concerning(sources)))
             erased = layout.load(snapshot[layout.ERASED].get(field))
             self._erased += [(batch, name, at) for name, at in (*erased.items(), *uncovered.items())]
 

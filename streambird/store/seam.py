@@ -180,14 +180,18 @@ class Seam:
         return sum(ledger.events for ledger in self.files.values())
 
     @property
+    def held(self) -> Ledgers:
+        """The events that the cells hold."""
+        return plus(self.files, self.streamed.added)
+
+    @property
     def events(self) -> int:
         """How many events the cells hold."""
-        return sum(ledger.events for ledger in plus(self.files, self.streamed.added).values())
+        return sum(ledger.events for ledger in self.held.values())
 
     def objection(self, files: Ledgers, sources: Iterable[str]) -> str | None:
         """Why a backfill with these ledgers must be held back: the store has events that they must lack."""
-        held = plus(self.files, self.streamed.added)
-        seen = plus(self.streamed.presumed, self.streamed.added)
+        held, seen = self.held, plus(self.streamed.presumed, self.streamed.added)
         for source in sources:
             new = files.get(source, EMPTY)
             for old in (held.get(source, EMPTY), seen.get(source, EMPTY)):

@@ -1,11 +1,12 @@
 """Shortfalls: batches of which a backfill has seen more than the store holds, because it did not publish them."""
 
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Container, Mapping
 from typing import NamedTuple
 
 from streambird.store import layout
 from streambird.store.contract import Change, Place
-from streambird.store.seam import Backfilled
+from streambird.store.seam import EMPTY, Backfilled, Ledgers
 from streambird.store.shards import Shards, together
 from streambird.store.writing import put_many
 
@@ -13,15 +14,23 @@ from streambird.store.writing import put_many
 class Shortfall(NamedTuple):
     """What a backfill knows of a batch that it has not published. The next swap of the batch removes it."""
 
-    events: int
-    """How many events the batch is known to have. It is marked for as long as the store holds fewer."""
+    events: Mapping[str, int] = {}
+    """How many events of each source the batch is known to have. It is marked for as long as the store holds fewer."""
 
     doubled: bool = False
     """Whether some events may be stored twice, since a file that is gone had events that others have too."""
 
     @classmethod
     def load(cls, data: bytes | None) -> "Shortfall":
-        return layout.build(cls, layout.load(data)) if data else cls(0)
+        return layout.build(cls, layout.load(data))
+
+    def exceeds(self, held: Ledgers) -> bool:
+        """Whether these ledgers lack events. One source's extra events do not make up for another's."""
+        return any(events > held.get(source, EMPTY).events for source, events in self.events.items())
+
+    def concerning(self, sources: Container[str]) -> "Shortfall":
+        """The same shortfall without the other sources, which feed other tables."""
+        return self._replace(events={source: events for source, events in self.events.items() if source in sources})
 
 
 async def record(
@@ -40,10 +49,11 @@ async def record(
         stored = scanned[shard][0]
         puts: dict[Place, bytes | None] = {}
         for batch in sorted(found.keys() | latest.keys()):
-            old, new = Shortfall.load(stored.get(field := layout.batch_field(batch))), found.get(batch, Shortfall(0))
-            events = max(old.events, new.events, _published(latest.get(batch)))
-            both = Shortfall(events, old.doubled or new.doubled)
-            if both != old and (both.doubled or events > _published(swaps[shard].get(batch))):
+            old, new = Shortfall.load(stored.get(field := layout.batch_field(batch))), found.get(batch, Shortfall())
+            elsewhere = {source: ledger.events for source, ledger in _published(latest.get(batch)).items()}
+            events = Counter(old.events) | Counter(new.events) | Counter(elsewhere)
+            both = Shortfall(dict(events), old.doubled or new.doubled)
+            if both != old and (both.doubled or both.exceeds(_published(swaps[shard].get(batch)))):
                 puts[layout.SHORTFALLS, field] = layout.dump(both._asdict())
         puts |= {(layout.SHORTFALLS, field): None for field in stored if forget(int(field))}
         await put_many(shards.store, shard, puts)
@@ -64,5 +74,5 @@ async def compare_shards(shards: Shards) -> None:
         await together(shards.store.apply(shard, change) for shard, change in enumerate(changes))
 
 
-def _published(swap: Backfilled | None) -> int:
-    return sum(ledger.events for ledger in swap.files.values()) if swap else 0
+def _published(swap: Backfilled | None) -> Ledgers:
+    return swap.files if swap else {}

@@ -208,3 +208,24 @@ async def test_a_read_of_all_time_shows_that_its_shard_is_empty(site):
         if (await site.store.scan(shard, [layout.index(instant(0))]))[0]:
             await site.store.apply(shard, Change(drop=[layout.JOB, layout.LEDGERS]))
     assert [span["partial"] for span in (await site.client.get("pages", "/")).coverage] == ["shards disagree"]
+
+
+async def lose_after_a_kept_day(site):
+    """The files of the first day stay short for good, and the stream loses one record of the third."""
+    await site.stream(clicks(1, 2))
+    await site.backfill(clicks(2), keep_stored=True)
+    await site.stream(clicks(49))
+    await lose(site, 50)
+    await site.stream(clicks(51))
+
+
+async def test_a_day_that_is_kept_does_not_stop_a_later_loss_from_being_mended(site):
+    await lose_after_a_kept_day(site)
+    await site.backfill(clicks(2, 49, 50, 51))
+    assert (await site.day(0), await site.day(2)) == ((2, "stream", 0, None), (3, "batch", 0, None))
+
+
+async def test_the_operator_rules_out_late_events_for_a_day_that_is_kept(site):
+    await lose_after_a_kept_day(site)
+    await site.backfill(clicks(2, 49, 51), accept_files=True, end=instant(48))
+    assert [(await site.day(day))[3] for day in (0, 2)] == [None, "the stream skipped lost offsets"]

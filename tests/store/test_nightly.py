@@ -13,12 +13,12 @@ import streambird as sb
 from streambird.batch import mapreduce
 from streambird.batch.backfill import backfill
 from streambird.batch.mapreduce import File, Settings
-from streambird.batch.plan import Policy
+from streambird.batch.plan import Plan, Policy
 from streambird.batch.shuffle import Shuffle
 from streambird.job import periods
 from streambird.job.table import START
 from streambird.store import backfills, layout, swap
-from tests.store.clicks import Site, clicks, instant, make_job
+from tests.store.clicks import Click, Site, at, clicks, instant, make_job
 
 SHORT = "the files have events that the store lacks"
 
@@ -297,3 +297,32 @@ async def test_a_slow_run_is_left_alone(site, open_site, archive, set_clock, mon
     monkeypatch.setattr(swap.Run, "publish", slowly)
     set_clock(100)
     assert (await night(site), await counts(site)) == ((6, ["published"] * 3), [4, 4, 4])
+
+
+async def test_events_that_one_source_lacks_mark_its_own_table_whatever_another_has(open_site, job_name):
+    job = make_job(job_name)
+    job.source("sales", Click, time="ts").sum_by_key("sold", key="page", every="1h", values={"n": sb.Count()})
+    site = await open_site(job)
+    await site.stream(clicks(1, 2, 3, 4))
+    files = [site.file("clicks", clicks(1)), site.file("sales", clicks(5, 6))._replace(source="sales")]
+    assert [result.outcome for result in await backfill(site.shards, files, Settings())] == ["held back"]
+    sold = await site.client.get("sold", "/", start=at(0), end=at(24))
+    assert (sold["n"], [span["partial"] for span in sold.coverage]) == (0, [SHORT])
+    await site.stream(clicks(5))
+    files[1] = site.file("sales", clicks(*range(5, 20)))._replace(source="sales")
+    await backfill(site.shards, files, Settings())
+    assert await site.day() == (5, "stream", 0, None)
+
+
+async def test_a_run_that_dies_after_it_has_shrunk_a_batch_leaves_no_file_lost(site, archive, monkeypatch):
+    async def die(*_):
+        raise InterruptedError
+
+    await night(site)
+    (archive / "013.jsonl").unlink()
+    with monkeypatch.context() as patched, pytest.raises(InterruptedError):
+        patched.setattr(Plan, "save", die)
+        await night(site, start=instant(0), end=instant(24), allow_shrink=True)
+    assert await night(site) == (0, ["unchanged"] * 3)
+    site.file("late", clicks(5))
+    assert (await night(site))[1] == ["published", "unchanged", "unchanged"]

@@ -13,6 +13,7 @@ def gap(field: bytes, record: Any) -> dict[str, Any]:
     source, _, partition = field.decode().partition("/")
     reason, since, until = record
     # It has no offsets. Any files of a finished batch mended it, as plain files still mend a gap from offset 0.
+    # That rule holds until `gaps.upgrade` has rewritten the record.
     found = {"reason": reason, "source": source, "partition": partition, "since": since, "until": until, "first": 0}
     if reason == "the stream began later":
         return found
