@@ -114,8 +114,10 @@ class Job:
             raise JobError(f"job {self.name} has no table: end a stream with sum_by_key")
         if both := self.sources.keys() & self.lookups.keys():
             raise JobError(f"job {self.name} has both a source and a lookup named {both.pop()}")
-        inspector = Inspector(self.file)
-        for name in self.tables.keys() - self.identities.keys():
+        if not (new := [name for name in self.tables if name not in self.identities]):
+            return
+        inspector = Inspector(self.file, self.modules)
+        for name in new:
             shared = [inspector.inspect(None if self.version is None else str(self.version))]
             shared.append(inspector.of_routes(self.routes[name]))
             values = self.tables[name].values

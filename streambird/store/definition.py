@@ -1,6 +1,7 @@
 """What the store remembers of a job, and which changes to the job it allows."""
 
 import copy
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -40,7 +41,7 @@ class Description:
     @cached_property
     def text(self) -> str | None:
         """A digest of the syntax of the job's modules, which is compared when Python or Polars has been upgraded."""
-        return identity.Inspector(self.job.file).text(self.job.modules)
+        return identity.Inspector(self.job.file, self.job.modules).text()
 
     @cached_property
     def in_format_1(self) -> format_1.OldDescription:
@@ -51,12 +52,35 @@ class Description:
         found = [value for values in self.job.identities.values() for value in values.values()]
         unseen = sorted({phrase for value in found for phrase in value.unseen})
         if unseen and self.job.version is None:
-            more = f"; and {len(unseen) - _SHOWN} more" if len(unseen) > _SHOWN else ""
             raise JobError(
                 f"job {self.job.name} depends on what cannot be inspected for changes: "
-                f"{'; '.join(unseen[:_SHOWN])}{more}. Give the job a version, as in "
+                f"{_listed(unseen)}. Give the job a version, as in "
                 f'sb.Job("{self.job.name}", version=1), and raise it whenever that changes'
             )
+
+    def differences(self, other: Record) -> str:
+        """What differs in `other`, which is the record of this job in another process."""
+        found = [f"its {part}" for part in ("batch", "tz", "sources") if self.record[part] != other[part]]
+        for name in sorted(self.record["tables"].keys() | other["tables"].keys()):
+            found += _table_differences(name, self.record["tables"].get(name), other["tables"].get(name))
+        return _listed(list(dict.fromkeys(found)))
+
+
+def _listed(phrases: list[str]) -> str:
+    return "; ".join(phrases[:_SHOWN]) + (f"; and {len(phrases) - _SHOWN} more" if len(phrases) > _SHOWN else "")
+
+
+def _table_differences(name: str, ours: Record | None, theirs: Record | None) -> Iterator[str]:
+    if not ours or not theirs or ours["values"].keys() != theirs["values"].keys():
+        yield f"the values of table {name}"
+        return
+    for part in ("key", "every", "keep", "lookups"):
+        if ours.get(part) != theirs.get(part):
+            yield f"{part} of table {name}"
+    for label, value in ours["values"].items():
+        if value != (other := theirs["values"][label]):
+            outside = identity.differing_facts(value.get("outside", {}), other.get("outside", {}))
+            yield from outside or [f"the code or data behind value {label} of table {name}"]
 
 
 def _describe_table(job: Job, name: str) -> Record:

@@ -95,7 +95,26 @@ def test_a_file_that_cannot_be_read_is_one_line(spark, tmp_path):
 def test_a_job_that_differs_on_an_executor_is_refused(spark, tmp_path, monkeypatch):
     monkeypatch.setenv("ONLY_URL", "/1")
     job = write_job(tmp_path / "plain.py", tables=ONLY + COUNTS)
-    assert "is not the same on an executor" in streambird("run", job, "data/b.jsonl", *spark, status=2).error
+    error = streambird("run", job, "data/b.jsonl", *spark, status=2).error
+    assert "is not the same on an executor, which differs in the code or data behind value n of table pages" in error
+
+
+def test_a_variable_that_differs_on_an_executor_is_named(spark, tmp_path):
+    steps = "import os\nclicks = clicks.filter(lambda click: click.user != os.getenv('WORKER'))\n"
+    command = "run", write_job(tmp_path / "plain.py", tables=steps + COUNTS), "data/b.jsonl"
+    assert "differs in environment variable WORKER." in streambird(*command, *spark, status=2).error
+
+
+def test_executors_find_the_files_that_a_function_opens(spark, tmp_path):
+    """One is named from the driver's working folder, and the other by a full path that lies near the job."""
+    (tmp_path / "url.txt").write_text("/private")
+    steps = f"""
+from pathlib import Path
+TEAMS = Path({str(tmp_path / "teams.csv")!r})
+clicks = clicks.filter(lambda click: click.url == Path("url.txt").read_text() and str(TEAMS))
+"""
+    command = "run", write_job(tmp_path / "plain.py", tables=steps + COUNTS), "data/b.jsonl", "--format", "jsonl"
+    assert streambird(*command, *spark).rows == [{"url": "/private", "n": 9}]
 
 
 @pytest.mark.parametrize("by_variable", [False, True])

@@ -114,7 +114,43 @@ PROGRAMS = {
         wanted("with f(): pass", before="import contextlib as c\n@c.contextmanager\ndef f(): yield 111"),
         {},
     ),
+    "subclasses": (
+        wanted(
+            "return any(rule().test(row) for rule in Rule.__subclasses__())",
+            before="class Rule: pass\nclass Slow(Rule):\n    def test(self, row): return row.ms > 111",
+        ),
+        {},
+    ),
+    "validated keys": (
+        wanted(
+            "return CHECK.validate_json(row.url)",
+            before="import pydantic, typing_extensions as t\nclass Query(t.TypedDict):\n    q111: 'int'\n"
+            "CHECK = pydantic.TypeAdapter(Query)",
+        ),
+        {},
+    ),
+    "only logged": (
+        wanted(
+            "LOG.warning(f'{socket.gethostname()} %s', PID)",
+            "return httpx.URL(row.url).port == 111",
+            before="import httpx, logging, socket\nLOG, PID = logging.getLogger(__name__), 222",
+        ),
+        {},
+    ),
+    "logged and used": (wanted("print(N)", "return N", before="N = 111"), {}),
+    "used within a message": (wanted("found = []", "print(found.append(N))", "return found", before="N = 111"), {}),
+    "method named like a logger's": (wanted("row.user.error(N)", before="N = 111"), {}),
     "numba": (wanted("return f(row.ms)", before="import numba\n@numba.njit\ndef f(x): return x > 111"), {}),
+    "filled after the step": (
+        "import collections\nLIMITS = collections.defaultdict(int)\n"
+        "clicks = clicks.filter(pl.col('url').map_elements(lambda url: LIMITS[url] > 0, pl.Boolean))\nLIMITS['/'] = 111",
+        {},
+    ),
+    "set after the step": (
+        "N = 0\ndef over(ms):\n    global N\n    N = N or 1\n    return ms > N\n"
+        "clicks = clicks.filter(pl.col('ms').map_elements(over, pl.Boolean))\nN = 111",
+        {},
+    ),
     "seeded cache": (wanted("return SEEN.setdefault(row.url, 1)", before="SEEN = {'/': 111}"), {}),
     "method of the event": ("Click.slow = property(lambda self: self.ms > 111)\n" + wanted("return row.slow"), {}),
     "default factory": (
@@ -403,6 +439,46 @@ def test_a_variable_that_is_only_logged_may_differ_between_workers(tmp_path, mon
     first = describe(tmp_path, steps)
     monkeypatch.setenv("POD", "second")
     assert describe(tmp_path, steps).fingerprint == first.fingerprint
+
+
+def test_the_store_holds_no_plain_digest_of_a_variable_or_a_file(tmp_path, monkeypatch):
+    monkeypatch.setenv("KEY", "hunter2")
+    digests = set()
+    for number in (1, 2):
+        steps = wanted(f"return {number}, os.environ['KEY'], open('key.txt').read()", before="import os")
+        definition = stored(describe(tmp_path, steps, {"key.txt": "hunter2"}))
+        assert identity.hash_text("hunter2").encode() not in definition.dump()
+        digests |= set(definition.record["tables"]["pages"]["values"]["n"]["outside"].values())
+    assert len(digests) == 4
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "Path({first!r}) / 'data'",
+        "Path({first!r}) / 'data', Path(__file__).name",
+        "{first!r}",
+        "Path(os.environ['DATA'])",
+        "Path(__file__).parent / 'data'",
+        "os.path.join(os.path.dirname(__file__), 'not_yet.log')",
+        "os.path.join(os.path.dirname(os.path.dirname(__file__)), 'data')",
+    ],
+)
+def test_a_job_with_a_path_near_it_is_the_same_in_another_folder(tmp_path, monkeypatch, path):
+    first = tmp_path / "a" / "b" / "first"
+    monkeypatch.setenv("DATA", str(first / "data"))
+    steps = wanted("return PATH", before=f"import os\nfrom pathlib import Path\nPATH = {path.format(first=str(first))}")
+    assert describe(first, steps).fingerprint == describe(tmp_path / "x" / "y" / "z" / "moved", steps).fingerprint
+
+
+def test_what_differs_between_two_processes_is_named(tmp_path, monkeypatch):
+    steps = wanted("return os.getenv('KEY'), open('limit.txt'), geo.city", before="import geo, os")
+    first = describe(tmp_path / "first", steps, TEXT | geo("1.0"))
+    assert first.differences(first.record) == ""
+    assert first.differences(describe(tmp_path / "bare", steps, geo("1.0")).record) == "a file that a function reads"
+    monkeypatch.setenv("KEY", "hunter2")
+    other = describe(tmp_path / "other", steps, TEXT | geo("2.0"))
+    assert first.differences(other.record) == "the release of library geo; environment variable KEY"
 
 
 def installed(package, version, files, **more):

@@ -16,6 +16,7 @@ from typing import NamedTuple
 from streambird.errors import JobError, UsageError
 from streambird.job import identity, loading
 from streambird.job.job import Job
+from streambird.store import layout
 from streambird.store.definition import Description
 
 _LOOKUPS = ".lookups"
@@ -23,11 +24,11 @@ _INSTALLED = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getuse
 
 
 class Parcel(NamedTuple):
-    """`name` is the archive's, and `address` loads the job from inside it."""
+    """`name` is the archive's, and `address` loads the job from inside it. `description` is the driver's."""
 
     name: str
     address: str
-    fingerprint: str
+    description: bytes
     toolchain: str
 
 
@@ -51,7 +52,7 @@ def pack(job: Job, folder: Path) -> Parcel:
         for inside, path in files.items():
             archive.write(path, inside)
         archive.writestr(_LOOKUPS, pickle.dumps(dict(job.bound)))
-    return Parcel(name, Path(place).name + colon + label, Description.of(job).fingerprint, identity.TOOLCHAIN)
+    return Parcel(name, Path(place).name + colon + label, layout.dump(Description.of(job).record), identity.TOOLCHAIN)
 
 
 @cache
@@ -66,10 +67,10 @@ def unpack(parcel: Parcel, folder: Path) -> Job:
     except JobError as error:
         raise JobError(f"an executor cannot load the job: {str(error).replace(f'{folder}/', '')}") from None
     job = job.bind(pickle.loads((folder / _LOOKUPS).read_bytes()))
-    if Description.of(job).fingerprint != parcel.fingerprint:
+    if differences := Description.of(job).differences(layout.load(parcel.description)):
         raise JobError(
-            f"job {job.name} is not the same on an executor: it must not depend on the environment, the time, "
-            "a file that the executor lacks, or a library of another version"
+            f"job {job.name} is not the same on an executor, which differs in {differences}. Give executors the "
+            "driver's files, variables and libraries, and keep the time and the order of sets out of the job"
         )
     return job
 

@@ -68,9 +68,9 @@ class Errand:
     def perform(self, task: Callable[[Job, Rows], Rows], rows: Rows) -> Rows:
         """An error that would only come again is a result, which spares the retries and Spark's stack traces."""
         try:
-            job = parcel.unpack(self.parcel, Path(SparkFiles.get(self.parcel.name))).using(self.registry)
+            shipped = Path(SparkFiles.get(self.parcel.name)).absolute()
             with contextlib.chdir(self.folder) if self.folder.is_dir() else contextlib.nullcontext():
-                yield from task(job, rows)
+                yield from task(parcel.unpack(self.parcel, shipped).using(self.registry), rows)
         except (StoreUnavailable, RegistryUnavailable):
             raise
         except StreambirdError as error:

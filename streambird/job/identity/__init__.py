@@ -6,6 +6,7 @@
 | `functions`, `classes`, `objects`, `expressions` | take one of those things apart |
 | `syntax`, `scope`, `outside` | read a function's source: its form, its names, and its files and variables |
 | `origins` | tells the user's code from libraries |
+| `paths` | describes a path so that the job's place does not matter |
 | `digests` | holds what was found, and compares it |
 """
 
@@ -19,8 +20,17 @@ import polars as pl
 from streambird.algebra.fold import Fold
 from streambird.algebra.value import Value
 from streambird.job.identity import classes, syntax, walk
-from streambird.job.identity.digests import TOOLCHAIN, Identity, combine, hash_text, lacks_code, reader_sees_change
+from streambird.job.identity.digests import (
+    TOOLCHAIN,
+    Identity,
+    combine,
+    differing_facts,
+    hash_text,
+    lacks_code,
+    reader_sees_change,
+)
 from streambird.job.identity.origins import Origins
+from streambird.job.identity.paths import Paths
 from streambird.job.trees import Tree
 
 if TYPE_CHECKING:
@@ -31,6 +41,7 @@ __all__ = [
     "Identity",
     "Inspector",
     "combine",
+    "differing_facts",
     "hash_text",
     "lacks_code",
     "reader_sees_change",
@@ -39,15 +50,19 @@ __all__ = [
 
 
 class Inspector:
-    """Inspects the pieces of one job. `file` is the one that made the job."""
+    """Inspects the pieces of one job. `file` is the one that made the job, and `modules` are as in `Job`."""
 
-    def __init__(self, file: Path) -> None:
+    def __init__(self, file: Path, modules: Iterable[str] = ()) -> None:
         self.origins = Origins([file])
+        self.modules = [sys.modules[name] for name in modules if name in sys.modules]
         self.folder = file.absolute().parent if file.name else None
+        self._sources = syntax.own_modules(self.modules, self.origins)
         self._known: dict[int, tuple[object, Identity]] = {}
 
     def inspect(self, thing: object) -> Identity:
-        return walk.inspect(thing, self.origins, self.folder)
+        paths = Paths(self.folder)  # A walk adds to it, and must not affect the next.
+        paths.consult(self._sources)
+        return walk.inspect(thing, self.origins, paths)
 
     def of_routes(self, routes: Iterable["Route"]) -> Identity:
         parts = []
@@ -62,9 +77,9 @@ class Inspector:
         recipe = [value.x, value.where, value.monoid] if isinstance(value, Fold) else value.recipe()
         return self.inspect([recipe, self._if_own(value)])
 
-    def text(self, modules: Iterable[str]) -> str | None:
+    def text(self) -> str | None:
         """A digest of the syntax of the user's modules that make the job, which holds under any toolchain."""
-        return syntax.text_digest(filter(None, map(sys.modules.get, modules)), self.origins)
+        return syntax.text_digest(self.modules, self.origins)
 
     def _once(self, part: object, recipe: object) -> Identity:
         """A step may feed many tables."""

@@ -75,6 +75,8 @@ def members(cls: type, origins: Origins) -> tuple[dict[str, list[Any]], dict[str
                 constants[name].append((member.eq, member.order, member.frozen))
             elif name in _DECLARATIONS or not _is_bookkeeping(name, member, base):
                 constants[name].append(member)
+    if "__required_keys__" in vars(cls):  # A TypedDict is nothing but its annotations, which validators read.
+        constants["__annotations__"].append((cls.__annotations__, vars(cls)["__required_keys__"]))
     if issubclass(cls, enum.Enum):
         constants["__members__"].append(dict(cls.__members__))
     return constants, methods

@@ -1,7 +1,10 @@
 """What the inspection of a piece of a job finds, and how two findings compare."""
 
+import hashlib
+import os
 import sys
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +16,7 @@ TOOLCHAIN = f"python {sys.version_info.major}.{sys.version_info.minor}, polars {
 ABSENT = "absent"
 OWN = "own"
 LIBRARY_OBJECTS = "objects"
+_ROUNDS = 100_000
 
 
 class Identity(NamedTuple):
@@ -51,6 +55,12 @@ def hash_file(path: Path) -> str:
     return digest.hexdigest()
 
 
+@lru_cache(256)
+def hash_secret(text: str, salt: str) -> str:
+    """A digest that is slow to test guesses against, for what may be a key or a password."""
+    return hashlib.pbkdf2_hmac("sha256", os.fsencode(text), salt.encode(), _ROUNDS, dklen=8).hex()
+
+
 def add_facts(facts: dict[str, str], more: Mapping[str, str]) -> None:
     """Where two facts have one key, a digest of both takes their place."""
     for key, value in more.items():
@@ -66,6 +76,19 @@ def combine(parts: Iterable[Identity]) -> Identity:
     exact, portable = " ".join(part.exact for part in parts), " ".join(part.portable for part in parts)
     unseen = dict.fromkeys(phrase for part in parts for phrase in part.unseen)
     return Identity(hash_text(exact), hash_text(portable), outside, tuple(unseen))
+
+
+def differing_facts(ours: Mapping[str, str], theirs: Mapping[str, str]) -> list[str]:
+    """A phrase for each fact that differs. It names the thing, and never shows a value."""
+    phrases = {
+        "library": "the release of library {}",
+        "import": "module {}",
+        "file": "a file that a function reads",
+        "variable": "environment variable {}",
+        LIBRARY_OBJECTS: "the state of a library's object",
+    }
+    keys = sorted(key for key in ours.keys() | theirs.keys() if ours.get(key) != theirs.get(key))
+    return [phrases[kind].format(name) for kind, _, name in (key.partition(" ") for key in keys)]
 
 
 def lacks_code(stored: Mapping[str, str], ours: Mapping[str, str]) -> bool:

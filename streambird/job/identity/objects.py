@@ -3,7 +3,6 @@
 import copyreg
 import io
 import ipaddress
-import os
 import re
 import struct
 import sys
@@ -12,15 +11,17 @@ import weakref
 from datetime import date, timedelta, timezone
 from decimal import Decimal
 from fractions import Fraction
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from types import EllipsisType, NoneType, NotImplementedType
-from typing import Any
+from typing import Any, ForwardRef
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import numpy as np
 import polars as pl
 import xxhash
+
+from streambird.job.identity.paths import Paths
 
 _PLAIN = {
     *(str, bytes, bytearray, bool, int, float, complex, NoneType, EllipsisType, NotImplementedType, range),
@@ -50,32 +51,19 @@ def is_module_without_effect(name: object) -> bool:
     return bool(_MODULES_WITHOUT_EFFECT.match(str(name)))
 
 
-class Plain:
-    """Describes the values that hold no other objects. `folder` is the job's, whose place must not matter."""
-
-    def __init__(self, folder: Path | None) -> None:
-        self.folder = folder
-        self._start = str(folder) if folder and folder.name else "\0"
-
-    def describe(self, thing: Any) -> str | None:
-        kind = type(thing)
-        if kind is str and thing.startswith(self._start) and os.path.exists(thing):  # noqa: PTH110 (it never raises)
-            return f"text {self._path(Path(thing))}"
-        if kind in _PLAIN:
-            return ascii(thing)
-        if kind is tuple:
-            items = list(map(self.describe, thing))
-            return None if None in items else f"({', '.join(map(str, items))},)"
-        if isinstance(thing, PurePath):
-            return self._path(thing)
-        return None
-
-    def _path(self, path: PurePath) -> str:
-        """A path near the job is given from the job's folder, since it is most often made from `__file__`."""
-        for near in [self.folder, *self.folder.parents[:2]] if self.folder else ():
-            if near.name and path.is_relative_to(near):
-                return f"path {os.path.relpath(path, self.folder)!a} from the job"
-        return f"path {str(path)!a}"
+def describe_plain(thing: Any, paths: Paths) -> str | None:
+    """The description of a value that holds no other objects. It is None for anything else."""
+    kind = type(thing)
+    if kind is str and thing.startswith(paths.root):
+        return paths.describe_text(thing)
+    if kind in _PLAIN:
+        return ascii(thing)
+    if kind is tuple:
+        items = [describe_plain(item, paths) for item in thing]
+        return None if None in items else f"({', '.join(map(str, items))},)"
+    if isinstance(thing, PurePath):
+        return paths.describe(thing)
+    return None
 
 
 def contents(thing: Any) -> tuple[Any, ...] | None:
@@ -98,6 +86,8 @@ def contents(thing: Any) -> tuple[Any, ...] | None:
             return tuple(thing.get_columns())
         case memoryview():
             return thing.format, thing.tobytes()
+        case ForwardRef():
+            return (thing.__forward_arg__,)
         case weakref.ref():
             return (thing(),)
         case threading.local():
@@ -111,6 +101,8 @@ def _of_extension(thing: Any, module: str) -> tuple[Any, ...] | None:
         return thing.name, thing.hexdigest(32) if thing.name.startswith("shake") else thing.hexdigest()
     if module.startswith("pyarrow") and hasattr(thing, "to_pylist"):  # Its buffers have padding.
         return str(getattr(thing, "type", None) or thing.schema), thing.to_pylist()
+    if module == "pydantic.type_adapter":  # It also holds its caller's variables, and objects' addresses.
+        return thing._type, thing._config
     if module.startswith("google") and type(thing).__name__.endswith("Descriptor"):
         return getattr(thing, "full_name", ""), getattr(thing, "file", thing).serialized_pb
     return None

@@ -4,13 +4,14 @@ import ast
 import importlib
 import os
 import re
+import socket
 import sys
 from pathlib import Path, PurePath
 from types import FunctionType, ModuleType
 from typing import Any
 
-from streambird.job.identity import syntax
-from streambird.job.identity.digests import ABSENT, add_facts, hash_file, hash_text
+from streambird.job.identity import objects, syntax
+from streambird.job.identity.digests import ABSENT, add_facts, hash_file, hash_secret
 from streambird.job.identity.scope import UNKNOWN, NotImported, Scope
 
 # These match the top-level package and the last name of a function, as in "os.exists" for os.path.exists.
@@ -22,7 +23,7 @@ READS_FILE = re.compile(
 )
 ASKS_OTHERS = re.compile(
     r"(subprocess|requests|httpx|urllib3|aiohttp|redis|psycopg2?|pymysql|pymongo|sqlalchemy|boto3|botocore|grpc|dns)"
-    r"\.(?!\w*(Error|Exception|quote|parse_url)$)\w+|ftplib\.FTP\w*|urllib\.url(open|retrieve)|http\.HTTPS?Connection"
+    r"\.(?!\w*(Error|Exception|quote|parse_url|URL|QueryParams)$)\w+|ftplib\.FTP\w*|urllib\.url(open|retrieve)|http\.HTTPS?Connection"
     r"|socket\.(socket|create_connection|gethost\w+|getaddrinfo|getnameinfo|getfqdn)|(os|posix|nt)\.(system|popen)"
     r"|builtins\.(eval|exec|input|__import__)|importlib\.(import_module|files|read_\w+|open_\w+|spec_from_\w+)"
     r"|pkgutil\.\w+|os\.(getenvb?|expandvars)|posixpath\.expandvars"
@@ -31,7 +32,8 @@ _PATH_READS = {"read_text", "read_bytes", "open", "iterdir", "glob", "rglob"}
 _PATH_TESTS = {"exists", "is_file", "is_dir", "stat"}
 _WRITES_FILE = re.compile(r"(save|dump$|write|sink_|to_(csv|parquet|json|pickle)|print$)")
 _OWN_PATH = re.compile(r"(self|cls)\.(\w*_)?(path|file|filename|filepath)")
-_LOGS = {"debug", "info", "warning", "error", "exception", "critical", "print"}
+_LOGS = {"debug", "info", "warning", "error", "exception", "critical"}
+_LOGGER = re.compile(r"((self|cls)\.)?_?log(ger)?")
 _IN_MEMORY = {"io.BytesIO", "io.StringIO"}
 
 
@@ -150,8 +152,12 @@ class Outside:
     def _note_file(self, path: ast.AST, value: str | PurePath) -> None:
         """The key is the place in the function, since the file's own name may differ from machine to machine."""
         place = syntax.digest([*syntax.body_of(self.scope.definition), path] if self.scope.definition else path)
-        digest = hash_file(Path(value)) if os.path.isfile(value) else ABSENT  # noqa: PTH113
+        digest = self._hide(hash_file(Path(value))) if os.path.isfile(value) else ABSENT  # noqa: PTH113
         add_facts(self.facts, {f"file {place}": digest})
+
+    def _hide(self, text: str) -> str:
+        """The salt is the function's syntax, which the store does not hold."""
+        return hash_secret(text, repr(self.scope.definition and syntax.describe_function(self.scope.definition)))
 
     def _module(self, module: object, call: ast.Call) -> None:
         if isinstance(module, ModuleType):
@@ -171,6 +177,8 @@ class Outside:
                     self._variable(key, node)
                 case _:
                     self._variable(None, node)
+        elif (type(value) in (str, int, float) or value is socket.gethostname) and self._is_only_logged(node):
+            self.settled.add(node)
         elif value is sys.argv or value is sys.modules or value is sys.stdin:
             self._refuse(node)
         elif isinstance(parent, ast.Attribute) and isinstance(value, NotImported):
@@ -184,18 +192,32 @@ class Outside:
         if self._is_only_logged(node):
             return
         if isinstance(name := self.scope.value(key), str):
-            self.facts[f"variable {name}"] = hash_text(os.environ[name]) if name in os.environ else ABSENT
+            self.facts[f"variable {name}"] = self._hide(os.environ[name]) if name in os.environ else ABSENT
         else:
             self._refuse(node)
 
     def _is_only_logged(self, node: ast.AST) -> bool:
         """A message may name the host, which differs from one worker to the next."""
-        while node in self.scope.parents and not isinstance(node, ast.stmt):
-            node = self.scope.parents[node]
-        match node:
-            case ast.Expr(value=ast.Call(func=ast.Attribute(attr=name) | ast.Name(id=name))):
-                return name in _LOGS
-        return False
+        while (parent := self.scope.parents.get(node)) and not isinstance(parent, ast.stmt):
+            is_argument = isinstance(parent, ast.Call) and node is not parent.func
+            if isinstance(parent, ast.NamedExpr) or (is_argument and not self._only_passes_on(parent)):
+                return False
+            node = parent
+        return isinstance(parent, ast.Expr) and isinstance(node, ast.Call) and self._logs(node)
+
+    def _only_passes_on(self, call: ast.AST) -> bool:
+        return isinstance(call, ast.Call) and (self._logs(call) or self.scope.value(call.func) is str)
+
+    def _logs(self, call: ast.Call) -> bool:
+        match call.func:
+            case ast.Attribute(value=holder, attr=name) if name in _LOGS:
+                found = self.scope.value(holder)
+                if found is UNKNOWN or isinstance(found, NotImported):
+                    return bool(_LOGGER.fullmatch(ast.unparse(holder)))
+                module = found.__name__ if isinstance(found, ModuleType) else type(found).__module__
+                return objects.is_module_without_effect(module)
+        streams = [self.scope.value(given.value) for given in call.keywords if given.arg == "file"]
+        return self.scope.value(call.func) is print and all(stream is sys.stderr for stream in streams)
 
     def _refuse(self, node: ast.AST) -> None:
         """Only names are shown, since an argument may hold a password."""

@@ -11,6 +11,7 @@ from functools import lru_cache
 from importlib.util import resolve_name
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
+from typing import NamedTuple
 
 from streambird.job.identity.digests import hash_text
 from streambird.job.identity.origins import Origins
@@ -118,45 +119,64 @@ def _does_nothing(node: object, empty: object) -> bool:
     return isinstance(node, ast.Pass) or (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant))
 
 
-def text_digest(modules: Iterable[ModuleType], origins: Origins) -> str | None:
-    """A digest of these modules' syntax, and of all the user's modules that they import as they load.
+class ModuleSyntax(NamedTuple):
+    digest: str
+    imports: list[str]
+    """The names that it may import outside its functions."""
+    names: set[str]
+    """Those of all its variables and attributes."""
+    strings: set[str]
 
-    It is None if the source of one of them cannot be read.
-    """
-    waiting, digests = list(modules), dict[int, str]()
+
+def text_digest(modules: Iterable[ModuleType], origins: Origins) -> str | None:
+    """A digest of `own_modules`. It is None if the source of one of them cannot be read."""
+    found = own_modules(modules, origins)
+    if not found or None in found:
+        return None
+    return hash_text(" ".join(sorted(module.digest for module in found if module)))
+
+
+def own_modules(modules: Iterable[ModuleType], origins: Origins) -> list[ModuleSyntax | None]:
+    """The user's modules among these, and all that they import as they load. None stands for one with no source."""
+    waiting, found = list(modules), dict[int, ModuleSyntax | None]()
     while waiting:
         module = waiting.pop()
-        if id(module) in digests or not origins.of_module(module).own:
+        if id(module) in found or not origins.of_module(module).own:
             continue
         file = vars(module).get("__file__")
         if not file and "__path__" in vars(module):
             continue
         try:
-            digests[id(module)], imports = _module_syntax(Path(file or "").read_bytes())
+            found[id(module)] = parsed = _module_syntax(Path(file or "").read_bytes())
         except (OSError, SyntaxError, ValueError):
-            return None
-        for name in imports:
+            found[id(module)] = None
+            continue
+        for name in parsed.imports:
             with suppress(ImportError):
                 parts = resolve_name(name, module.__package__).split(".")
                 names = (".".join(parts[: end + 1]) for end in range(len(parts)))
                 waiting += filter(None, map(sys.modules.get, names))
         held = [value for value in vars(module).values() if isinstance(value, ModuleType)]
         waiting += [value for value in held if not value.__name__.startswith(f"{module.__name__}.")]
-    return hash_text(" ".join(sorted(digests.values()))) if digests else None
+    return list(found.values())
 
 
 @lru_cache(256)
-def _module_syntax(source: bytes) -> tuple[str, list[str]]:
-    """A module's digest, and the names that it may import outside its functions."""
-    tree, imports = parse(source), []
-    waiting: list[ast.AST] = [tree]
+def _module_syntax(source: bytes) -> ModuleSyntax:
+    tree = parse(source)
+    found = ModuleSyntax(digest(tree), [], set(), set())
+    waiting: list[tuple[ast.AST, bool]] = [(tree, False)]
     while waiting:
-        match node := waiting.pop():
-            case ast.Import():
-                imports += [alias.name for alias in node.names]
-            case ast.ImportFrom():
+        node, in_function = waiting.pop()
+        match node:
+            case ast.Import() if not in_function:
+                found.imports.extend(alias.name for alias in node.names)
+            case ast.ImportFrom() if not in_function:
                 start = "." * node.level + (f"{node.module}." if node.module else "")
-                imports += [start + alias.name for alias in node.names]
-            case _ if not isinstance(node, Definition):
-                waiting += ast.iter_child_nodes(node)
-    return digest(tree), imports
+                found.imports.extend(start + alias.name for alias in node.names)
+            case ast.Name(id=name) | ast.Attribute(attr=name):
+                found.names.add(name)
+            case ast.Constant(value=str() as text):
+                found.strings.add(text)
+        waiting += [(child, in_function or isinstance(node, Definition)) for child in ast.iter_child_nodes(node)]
+    return found

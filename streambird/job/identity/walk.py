@@ -33,6 +33,7 @@ from streambird.job.identity.expressions import Expression
 from streambird.job.identity.functions import LOOKUP_METHODS, Function, first_contents
 from streambird.job.identity.origins import Origin, Origins
 from streambird.job.identity.outside import ASKS_OTHERS, READS_FILE, short_name
+from streambird.job.identity.paths import Paths
 
 _SCALARS = (str, bytes, int, float)
 _DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
@@ -63,13 +64,13 @@ class _Method(NamedTuple):
     definitions: list[Any]
 
 
-def inspect(thing: object, origins: Origins, folder: Path | None) -> Identity:
+def inspect(thing: object, origins: Origins, paths: Paths) -> Identity:
     """How some objects are described depends on what the functions do with them, which may take a second pass."""
-    plain, names = objects.Plain(folder), _Names()
+    names = _Names()
     with warnings.catch_warnings(action="ignore"):
-        identity = _Walk(origins, plain, names, _Names()).run(thing)
-        if names.all & (_LABELS | _REFLECTION) or any(map(names.only_looked_up, names.of_dicts)):
-            identity = _Walk(origins, plain, _Names(), names).run(thing)
+        identity = _Walk(origins, paths, names, _Names()).run(thing)
+        if names.all & {*_LABELS, *_REFLECTION, "__subclasses__"} or any(map(names.only_looked_up, names.of_dicts)):
+            identity = _Walk(origins, paths, _Names(), names).run(thing)
     return identity
 
 
@@ -80,8 +81,8 @@ def _is_filled(cell: CellType) -> bool:
 class _Walk:
     """Objects are numbered as they are met, and each is described once, so cycles and long chains do no harm."""
 
-    def __init__(self, origins: Origins, plain: objects.Plain, names: _Names, earlier: _Names) -> None:
-        self.origins, self.plain, self.names, self.earlier = origins, plain, names, earlier
+    def __init__(self, origins: Origins, paths: Paths, names: _Names, earlier: _Names) -> None:
+        self.origins, self.paths, self.names, self.earlier = origins, paths, names, earlier
         self.exact, self.portable = xxhash.xxh3_64(), xxhash.xxh3_64()
         self.outside: dict[str, str] = {}
         self.unseen: list[str] = []
@@ -116,7 +117,7 @@ class _Walk:
 
     def _ref(self, thing: Any, where: str | None = None, *, unordered: bool = False, as_type: bool = False) -> object:
         """A plain value's description, or the number of an object that is described in its turn."""
-        if (text := self.plain.describe(thing)) is not None:
+        if (text := objects.describe_plain(thing, self.paths)) is not None:
             return text
         if type(thing) is tuple:  # Whether two equal tuples are one object depends on how their module was loaded.
             return [self._ref(item, where) for item in thing]
@@ -148,7 +149,7 @@ class _Walk:
         """Describe something by itself, so that it does not change the numbers of the objects that come after it."""
         if self.depth >= _MAX_DEPTH:
             raise RecursionError
-        walk = _Walk(self.origins, self.plain, self.names, self.earlier)
+        walk = _Walk(self.origins, self.paths, self.names, self.earlier)
         walk.numbers, walk.count, walk.depth = ChainMap({}, self.numbers), self.count, self.depth + 1
         walk.where, walk.quiet, walk.in_library = self.where, self.quiet, self.in_library or in_library
         return walk.run(thing)
@@ -209,7 +210,7 @@ class _Walk:
             return self._set(container)
         if not isinstance(container, dict | MappingProxyType):
             return self._refs(container), getattr(container, "maxlen", None)
-        keys = [self.plain.describe(key) for key in container]
+        keys = [objects.describe_plain(key, self.paths) for key in container]
         pairs: list[tuple[Any, Any]] = list(zip(keys, container.items(), strict=True))
         if unordered and all(text or isinstance(key, enum.Enum) for text, (key, _) in pairs):
             pairs.sort(key=lambda pair: pair[0] or repr(pair[1][0]))  # It may have been made from a set.
@@ -217,7 +218,7 @@ class _Walk:
         return described, self._ref(getattr(container, "default_factory", None))
 
     def _set(self, items: Iterable[Any]) -> object:
-        texts = [(self.plain.describe(item), item) for item in items]
+        texts = [(objects.describe_plain(item, self.paths), item) for item in items]
         others = [item for text, item in texts if text is None]
         for cls in sorted(set(map(type, others)), key=lambda cls: cls.__qualname__):
             self._ref(cls, as_type=True)  # So that it is described once, and not with each item.
@@ -237,7 +238,7 @@ class _Walk:
 
     def _compiled(self, file: str) -> None:
         origin = self.origins.of_file(file)
-        add_facts(self.outside, {"library of the user's": hash_file(Path(file))} if origin.own else origin.facts)
+        add_facts(self.outside, {"library of your own": hash_file(Path(file))} if origin.own else origin.facts)
 
     def _function(self, function: FunctionType) -> object:
         if classes.is_exported(function, self.origins) and not self.origins.of_file(function.__code__.co_filename).own:
@@ -256,6 +257,7 @@ class _Walk:
         if not self.quiet:
             self.names.all |= parts.names
         self.names.in_order |= parts.in_order
+        self.paths.consult(syntax.own_modules(parts.scope.own_imports, self.origins))
         name, reached = function.__qualname__, []
         for label, thing in parts.reached.items():
             unordered, as_type = label not in parts.in_order, label == "__class__"
@@ -307,6 +309,8 @@ class _Walk:
         bases = [base for base in cls.__mro__ if classes.is_library_class(base, self.origins)]
         named = {name + "'" * n: value for name, values in constants.items() for n, value in enumerate(values)}
         kinds = [self._ref(base, as_type=True) for base in (*bases, type(cls))]
+        if "__subclasses__" in self.earlier.all:  # Rules and plugins are often found that way.
+            kinds.append(self._refs(type.__subclasses__(cls)))
         return "class", kinds, self._attributes(named, cls.__name__), self._labels(cls)
 
     def _may_be_called(self, method: _Method) -> bool:
