@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import polars as pl
 
 from streambird.errors import JobError
-from streambird.job.identity import remember_caches
+from streambird.job.identity import trying
 from streambird.job.row_wise import check_row_wise
 
 
@@ -28,11 +28,11 @@ def checking(where: str, schema: pl.Schema) -> Iterator[None]:
 
 def type_of(expression: pl.Expr, schema: pl.Schema) -> pl.DataType:
     """The type of a row-wise expression with one result."""
-    remember_caches(expression)
-    results = pl.DataFrame(schema=schema).select(expression)
-    if results.width != 1:
-        raise JobError(f"{expression} must give one column, not {results.width}")
-    check_row_wise(expression, schema)
+    with trying(expression):
+        results = pl.DataFrame(schema=schema).select(expression)
+        if results.width != 1:
+            raise JobError(f"{expression} must give one column, not {results.width}")
+        check_row_wise(expression, schema)
     return results.dtypes[0]
 
 

@@ -10,7 +10,7 @@ import polars as pl
 
 from streambird.errors import JobError, UsageError
 from streambird.formats import Decoder, Registry
-from streambird.job.identity import Identity, Inspector, combine
+from streambird.job.identity import Identity, Inspector, combine, settle_caches
 from streambird.job.lookup import Lookup
 from streambird.job.periods import Period, zone_named
 from streambird.job.steps import Shape, Step
@@ -116,6 +116,7 @@ class Job:
             raise JobError(f"job {self.name} has both a source and a lookup named {both.pop()}")
         if not (new := [name for name in self.tables if name not in self.identities]):
             return
+        settle_caches()
         inspector = Inspector(self.file, self.modules)
         for name in new:
             shared = [inspector.inspect(None if self.version is None else str(self.version))]

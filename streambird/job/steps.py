@@ -17,7 +17,7 @@ from streambird.formats import ROW, TIME, Decoder
 from streambird.formats.decoder import OBJECTS_AT_ONCE
 from streambird.job.expressions import check_condition
 from streambird.job.failures import Failures
-from streambird.job.identity import remember_caches
+from streambird.job.identity import trying
 from streambird.job.overflow import checked
 from streambird.job.row_wise import repeatable
 from streambird.job.rows import rows_of
@@ -107,10 +107,9 @@ class FilterByFunction(Step):
 
 class WithColumns(Step):
     def __init__(self, shape: Shape, columns: Sequence[pl.Expr]) -> None:
-        for column in columns:
-            remember_caches(column)
-        self.shape = shape.changed(pl.DataFrame(schema=shape.schema).with_columns(columns).schema)
-        self.columns = [checked(repeatable(column, shape.schema), shape.schema) for column in columns]
+        with trying(*columns):
+            self.shape = shape.changed(pl.DataFrame(schema=shape.schema).with_columns(columns).schema)
+            self.columns = [checked(repeatable(column, shape.schema), shape.schema) for column in columns]
         self.recipe = ["with_columns", *columns]
 
     def apply(self, rows: pl.DataFrame, failures: Failures) -> pl.DataFrame:

@@ -143,7 +143,15 @@ PROGRAMS = {
     "numba": (wanted("return f(row.ms)", before="import numba\n@numba.njit\ndef f(x): return x > 111"), {}),
     "filled after the step": (
         "import collections\nLIMITS = collections.defaultdict(int)\n"
-        "clicks = clicks.filter(pl.col('url').map_elements(lambda url: LIMITS[url] > 0, pl.Boolean))\nLIMITS['/'] = 111",
+        "clicks = clicks.filter(pl.col('url').map_elements(lambda url: LIMITS[url] > 0, pl.Boolean))\n"
+        "LIMITS['/'] = 111",
+        {},
+    ),
+    "filled by a trial, and after it": (
+        "SEEN = {}\n"
+        "def known(urls): return pl.Series([SEEN.setdefault(url, 0) > 0 for url in urls], dtype=pl.Boolean)\n"
+        "clicks = clicks.with_columns(a=pl.col('url').map_batches(known, pl.Boolean, is_elementwise=True))\n"
+        "SEEN['/'] = 111",
         {},
     ),
     "set after the step": (
@@ -386,6 +394,18 @@ def test_loggers_patterns_and_libraries_need_no_version_and_caches_change_nothin
         job = load("job.py")
         assert sb.run(job, [json.loads(click(url=url)) for url in ("/a", "/b")])["pages"]["n"].sum() == 2
         assert Description.of(job).fingerprint == before.fingerprint
+
+
+def test_what_checking_an_expression_puts_in_a_cache_is_not_inspected(tmp_path):
+    steps = """
+MADE = {}
+def same(urls):
+    MADE.setdefault("ids", (n for n in [1]))
+    return urls
+clicks = clicks.with_columns(url=pl.col("url").map_batches(same, pl.String, is_elementwise=True))
+assert MADE
+"""
+    describe(tmp_path, steps).check_seen()
 
 
 def test_a_helper_whose_cache_another_run_has_filled_is_the_same(tmp_path):

@@ -6,12 +6,14 @@
 | `functions`, `classes`, `objects`, `expressions` | take one of those things apart |
 | `syntax`, `scope`, `outside` | read a function's source: its form, its names, and its files and variables |
 | `origins` | tells the user's code from libraries |
+| `caches` | remembers the caches that functions fill, as they were at first |
 | `paths` | describes a path so that the job's place does not matter |
 | `digests` | holds what was found, and compares it |
 """
 
 import sys
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,7 +21,8 @@ import polars as pl
 
 from streambird.algebra.fold import Fold
 from streambird.algebra.value import Value
-from streambird.job.identity import classes, syntax, walk
+from streambird.job.identity import caches, classes, syntax, walk
+from streambird.job.identity.caches import settle as settle_caches
 from streambird.job.identity.digests import (
     TOOLCHAIN,
     Identity,
@@ -45,7 +48,8 @@ __all__ = [
     "hash_text",
     "lacks_code",
     "reader_sees_change",
-    "remember_caches",
+    "settle_caches",
+    "trying",
 ]
 
 
@@ -91,7 +95,7 @@ class Inspector:
         return None if classes.is_library_class(type(thing), self.origins) else thing
 
 
-def remember_caches(expression: pl.Expr) -> None:
-    """Note the caches of an expression's functions as they are now, before checking the expression fills them."""
-    if Tree(expression).callbacks:
-        Inspector(Path()).inspect(expression)
+def trying(*expressions: pl.Expr) -> AbstractContextManager[None]:
+    """A block in which the functions of these expressions can be called without changing the job."""
+    calling = [expression for expression in expressions if Tree(expression).callbacks]
+    return caches.trial(lambda: Inspector(Path()).inspect(calling)) if calling else nullcontext()

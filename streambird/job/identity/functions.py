@@ -1,13 +1,12 @@
 """What one of the user's functions is made of: its syntax, and the objects that it names."""
 
 import ast
-import copy
 import dis
 from collections import defaultdict, deque
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from streambird.job.identity import syntax
+from streambird.job.identity import caches, syntax
 from streambird.job.identity.digests import add_facts
 from streambird.job.identity.origins import Origins
 from streambird.job.identity.outside import Outside
@@ -17,14 +16,6 @@ LOOKUP_METHODS = {"get", "setdefault", "__getitem__", "__contains__"}
 _WRITING_METHODS = {"add", "append", "appendleft", "clear", "extend", "pop", "popitem", "setdefault", "update"}
 _ABOUT_THE_MODULE = {"__name__", "__package__", "__spec__", "__loader__", "__builtins__"}
 _BLIND_SPOTS = {"open", "read_text", "read_bytes", "environ", "getenv", "eval", "exec", "globals", "__import__"}
-
-# A function may fill a cache as it runs. These remember each one as it was first seen, which is before any event.
-_first_contents: dict[int, tuple[object, Any]] = {}
-_first_values: dict[tuple[int, str], tuple[object, Any]] = {}
-
-
-def first_contents(container: Any) -> Any:
-    return _first_contents.get(id(container), (None, container))[1]
 
 
 class Function:
@@ -87,15 +78,15 @@ class Function:
         if not self._only_looks_up(node):
             self.in_order.add(label)
         if isinstance(value, dict | list | set | deque) and (isinstance(value, defaultdict) or self._writes(node)):
-            _first_contents.setdefault(id(value), (value, copy.copy(value)))
+            caches.remember_contents(value)
 
     def _first_value(self, name: str) -> Any:
         namespace, value = self.scope.function.__globals__, self.scope.outer[name]
-        if name not in self.scope.globals:
+        if name not in self.scope.globals or name not in namespace:
             return value
         if any(step.opname == "STORE_GLOBAL" and step.argval == name for step in self.scope.steps):
-            _first_values.setdefault((id(namespace), name), (namespace, value))
-        return _first_values.get((id(namespace), name), (None, value))[1]
+            caches.remember_global(namespace, name)
+        return caches.first_global(namespace, name)
 
     def _only_looks_up(self, node: ast.AST) -> bool:
         """Whether this use of a dict could not tell the order of its keys."""

@@ -27,10 +27,10 @@ from typing import Any, NamedTuple
 import polars as pl
 import xxhash
 
-from streambird.job.identity import classes, objects, syntax
+from streambird.job.identity import caches, classes, objects, syntax
 from streambird.job.identity.digests import LIBRARY_OBJECTS, Identity, add_facts, hash_file
 from streambird.job.identity.expressions import Expression
-from streambird.job.identity.functions import LOOKUP_METHODS, Function, first_contents
+from streambird.job.identity.functions import LOOKUP_METHODS, Function
 from streambird.job.identity.origins import Origin, Origins
 from streambird.job.identity.outside import ASKS_OTHERS, READS_FILE, short_name
 from streambird.job.identity.paths import Paths
@@ -205,7 +205,7 @@ class _Walk:
         return objects.contents(thing)
 
     def _items(self, container: Any, unordered: bool) -> object:
-        container = first_contents(container)
+        container = caches.first_contents(container)
         if isinstance(container, set | frozenset):
             return self._set(container)
         if not isinstance(container, dict | MappingProxyType):
