@@ -68,7 +68,7 @@ def test_status_rejects_and_reset(project, monkeypatch):
     assert streambird("status", "job.py").out.startswith("job clicks: version 1, 2 shards, 2 rejected\n")
     found = json.loads(streambird("status", "job.py", "--format", "json").out)
     assert sorted(partition["offset"] for partition in found["partitions"]) == [3, 4]
-    assert [span["layer"] for span in found["coverage"]["pages"]] == ["stream"]
+    assert [span["layer"] for span in found["coverage"]["pages"]] == ["stream", "none"]  # The rejects came today.
 
     shown = streambird("rejects", "job.py", "--limit", 1).out.splitlines()
     assert len(shown) == 2

@@ -62,7 +62,7 @@ def test_objects_prefixes_and_globs_are_found_once_each(s3, name, found):
 def test_worker_processes_read_every_kind_of_file_and_a_lookup(s3):
     write_job(Path("job.py"), tables=LOOKUP)
     s3.objects = {
-        "in/a.jsonl.gz": gzip.compress(lines(clicks(2))),
+        "in/a.jsonl.gz": gzip.compress(lines(clicks(2, first=50))),
         "in/b.csv": b"ts,url\n2026-01-01T10:00,/\n",
         "in/c.parquet": parquet(pl.DataFrame({"other": 1, "ts": ["2026-01-01T10:00"] * 4, "url": "/"})),
         "in/empty.jsonl": b"",
