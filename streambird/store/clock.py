@@ -40,30 +40,36 @@ class Clocks:
         self._events_at_zero: int | None = None  # What the events' clock showed when the monotonic clock was at zero.
         self._has_events = self._warned = False
 
+    @property
+    def started(self) -> bool:
+        """Whether the clocks have been read yet. The events' clock runs on only from then."""
+        return self._asked is not None
+
     def witness(self, event_time: int) -> None:
         """Take note that an event has happened at this time."""
         at_zero = event_time - _monotonic()
         self._events_at_zero = at_zero if self._events_at_zero is None else max(at_zero, self._events_at_zero)
 
     async def read(self, now: int) -> Bounds:
-        """Bound the true time, given this machine's."""
+        """Bound the true time, given what this machine's clock showed when the caller began its work."""
         async with self._asking:
             if self._asked is None or abs(now - self._asked) >= _ASK_EVERY_MS:
                 await self._ask(now)
-        earliest, latest = sorted([now, now + self._store_ahead])
+        earliest = now + min(self._store_ahead, 0)
+        latest = max(now, periods.now()) + max(self._store_ahead, 0)  # A slow caller must not move a horizon back.
         if self._has_events and self._events_at_zero is not None:  # An empty store has nothing to lose.
             earliest = min(earliest, self._events_at_zero + _monotonic())
         return Bounds(earliest, latest + TOLERANCE_MS)
 
     async def _ask(self, now: int) -> None:
-        stored = await self.shards.store.clock()
+        stored, here = await self.shards.store.clock(), periods.now()
         if (newest := await newest_event(self.shards, now)) is not None:
             self._has_events = True
             self.witness(newest)
-        self._asked, self._store_ahead = now, 0 if stored is None else stored - now
+        self._asked, self._store_ahead = now, 0 if stored is None else stored - here
         if abs(self._store_ahead) > TOLERANCE_MS and not self._warned:
             self._warned = True
-            ours, theirs = (periods.to_datetime(at, self.shards.job.zone) for at in (now, now + self._store_ahead))
+            ours, theirs = (periods.to_datetime(at, self.shards.job.zone) for at in (here, here + self._store_ahead))
             log.warning(
                 "this machine's clock is %s %s the store's (%s here, %s there), so buckets expire by the earlier one",
                 str(abs(ours - theirs)).partition(".")[0],

@@ -69,7 +69,7 @@ class Expiry:
     async def _moved(self, stored: Horizons, definition: Definition, now: int) -> Horizons:
         """A horizon moves forward only if all clocks call for it, and back only if none calls for it to stay."""
         job = self.shards.job
-        if (due := _due(job, definition, now)) == stored or not due:
+        if not (due := _due(job, definition, now)) or (due == stored and self.clocks.started):
             return due
         earliest, latest = (_due(job, definition, bound) for bound in await self.clocks.read(now))
         return {
