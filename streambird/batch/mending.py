@@ -82,8 +82,10 @@ async def _mend(shards: Shards, shard: int, inputs: Inputs) -> list[Gap]:
             if (gap := work.gaps.get(field)) != stored.get(field):
                 put[layout.GAPS, field] = gap.dump() if gap else None
         for batch, seam in work.seams.items():
-            if seam.backfilled and seam != seams[batch]:
+            if seam.backfilled and seam.backfilled != seams[batch].backfilled:
                 put[layout.SEAMS, layout.batch_field(batch)] = seam.backfilled.dump()
+            if seam.streamed != seams[batch].streamed:
+                put[layout.LEDGERS, layout.batch_field(batch)] = seam.streamed.dump()
         put = {place: value for place, value in put.items() if value != snapshot.at(place)}
         guard = snapshot.guard(*put, *_last_swapped(seams))  # A shard that was rolled back may lack those swaps.
         if not put or await shards.store.apply(shard, Change(guard, put=put)) is not None:
@@ -136,6 +138,8 @@ class _Mending:
             for at, seam in seams.items():
                 if _overlaps(at, [accepted]) and not _overlaps(at, self._pending):
                     self._settle(at, [source for source in seam.streamed.presumed if seam.unmatched_in(source)])
+                    if seam.streamed.rejected:  # No backfill replaces a batch that has nothing but rejects.
+                        self.seams[at] = replace(self.seams[at], streamed=replace(seam.streamed, rejected={}))
 
     def marks_published(self, gap: Gap) -> bool:
         published = ((at, seam) for at, seam in self.seams.items() if seam.backfilled)

@@ -139,6 +139,16 @@ def test_many_rejects_mark_their_day_until_a_backfill_has_judged_them(app, kafka
     assert total(app) == (160, True)
 
 
+def test_a_day_of_nothing_but_rejects_is_marked_until_the_operator_accepts_the_files(app, kafka, logs):
+    topic = kafka.create_topic()
+    kafka.produce(topic, [b"{}"] * 200)
+    app.catch_up(kafka.url(topic))
+    app.command("backfill", write_lines(logs / "old.log", minutes([0])))
+    assert total(app) == (1, False)
+    app.command("backfill", logs, "--accept-files")
+    assert total(app) == (1, True)
+
+
 @pytest.mark.parametrize("noticed_by", ["stream", "backfill"])
 def test_a_key_whose_shard_has_lost_a_backfill_is_marked(tmp_path, job_name, own_redis, kafka, logs, noticed_by):
     app = Deployment(tmp_path, job_name, own_redis.url)

@@ -98,6 +98,7 @@ class Schedule:
 
     async def _happen(self, happening):
         world, random = self.world, self.random
+        await asyncio.get_running_loop().settle()  # Or how far the others have come would depend on the store.
         if happening == "produce":
             world.produce(3)
         elif happening == "tick":
