@@ -37,12 +37,15 @@ class History:
         self._fields = {name: hash_text(repr(source.decoder.describe())) for name, source in sources.items()}
         records = {int(batch): format_1.kept(record) for batch, record in stored[layout.KEPT].items()}
         self.kept = {batch: layout.build(Kept, layout.load(record)) for batch, record in records.items() if record}
+        self.batches = list(map(int, stored[layout.LEDGERS]))
+        """Every batch that a stream or a backfill has written to."""
         seams = {int(batch): Backfilled.load(record) for batch, record in by_shard[0][0].items()}
         self._swaps = {batch: swap for batch, swap in seams.items() if swap}
 
     @classmethod
     async def read(cls, shards: Shards) -> "History":
-        stored = dict(zip(_FIRST_SHARD, await shards.store.scan(0, _FIRST_SHARD), strict=True))
+        names = [*_FIRST_SHARD, layout.LEDGERS]
+        stored = dict(zip(names, await shards.store.scan(0, names), strict=True))
         return cls(shards, stored, await together(shards.store.scan(n, _EVERY_SHARD) for n in range(shards.count)))
 
     def events(self) -> int:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from streambird.batch.contents import ANY, SAMPLES, Contents, Findings
 from streambird.store import layout
-from streambird.store.seam import Ledger, Ledgers
+from streambird.store.seam import Ledger, Ledgers, plus
 from streambird.store.shortfalls import Shortfall
 
 
@@ -52,11 +52,12 @@ class Verdict(NamedTuple):
 
     @property
     def shortfall(self) -> Shortfall:
-        events: Counter[str] = Counter()
-        for entry in (*self.present, *self.lost):
-            if not entry.moved:
-                events[entry.name.source] += entry.contents.ledger.events
-        return Shortfall(events, self.doubled)
+        counted = (entry for entry in (*self.present, *self.lost) if not entry.moved)
+        return Shortfall.of(plus(*({entry.name.source: entry.contents.ledger} for entry in counted)), self.doubled)
+
+    def accepted(self) -> "Verdict":
+        """The verdict once the operator has said that the files which are left add nothing to those that were lost."""
+        return self._replace(present=[entry._replace(moved=True) for entry in self.present]) if self.lost else self
 
     @property
     def objection(self) -> str | None:
@@ -88,6 +89,7 @@ def judge(batch: int, before: Sequence[Entry], now: Mapping[Name, Findings | Non
     fresh = {name: findings for name, findings in read.items() if name not in same or name in returned}
     gone = [entry for entry in before if entry.name not in same]
     lost = _lost([entry for entry in gone if not entry.moved], present, fresh)
+    lost += _twins([entry for entry in gone if entry not in lost], present)
     if returned and all(entry.moved for entry in gone):
         return Verdict(present, repeated=same[min(returned)])
     # A few samples could be in another file by chance.
@@ -108,6 +110,17 @@ def _lost(gone: Sequence[Entry], present: Sequence[Entry], fresh: Mapping[Name, 
     # A file that is in its place and has the same event times has been corrected.
     places = {(entry.name.source, entry.name.path, entry.contents.ledger) for entry in present}
     return [] if all((*entry.name[:2], entry.contents.ledger) in places for entry in lost) else lost
+
+
+def _twins(gone: Sequence[Entry], present: Sequence[Entry]) -> list[Entry]:
+    """Entries with no samples were made when copies still counted. Of equal ones, those that no file is left for."""
+    left = Counter((entry.name.source, entry.contents.ledger) for entry in present)
+    twins = []
+    for entry in gone:
+        if entry.contents.samples[0][1:] == (ANY, ANY) and (key := (entry.name.source, entry.contents.ledger)) in left:
+            left[key] -= 1
+            twins += [entry] * (left[key] < 0)
+    return twins
 
 
 def _is_within(batch: int, entry: Entry, files: Mapping[Name, Findings]) -> bool:

@@ -9,7 +9,7 @@ There are three ways to show that files hold a gap's records:
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from streambird.batch import offsets
@@ -52,10 +52,9 @@ async def mend(shards: Shards, inputs: Inputs) -> list[Gap]:
 
 def say_gaps(gaps: Sequence[Gap], batch: Period) -> None:
     for gap in gaps[:_MOST_NAMED]:
+        where = gap.partition if "/" in gap.partition else f"a file of {gap.source}"  # A file's partition is a hash.
         until = periods.to_datetime(gap.until, batch.zone).isoformat(timespec="seconds")
-        log.warning(
-            "%s (%s, up to %s), and the files are not shown to hold what was lost", gap.reason, gap.partition, until
-        )
+        log.warning("%s (%s, up to %s), and the files are not shown to hold what was lost", gap.reason, where, until)
     if gaps:
         log.warning("those spans stay partial: add the missing files, or if none is missing, pass --accept-files")
 

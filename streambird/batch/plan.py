@@ -52,6 +52,11 @@ class Policy(NamedTuple):
         return self.allow_shrink and (self.start is not None or self.end is not None)
 
     @property
+    def empties(self) -> bool:
+        """Whether a stored batch that has no files at all is replaced too, by nothing."""
+        return self.allow_shrink and self.force and self.start is not None and self.end is not None
+
+    @property
     def accepted(self) -> Range | None:
         """The times for which the operator takes the files to be complete."""
         return (self.start, periods.LATEST if self.end is None else self.end) if self.accept_files else None
@@ -103,6 +108,9 @@ class Plan:
     def read_due(self, work: Work, horizons: Horizons) -> None:
         """Read the other files of the batches that are due, and fold only the events of those batches."""
         manifest, self.horizons, self._files = self.manifest, horizons, self.manifest.by_batch()
+        if self.policy.empties:
+            emptied = {batch: list[File]() for batch in self.history.batches if self.policy.covers(batch)}
+            self._files = dict(sorted((emptied | self._files).items()))
         self._published = {
             batch
             for batch in self._files
@@ -121,7 +129,7 @@ class Plan:
             now = {manifest.name(file): work.findings.get(file) for file in files}
             before = [entry for entry in self._entries.get(batch, ()) if entry.name not in copied]
             if verdict := losses.judge(batch, before, now):
-                self.verdicts[batch] = verdict
+                self.verdicts[batch] = verdict.accepted() if self._takes_the_stores_word(batch) else verdict
                 if batch in self._published:  # The run that published it may have died before it saved the entries.
                     self.note_published(batch)
         for batch in due:
@@ -144,8 +152,10 @@ class Plan:
         return {batch: verdict.shortfall for batch, verdict in self.verdicts.items() if batch not in self._published}
 
     def is_forgotten(self, batch: int) -> bool:
-        """Whether the operator accepts that a batch has no files, whatever it once had."""
-        return self.policy.accept_files and self.policy.covers(batch) and batch not in self._files
+        """Whether the operator accepts that a batch has no files, or has lost some and the rest add nothing."""
+        if batch in self._files:
+            return self._takes_the_stores_word(batch) and batch in self.verdicts and bool(self.verdicts[batch].lost)
+        return self.policy.accept_files and self.policy.covers(batch)
 
     def events(self) -> dict[int, float]:
         """How many events the files have had for each batch that has not expired. If unknown, it is infinite."""
@@ -175,6 +185,9 @@ class Plan:
             return "unchanged"
         settled = kept and kept.inputs == self.digest(batch) and not (policy.replaces_pruned or policy.force)
         return "kept" if settled else None
+
+    def _takes_the_stores_word(self, batch: int) -> bool:
+        return self.policy.accept_files and self.policy.keep_stored and self.policy.covers(batch)
 
     def _uncopied(self) -> list[File]:
         return [file for file in self._new if file not in self.manifest.copies]

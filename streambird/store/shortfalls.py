@@ -1,7 +1,7 @@
 """Shortfalls: batches of which a backfill has seen more than the store holds, because it did not publish them."""
 
 from collections import Counter
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import NamedTuple
 
 from streambird.store import layout
@@ -20,13 +20,39 @@ class Shortfall(NamedTuple):
     doubled: bool = False
     """Whether some events may be stored twice, since a file that is gone had events that others have too."""
 
+    times: Mapping[str, Sequence[int]] = {}
+    """The first and last time of each source's known events. It is also marked until the store's reach as far."""
+
+    @classmethod
+    def of(cls, known: Ledgers, doubled: bool = False) -> "Shortfall":
+        events = {source: ledger.events for source, ledger in known.items()}
+        return cls(events, doubled, {source: [one.first or 0, one.last or 0] for source, one in known.items()})
+
+    def union(self, other: "Shortfall") -> "Shortfall":
+        """All that either knows."""
+        times = {
+            source: [*self.times.get(source, ()), *other.times.get(source, ())]
+            for source in {*self.times, *other.times}
+        }
+        return Shortfall(
+            dict(Counter(self.events) | Counter(other.events)),
+            self.doubled or other.doubled,
+            {source: [min(some), max(some)] for source, some in times.items()},
+        )
+
     @classmethod
     def load(cls, data: bytes | None) -> "Shortfall":
         return layout.build(cls, layout.load(data))
 
     def exceeds(self, held: Ledgers) -> bool:
         """Whether these ledgers lack events. One source's extra events do not make up for another's."""
-        return any(events > held.get(source, EMPTY).events for source, events in self.events.items())
+        for source, events in self.events.items():
+            _, _, first, last = ledger = held.get(source, EMPTY)
+            if events > ledger.events or any(
+                not (first or 0) <= at <= (last or 0) for at in self.times.get(source, ())
+            ):
+                return True
+        return False
 
     def concerning(self, sources: Container[str]) -> "Shortfall":
         """The same shortfall without the other sources, which feed other tables."""
@@ -50,9 +76,7 @@ async def record(
         puts: dict[Place, bytes | None] = {}
         for batch in sorted(found.keys() | latest.keys()):
             old, new = Shortfall.load(stored.get(field := layout.batch_field(batch))), found.get(batch, Shortfall())
-            elsewhere = {source: ledger.events for source, ledger in _published(latest.get(batch)).items()}
-            events = Counter(old.events) | Counter(new.events) | Counter(elsewhere)
-            both = Shortfall(dict(events), old.doubled or new.doubled)
+            both = old.union(new).union(Shortfall.of(_published(latest.get(batch))))
             if both != old and (both.doubled or both.exceeds(_published(swaps[shard].get(batch)))):
                 puts[layout.SHORTFALLS, field] = layout.dump(both._asdict())
         puts |= {(layout.SHORTFALLS, field): None for field in stored if forget(int(field))}

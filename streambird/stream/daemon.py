@@ -202,7 +202,7 @@ class _Feed:
                 if not self.settings.accept_loss:
                     raise InputError(
                         f"{found.message}. To go on and mark that span as partial, pass --accept-loss; "
-                        "a backfill mends it"
+                        "a backfill that is shown to hold the lost records mends it"
                     )
                 log.warning("%s; going on from %d", found.message, found.offset)
                 await self.positions.skip(stored[found.partition], found)

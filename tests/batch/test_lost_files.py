@@ -7,6 +7,7 @@ from streambird.batch.mapreduce import File, Settings
 from streambird.batch.plan import Policy
 from streambird.cli.options import opened
 from streambird.store import layout
+from streambird.store.contract import Change
 from tests.store.clicks import clicks, make_job
 from tests.store.feeding import write_lines
 
@@ -80,3 +81,13 @@ async def test_a_loss_that_was_accepted_is_forgotten_and_so_is_a_pruned_batch(ni
     assert (await night(after | {"e": (13,)})).outcome == "published"
     await night({"next": (25,)})
     assert len((await shards.store.scan(0, [layout.FILE_LEDGERS]))[0]) == 1
+
+
+async def test_a_copy_that_format_1_counted_twice_is_found_out(night, shards):
+    await night({"log": (1, 2)})
+    (ledgers,) = await shards.store.scan(0, [layout.FILE_LEDGERS])
+    ((batch, record),) = ledgers.items()
+    ledger = layout.load(record)["entries"][0]["ledger"]
+    old = layout.dump({"inputs": "", "files": {"clicks": {"log": ledger, "log.gz": ledger}}})
+    await shards.store.apply(0, Change(put={(layout.FILE_LEDGERS, batch): old}))
+    assert "may have been counted twice" in (await night({"log": (1, 2)}, force=True)).reason

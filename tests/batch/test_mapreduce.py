@@ -74,4 +74,4 @@ def test_too_many_rejects_publish_nothing(tmp_path, limit, status):
     streambird("run", job, events, "--max-bad", limit, "--out", tmp_path / "out.csv", status=status)
     assert (tmp_path / "out.csv").exists() == (status == 0)
     streambird("backfill", job, events, "--max-bad", limit, "--store", store, status=status)
-    assert ("not in this store" in streambird("status", job, "--store", store).out) == (status == 1)
+    assert ("never seen job" in streambird("status", job, "--store", store, status=status).err) == (status == 1)

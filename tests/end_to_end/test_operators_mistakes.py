@@ -255,6 +255,36 @@ def test_a_file_that_is_corrected_in_its_place_is_published(app, logs):
     assert app.query()["rows"] == [{"url": "/right", "n": 50}]
 
 
+def test_a_batch_whose_events_were_all_withdrawn_can_be_emptied(app, logs):
+    write_lines(logs / "real.log", minutes(range(1440, 1500)))
+    stray = write_lines(logs / "stray.log", minutes(range(100)))
+    app.command("backfill", logs)
+    stray.unlink()
+    options = "--allow-shrink", "--from", "2026-01-01", "--to", "2026-01-03"
+    app.command("backfill", logs, *options)
+    assert total(app) == (160, True)
+    for more in [*options, "--force"], []:
+        app.command("backfill", logs, *more)
+        assert total(app) == (60, True)
+
+
+def test_fewer_events_than_the_stores_mark_their_batch_if_they_are_plainly_others(app, logs, tmp_path):
+    app.catch_up(write_lines(tmp_path / "afternoon.log", minutes(range(720, 1440))))
+    app.command("backfill", write_lines(logs / "morning.log", minutes(range(500))), status=3)
+    assert day(app) == (720, "the files have events that the store lacks")
+    app.command("backfill", logs, tmp_path / "afternoon.log")
+    assert app.count() == 1220
+
+
+def test_the_operator_can_say_that_a_file_which_was_cut_short_adds_nothing(app, logs):
+    app.command("backfill", write_lines(logs / "a.log", minutes(range(1000))))
+    app.command("backfill", write_lines(logs / "a.log", minutes(range(500))), status=3)
+    assert total(app) == (1000, False)
+    for options in ["--keep-stored", "--accept-files"], [], ["--force"]:
+        app.command("backfill", logs, *options)
+        assert total(app) == (1000, True)
+
+
 def test_force_recomputes_what_seems_unchanged(app, logs):
     app.command("backfill", write_lines(logs / "a.log", minutes(range(50))))
     assert "1 unchanged" in app.command("backfill", logs).err

@@ -187,7 +187,8 @@ async def test_accepting_files_leaves_the_mark_of_a_batch_that_they_did_not_repl
     await site.stream(clicks(1, 2))
     await lose(site, 3)
     (result,) = await site.backfill(clicks(3), accept_files=True)
-    assert (result.outcome, await site.day()) == ("held back", (2, "stream", 0, "the stream skipped lost offsets"))
+    why = "the files have events that the store lacks; the stream skipped lost offsets"
+    assert (result.outcome, await site.day()) == ("held back", (2, "stream", 0, why))
 
 
 async def test_a_read_of_all_time_shows_a_gap_though_nothing_was_counted(site):

@@ -3,10 +3,11 @@
 import asyncio
 from contextlib import ExitStack, suppress
 from datetime import timedelta
-from itertools import product
+from itertools import count, product
 from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 from unittest.mock import patch
 
 from streambird.errors import JobError, StoreError
@@ -51,6 +52,7 @@ def simulate(url, name, seed, without=ALL_GUARDS):
 def _replacements(world):
     return {
         "job.periods.now": lambda: world.now,
+        "store.swap.secrets": SimpleNamespace(token_hex=lambda size, names=count(): f"{next(names):016}"),  # noqa: B008
         "store.clock.newest_event": world.newest_event,
         "batch.pools.ThreadPoolExecutor": Inline,
         "batch.mapreduce._map": map_once,

@@ -115,7 +115,8 @@ class Scheduler:
         if call.method == "scan":
             return await self.store.scan(call.shard, call.argument)
         if call.method == "read":
-            return self.without.read(call.argument, await self.store.read(call.shard, call.argument))
+            maps = await self.store.read(call.shard, call.argument)  # Each store has its own order of fields.
+            return self.without.read(call.argument, {name: dict(sorted(found.items())) for name, found in maps.items()})
         before = self.history[call.shard][-1]
         change = self.without.change(call.argument, before)
         for name, packed in change.append:
