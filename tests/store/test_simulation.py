@@ -18,21 +18,21 @@ SEEDS = int(os.environ.get("STREAMBIRD_TEST_SEEDS", "20"))
 # A step of the product, what it checks, and a seed that shows why. If a change to the product's calls shifts the
 # schedules, the search goes on from there and takes longer. test_races.py has the guards that few seeds reach.
 GUARDS = [
-    ("begin", "positions", 0),
-    ("commit", "definition", 6),
-    ("commit", "horizons", 2),
-    ("commit", "ledgers", 471),
+    ("begin", "positions", 7),
+    ("commit", "definition", 39),
+    ("commit", "horizons", 15),
+    ("commit", "ledgers", 459),
     ("commit", "positions", 0),
-    ("commit", "rejects", 13),
-    ("commit", "seams", 51),
-    ("compact", "digest", 5),
+    ("commit", "rejects", 5),
+    ("commit", "seams", 10),
+    ("compact", "digest", 1),
     ("expire", "horizons", 0),
-    ("register", "definition", 204),
-    ("stage", "chunk", 89),
-    ("stage", "runs", 2),
-    ("swap", "definition", 27),
-    ("swap", "ledgers", 16),
-    ("swap", "seams", 669),
+    ("register", "definition", 16),
+    ("stage", "chunk", 0),
+    ("stage", "runs", 14),
+    ("swap", "definition", 188),
+    ("swap", "ledgers", 0),
+    ("swap", "seams", 125),
 ]
 
 
