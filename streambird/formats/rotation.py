@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from streambird.formats.byte_stream import CODECS
 
+_FOREIGN = (".7z", ".br", ".bz2", ".lz", ".lz4", ".lzma", ".lzo", ".snappy", ".sz", ".xz", ".z", ".zip")
 _DATE = r"(?P<date>(?:\d{4}[-_.]?\d\d[-_.]?\d\d|\d\d[-_.]\d\d[-_.]\d{4}|\d{4}-\d\d)(?:[-_.T:]?\d)*+Z?)"
 _NUMBER = r"(?P<number>\d{1,7})"
 _ENDING = r"(?P<ending>\.[A-Za-z]\w*)"
@@ -31,8 +32,15 @@ class Rotation(NamedTuple):
         return bool(other.date) and self.date > other.date
 
 
-def rotations(name: str) -> list[Rotation]:
+def is_foreign(name: str) -> bool:
+    """Whether the name is that of a file in a compression that cannot be read."""
+    return name.lower().endswith(_FOREIGN)
+
+
+def rotations(name: str, *, foreign: bool = False) -> list[Rotation]:
     """Each way in which a file of this name may have come from rotating or compressing another.
+
+    With `foreign`, compressions that cannot be read count too.
 
     >>> [rotation.base for rotation in rotations("app-2026-03-06.log.gz")]
     ['app.log', 'app-2026-03-06.log']
@@ -42,7 +50,7 @@ def rotations(name: str) -> list[Rotation]:
     []
     """
     stem, dot, codec = name.rpartition(".")
-    plain = stem if stem and dot + codec.lower() in CODECS else name
+    plain = stem if stem and (dot + codec.lower() in CODECS or (foreign and is_foreign(name))) else name
     found = []
     if match := next(filter(None, (form.fullmatch(plain) for form in _FORMS)), None):
         parts = match.groupdict()

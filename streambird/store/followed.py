@@ -15,6 +15,9 @@ from streambird.store.gaps import Gap
 from streambird.store.positions import Positions, file_revision
 from streambird.store.shards import together
 
+BEGAN_LATER = "the stream began later"
+"""The reason of a gap that lies before all that was read, and that any backfill of plain files mends."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Record:
@@ -159,5 +162,6 @@ class Followed:
         change.put[layout.FOLLOWED, f"{self.source}/{kind}/{name}".encode()] = layout.dump(vars(new))
         before = (old.gap, old.until) if isinstance(old, FileRecord) else (None, 0)
         if isinstance(new, FileRecord) and (new.gap, new.until) != before:
-            gap = Gap(new.gap, self.source, name, None, new.until).dump() if new.gap else None
+            first = 0 if new.gap == BEGAN_LATER else None
+            gap = Gap(new.gap, self.source, name, None, new.until, first=first).dump() if new.gap else None
             change.put[layout.GAPS, f"{self.source}/{name}/file".encode()] = gap

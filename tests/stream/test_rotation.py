@@ -116,7 +116,7 @@ def test_older_rotated_files_and_neighbours_are_left_alone(app, logs, banner):
     log.rotate()
     log.write(4)
     app.catch_up(log.path)
-    assert outcome(app) == (7, set())
+    assert outcome(app) == (7, {"the stream began later"})
     app.catch_up(*log.rotated)
     assert outcome(app) == (107, set())
 
@@ -325,7 +325,7 @@ def test_any_rotations_give_the_plain_count_or_a_mark(app, logs, tmp_path, seed)
 def test_a_dated_file_that_is_overwritten_is_marked(app, logs):
     app.catch_up(write_lines(logs / "app.log-20260306", clicks(5)))
     app.catch_up(write_lines(logs / "app.log-20260306", clicks(4, 1)))
-    assert marks(app) == {losses.UNREAD}
+    assert marks(app) == {losses.REPEATED}
 
 
 def test_a_parquet_file_may_be_replaced_by_the_next(app, logs):

@@ -2,7 +2,8 @@
 
 `listing` says which files there are, and `contents` what they hold. `placing` matches them to the partitions that the
 store knows, `admission` decides on the rotated files that nobody named, and `losses` on the partitions that are left
-without a file. `deciding` puts those three together, and `locating` writes the result to the store. `reading` then
+without a file. `doubts` marks files that are unread, rejected or repeated, by the `evidence` of their lines. `deciding`
+puts all that together, and `locating` writes the result to the store. `reading` then
 reads the lines, and `log` is what the daemon sees of it all.
 """
 

@@ -52,6 +52,16 @@ class Admission:
             records[f"{record.host}:{record.folder}:{pattern}"] = record
         return records
 
+    def older(self, inputs: Collection[InputRecord]) -> list[File]:
+        """The rotated files from before these inputs were first streamed, but none that may be another writer's."""
+        older = {found for record in inputs for found in record.older}
+        return [
+            file
+            for file in self.listing.files.values()
+            if not self.admits(file) and _fingerprint(file) in older
+            if not all(_is_numbered_inside(file.absolute, base) for base in self.listing.bases(file.absolute))
+        ]
+
     def _rotated_since(
         self, rotated: Collection[File], holders: Mapping[str, File], positions: Mapping[str, Position]
     ) -> list[File]:

@@ -8,11 +8,10 @@ from streambird.store.positions import Extent, Position
 from streambird.stream.files import losses, site
 from streambird.stream.files.admission import Admission
 from streambird.stream.files.contents import START, Mark
-from streambird.stream.files.listing import QUIET_SECONDS, File, absolute, in_families
-from streambird.stream.files.losses import Losses, with_gap
+from streambird.stream.files.doubts import KINDS, Doubts
+from streambird.stream.files.listing import File, absolute, in_families
+from streambird.stream.files.losses import Losses
 from streambird.stream.files.placing import Placement, Placer, family_of
-
-_DOUBT = "inode"  # A file that is left unread has no partition, so its gap is named by its inode.
 
 
 class Decision:
@@ -38,9 +37,14 @@ class Decision:
         records = before | placement.records
         self._note_unread(records, placement, gone)
         self._judge(records, placement)
-        self._doubt(records, placement)
+        inputs = self.admission.new_inputs(placement.holders, unrecorded)
+        doubts = Doubts(self.admission, placement, self.extents, before, records)
+        doubts.about_unread(self.families)
+        doubts.about_read()
+        if inputs and not unrecorded:  # Positions without a record may have read the older files.
+            doubts.about_older(inputs.values())
         changed: dict[str, Record] = {name: record for name, record in records.items() if record != before.get(name)}
-        return placement, changed | self.admission.new_inputs(placement.holders, unrecorded)
+        return placement, changed | inputs
 
     def _note_unread(self, records: dict[str, FileRecord], placement: Placement, gone: Collection[File]) -> None:
         """Record the files that were seen to have new lines, and vanished before those could be read."""
@@ -61,7 +65,7 @@ class Decision:
         judge = Losses(self.listing)
         holders = {file.holds: file for file in self.listing.files.values() if file.family not in self.families}
         for name, record in records.items():
-            if name in placement.breaks or family_of(name) == _DOUBT:
+            if name in placement.breaks or family_of(name) in KINDS:
                 continue
             extent = self.extents.get(name, Extent(START, START))
             reached = max(extent.high.offset, record.reached if record.epoch == extent.high.epoch else 0)
@@ -74,22 +78,6 @@ class Decision:
             else:
                 copies = [file for file, original in placement.copies.items() if original == name]
                 records[name] = judge.missing(record, extent, reached, copies, went_back=name in self.went_back)
-
-    def _doubt(self, records: dict[str, FileRecord], placement: Placement) -> None:
-        """Open a gap for each file that may have lines to count but is left unread, and close it once it is read."""
-        for file in self.listing.files.values():
-            if file.placed and file.family not in self.families:
-                continue
-            gap = losses.UNREADABLE if file.error and self.admission.admits(file) else None
-            if original := placement.unsure.get(file):
-                slack = QUIET_SECONDS if self.listing.is_rotated(file) else 0
-                if file.stamp.changed_ns / 1e9 - slack > (self.extents[original].high.updated or 0) / 1000:
-                    gap = losses.UNSURE
-            name = f"{_DOUBT}-{file.stamp.inode}"
-            if gap:
-                records[name] = with_gap(site.at(records.get(name, FileRecord(path="")), file.absolute), gap)
-            elif name in records and file.family and site.is_local(records[name]):
-                records[name] = with_gap(records[name], None)
 
 
 def is_finished(record: FileRecord, file: File, low: Position) -> bool:

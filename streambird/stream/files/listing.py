@@ -4,7 +4,7 @@ import glob
 import os
 import time
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, cast
@@ -13,7 +13,7 @@ from streambird.errors import InputError
 from streambird.formats import find_files
 from streambird.formats.byte_stream import CODECS
 from streambird.formats.files import covers
-from streambird.formats.rotation import Rotation, rotations
+from streambird.formats.rotation import Rotation, is_foreign, rotations
 from streambird.stream.files.contents import LINE, LONG_HEAD, SHORT_HEAD, Contents
 
 QUIET_SECONDS = 2.0
@@ -97,7 +97,7 @@ def absolute(path: str | Path) -> Path:
 @lru_cache(2**16)
 def origins_of(path: Path) -> dict[Path, Rotation]:
     """The paths from which a rotation may have brought a file here."""
-    return {path.with_name(rotation.base): rotation for rotation in rotations(path.name)}
+    return {path.with_name(rotation.base): rotation for rotation in rotations(path.name, foreign=True)}
 
 
 class Listing:
@@ -221,6 +221,8 @@ class Listing:
     def _sample(self, path: Path, stamp: Stamp, *, named: bool) -> File | None:
         """None if the file was moved meanwhile."""
         file = File(path, stamp, named)
+        if not named and is_foreign(path.name):
+            return replace(file, error=f"{path} is compressed with neither gzip nor zstd")
         try:
             file.family = self.contents.family(path)
             if file.family is None and (not self.follow or self.is_rotated(file)):

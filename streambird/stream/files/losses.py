@@ -16,6 +16,8 @@ SKIPPED = "a rotated file is missing"
 LOST_WRITES = "the store lost writes from a file that is gone"
 UNREADABLE = "a rotated file cannot be read"
 UNSURE = "a file cannot be told from a copy"
+REJECTED = "all records of a file were rejected"
+REPEATED = "lines of a rewritten or merged file may be counted twice"
 
 _COMMIT_MS = 10_000  # Shards that differ for less time may only be in the midst of another worker's commit.
 
@@ -78,12 +80,15 @@ class Losses:
             and any(self._is_truncated_copy(copy, record, extent) for copy in copies)
         ):
             record = replace(record, state="finished", reached=reached)
+        gap = record.gap if record.gap in (SKIPPED, REPEATED) else UNREAD
         if (mark is None or mark.can_grow) and self._is_displaced(record):
+            if record.state != "unread" and not more and self._is_dated_name_taken(path):
+                gap = REPEATED
             record = replace(record, state="unread")
         unread = record.state == "unread" and bool(record.head or mark)
         if unread or (more and (record.state != "finished" or low.offset > record.reached)):
             missed_by = sorted({*record.missed_by, site.host()})
-            return with_gap(replace(record, missed_by=missed_by), SKIPPED if record.gap == SKIPPED else UNREAD)
+            return with_gap(replace(record, missed_by=missed_by), gap)
         return with_gap(record, None)
 
     def _is_displaced(self, record: FileRecord) -> bool:
@@ -94,6 +99,9 @@ class Losses:
         path = Path(record.path)
         if record.state == "live":
             return path in self.listing.files or path in self.rotated
+        return self._is_dated_name_taken(path)
+
+    def _is_dated_name_taken(self, path: Path) -> bool:
         return path in self.listing.files and any(rotation.date for rotation in origins_of(path).values())
 
     def _is_truncated_copy(self, copy: File, record: FileRecord, extent: Extent) -> bool:
