@@ -48,6 +48,16 @@ def test_files_that_are_merged_after_they_were_read_are_marked(app, logs, interl
     assert marks(app) == {losses.REPEATED}
 
 
+def test_a_rotated_file_that_is_seen_after_its_successor_is_no_edit(app, logs, tmp_path):
+    app.catch_up(write_lines(logs / "app.log.1", clicks(5)).parent)
+    (logs / "app.log.1").unlink()
+    late = write_lines(tmp_path / "late", clicks(5, 10))
+    app.catch_up(write_lines(logs / "app.log", clicks(5, 20)).parent)
+    late.rename(logs / "app.log.1")
+    app.catch_up(logs)
+    assert (app.count(), marks(app)) == (15, set())
+
+
 def test_a_merged_file_that_is_compressed_under_the_daemons_eyes_is_marked(app, logs):
     write_lines(logs / "b.log", clicks(100, 100))
     with app.worker(logs):
@@ -107,8 +117,9 @@ def test_a_file_with_only_its_banner_leaves_no_mark(app, logs, banner):
 
 def test_the_time_before_a_first_start_beside_older_files_is_marked(app, logs):
     write_lines(logs / "app.log.1", [b'{"ts": "2026-01-01T10:00:00Z", "url": "/"}'])
-    app.catch_up(write_lines(logs / "app.log", [b'{"ts": "2026-01-05T10:00:00Z", "url": "/"}']))
-    assert (app.count(), marks(app)) == (1, {"the stream began later"})
+    later = [b'{"ts": "2026-01-0%dT10:00:00Z", "url": "/"}' % day for day in (5, 7)]
+    app.catch_up(write_lines(logs / "app.log", later))
+    assert (app.count(), marks(app)) == (2, {"the stream began later"})
     assert not app.query()["coverage"][-1]["partial"]
     app.catch_up(logs / "app.log*")
-    assert (app.count(), marks(app)) == (2, set())
+    assert (app.count(), marks(app)) == (3, set())

@@ -139,7 +139,8 @@ class Doubts:
     def _replaces_a_rotated_file(self, file: File) -> bool:
         """Whether a new file stands among numbered ones where no rotation can have put it, while one of them is gone.
 
-        A rotation brings new files in at the young end only. A file that fills a hole is expected elsewhere, too.
+        A rotation brings new files in at the young end only. One that is merely seen late, or that turns up again, was
+        last changed before its successors were taken up.
         """
         for base, own in origins_of(file.absolute).items():
             if own.number is None or own.inside:
@@ -149,7 +150,8 @@ class Doubts:
                 for name, record in self.known.items()
                 if base in (Path(record.path), *origins_of(Path(record.path))) and site.is_local(record)
             }
-            there = [self.holders[name].absolute for name in kin if self._is_there(name)]
+            since = (name for name, record in kin.items() if record.stamp and record.stamp[2] < file.stamp.changed_ns)
+            there = [self.holders[name].absolute for name in since if self._is_there(name)]
             places = [origins_of(path).get(base) for path in there]
             behind = base in there or any(place and place.is_newer_than(own) for place in places)
             gone = any(record.state == "finished" and not self._is_there(name) for name, record in kin.items())
