@@ -12,6 +12,7 @@ from streambird.algebra.groups import Groups
 from streambird.algebra.value import Value
 from streambird.store import cells, layout
 from streambird.store.cells import Packet
+from streambird.store.frames import frames_in
 from streambird.store.layout import CellMap, Horizons
 from streambird.store.shards import Shards, together
 
@@ -85,7 +86,7 @@ def _groups(packets: Sequence[Packet]) -> Iterable[dict[CellMap, dict[bytes, byt
         if sum(map(len, group.values())) >= _KEYS_AT_ONCE:
             yield group
             group = defaultdict(dict)
-        frames = layout.frames_in(packet.data)
+        frames = frames_in(packet.data)
         group[packet.map].update(zip(frames[::2], frames[1::2], strict=True))
     yield group
 

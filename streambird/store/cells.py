@@ -24,7 +24,8 @@ from streambird.job.periods import Period
 from streambird.job.table import START, Table
 from streambird.kernels import cells as kernels
 from streambird.store.contract import Change, Map, Place, Shortening
-from streambird.store.layout import CellMap, frames_in
+from streambird.store.frames import frames_in
+from streambird.store.layout import CellMap
 from streambird.store.shards import Shards, together
 
 

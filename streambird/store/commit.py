@@ -12,6 +12,7 @@ from streambird.errors import InputError
 from streambird.job import periods
 from streambird.store import cells, layout, positions, rejects
 from streambird.store.contract import Change, Place, Shortening
+from streambird.store.frames import frame
 from streambird.store.gaps import Gap
 from streambird.store.microbatch import Admission, MicroBatch, Share, Span
 from streambird.store.positions import Position
@@ -142,7 +143,7 @@ class _Commit:
             if log := snapshot.at((layout.LEDGERS, name)):
                 change.shorten.append(Shortening((layout.LEDGERS, name), log, seam.streamed.dump()))
             entry = Streamed({source: added}, {source: presumed}, version if added.events else None, rejected)
-            change.append.append((layout.LEDGERS, layout.frame(name) + layout.frame(entry.dump())))
+            change.append.append((layout.LEDGERS, frame(name) + frame(entry.dump())))
 
     def _add_cells(self, change: Change, snapshot: Snapshot, shard: int, share: Share) -> None:
         horizons = snapshot.horizons

@@ -11,6 +11,11 @@ Map = dict[bytes, bytes]
 Place = tuple[str, bytes]
 """A map's name, and a field."""
 
+JOB = "job"
+DEFINITION = (JOB, b"definition")
+RESETTING = b'{"resetting":true}'
+"""A store that takes many steps to delete a job puts this in each shard's DEFINITION meanwhile."""
+
 SLACK = 64
 """An entry is overgrown when it is longer than this, plus twice its first frame."""
 

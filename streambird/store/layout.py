@@ -4,18 +4,17 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeVar
 
+from streambird.store.contract import DEFINITION as DEFINITION
+from streambird.store.contract import JOB as JOB
+from streambird.store.contract import RESETTING as RESETTING
+
 T = TypeVar("T")
 
-JOB = "job"
-DEFINITION = (JOB, b"definition")
 STORE_ID = (JOB, b"id")
 HORIZONS = (JOB, b"horizons")
 UNCOVERED = (JOB, b"uncovered")
 LAST_SWAP = (JOB, b"swap")
 REJECT_COUNT = (JOB, b"rejects")
-
-RESETTING = b'{"resetting":true}'
-"""Stands in for the definition while the job is being deleted."""
 
 POSITIONS = "positions"
 FOLLOWED = "followed"
@@ -87,15 +86,3 @@ def load(data: bytes | None) -> Any:
 def build(kind: type[T], record: Mapping[str, Any]) -> T:
     """Make a dataclass or a named tuple from a record, leaving out the fields that a later version has added."""
     return kind(**{name: value for name, value in record.items() if name in kind.__annotations__})
-
-
-def frame(data: bytes) -> bytes:
-    return len(data).to_bytes(4, "little") + data
-
-
-def frames_in(data: bytes) -> list[bytes]:
-    frames, at = [], 0
-    while at < len(data):
-        start, at = at + 4, at + 4 + int.from_bytes(data[at : at + 4], "little")
-        frames.append(data[start:at])
-    return frames

@@ -15,8 +15,7 @@ from redis import exceptions
 from redis.asyncio import RedisCluster
 
 from streambird.errors import StoreError, StoreImpaired, StoreUnavailable
-from streambird.store import layout
-from streambird.store.contract import MOST_OVERGROWN, SLACK, Change, Map, Place
+from streambird.store.contract import DEFINITION, JOB, MOST_OVERGROWN, RESETTING, SLACK, Change, Map, Place
 from streambird.store.redis_failover import WrongServer
 from streambird.store.redis_sentinel import SentinelRefusal
 from streambird.store.redis_url import target_of
@@ -141,10 +140,10 @@ class RedisStore:
     async def clear(self) -> None:
         """It takes many steps, so the definitions are marked first and go last: nobody uses what is half deleted."""
         with self._errors():
-            shards = {int(key.split(b"}")[0].rpartition(b":")[2]) for key in await self._find(layout.JOB)}
+            shards = {int(key.split(b"}")[0].rpartition(b":")[2]) for key in await self._find(JOB)}
             for shard in shards:
-                await self.apply(shard, Change(put={layout.DEFINITION: layout.RESETTING}))
-            marked = {self._key(shard, layout.JOB).encode() for shard in shards}
+                await self.apply(shard, Change(put={DEFINITION: RESETTING}))
+            marked = {self._key(shard, JOB).encode() for shard in shards}
             while keys := list(await self._find("*") - marked):
                 for at in range(0, len(keys), 1000):
                     await self.client.unlink(*keys[at : at + 1000])

@@ -11,6 +11,7 @@ import polars as pl
 from streambird.algebra import items
 from streambird.algebra.blobs import Array
 from streambird.store import layout
+from streambird.store.frames import frame, frames_in
 
 K = TypeVar("K")
 
@@ -74,11 +75,11 @@ class Streamed:
     """For each source, how many records the stream has rejected among the batch's events since the last swap."""
 
     def dump(self) -> bytes:
-        return layout.frame(layout.dump(vars(self)))
+        return frame(layout.dump(vars(self)))
 
     @classmethod
     def load(cls, log: bytes | None) -> "Streamed":
-        entries = [layout.load(entry) for entry in layout.frames_in(log or b"")]
+        entries = [layout.load(entry) for entry in frames_in(log or b"")]
         return cls(
             plus(*(_ledgers(entry["added"]) for entry in entries)),
             plus(*(_ledgers(entry["presumed"]) for entry in entries)),

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from streambird.errors import StoreError, StoreImpaired
 from streambird.store.contract import MOST_OVERGROWN, SLACK, Change, Map, Place
-from streambird.store.layout import frames_in
+from streambird.store.frames import frames_in
 
 T = TypeVar("T")
 _FileId = tuple[int, int]  # A device and an inode.

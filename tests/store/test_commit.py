@@ -6,7 +6,8 @@ import streambird as sb
 from streambird.store import rejects
 from streambird.store.commit import LONGEST_STREAK, commit
 from streambird.store.contract import SLACK
-from streambird.store.layout import LEDGERS, CellMap, frames_in
+from streambird.store.frames import frames_in
+from streambird.store.layout import LEDGERS, CellMap
 from tests.store.clicks import clicks, instant
 
 

@@ -7,7 +7,7 @@ import pytest
 from streambird.job import periods
 from streambird.store import open_store
 from streambird.store.contract import MOST_OVERGROWN, SLACK, Change, Shortening
-from streambird.store.layout import frame
+from streambird.store.frames import frame
 from tests.services.redis_server import redis_sentinel
 
 SERVERS = [pytest.param(name, marks=pytest.mark.services) for name in ("redis", "redis_cluster", "redis_sentinel")]

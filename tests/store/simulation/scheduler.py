@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from streambird.errors import StoreUnavailable
 from streambird.store.contract import Change
-from streambird.store.layout import frames_in
+from streambird.store.frames import frames_in
 from tests.store.simulation import invariants
 
 
