@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from streambird.algebra import items
-from streambird.algebra.blobs import Array
 from streambird.algebra.probe import Probed, positions
 from streambird.algebra.sketch import Decoded, Entries
 from streambird.algebra.value import Column
+from streambird.columns import items
+from streambird.columns.blobs import Array
 from streambird.errors import JobError, SpoiledValue
 
 MOST_BYTES = 2**27

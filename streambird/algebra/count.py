@@ -3,10 +3,10 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from streambird.algebra import blobs
-from streambird.algebra.blobs import Array
-from streambird.algebra.groups import Groups
 from streambird.algebra.value import Column, Value
+from streambird.columns import blobs
+from streambird.columns.blobs import Array
+from streambird.columns.groups import Groups
 
 _POWERS = 256 ** np.arange(8)
 

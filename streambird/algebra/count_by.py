@@ -6,11 +6,11 @@ import polars as pl
 
 from streambird.algebra import listing
 from streambird.algebra.count import Count
-from streambird.algebra.groups import Groups
 from streambird.algebra.listed import Listed
 from streambird.algebra.listing import GROUP
 from streambird.algebra.sum import Sum
 from streambird.algebra.value import Column, Value
+from streambird.columns.groups import Groups
 
 
 class CountBy(Listed):

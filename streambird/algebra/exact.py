@@ -12,9 +12,9 @@ from itertools import combinations_with_replacement
 import numpy as np
 import polars as pl
 
-from streambird.algebra import blobs, items
-from streambird.algebra.blobs import Array
-from streambird.algebra.groups import Groups
+from streambird.columns import blobs, items
+from streambird.columns.blobs import Array
+from streambird.columns.groups import Groups
 
 UNITS = 128  # Leaves room below for the square of the smallest float.
 NEGATIVE, PLUS_INFINITY, MINUS_INFINITY = 1, 2, 4

@@ -2,9 +2,9 @@ from abc import abstractmethod
 
 import polars as pl
 
-from streambird.algebra import blobs, items
-from streambird.algebra.groups import Groups
 from streambird.algebra.value import Column, Value
+from streambird.columns import blobs, items
+from streambird.columns.groups import Groups
 
 
 class _Extreme(Value):

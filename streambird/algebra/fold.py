@@ -5,9 +5,9 @@ import polars as pl
 
 from streambird.algebra import results, spoiling
 from streambird.algebra.codec import Codec
-from streambird.algebra.groups import Groups
 from streambird.algebra.monoid import Monoid, state_type
 from streambird.algebra.value import Column, Value
+from streambird.columns.groups import Groups
 from streambird.errors import StreambirdError
 
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from streambird.algebra.blobs import Array
 from streambird.algebra.sketch import Sketch
 from streambird.algebra.value import Column
+from streambird.columns.blobs import Array
 from streambird.errors import JobError
 
 MOST_EDGES = 10_000

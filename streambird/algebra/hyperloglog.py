@@ -8,10 +8,10 @@ import numpy as np
 import polars as pl
 import xxhash
 
-from streambird.algebra import items
-from streambird.algebra.blobs import Array
 from streambird.algebra.sketch import Sketch, in_slices
 from streambird.algebra.value import Column, whole_number
+from streambird.columns import items
+from streambird.columns.blobs import Array
 
 
 class HyperLogLog(Sketch):

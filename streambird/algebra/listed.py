@@ -6,11 +6,12 @@ from typing import ClassVar
 import numpy as np
 import polars as pl
 
-from streambird.algebra import blobs, items, listing
-from streambird.algebra.blobs import Array
-from streambird.algebra.groups import Groups
+from streambird.algebra import listing
 from streambird.algebra.listing import GROUP
 from streambird.algebra.value import Value
+from streambird.columns import blobs, items
+from streambird.columns.blobs import Array
+from streambird.columns.groups import Groups
 from streambird.errors import SpoiledValue
 
 MOST_ITEMS = 1_000_000

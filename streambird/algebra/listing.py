@@ -3,8 +3,8 @@
 import numpy as np
 import polars as pl
 
-from streambird.algebra import blobs, items
-from streambird.algebra.blobs import Array
+from streambird.columns import blobs, items
+from streambird.columns.blobs import Array
 
 GROUP = "group"
 """The column that says which state an entry belongs to."""

@@ -1,10 +1,11 @@
 import numpy as np
 import polars as pl
 
-from streambird.algebra import blobs, exact
-from streambird.algebra.blobs import Array
-from streambird.algebra.groups import Groups
+from streambird.algebra import exact
 from streambird.algebra.value import Column, Value
+from streambird.columns import blobs
+from streambird.columns.blobs import Array
+from streambird.columns.groups import Groups
 
 
 class Mean(Value):

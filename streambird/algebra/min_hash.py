@@ -6,10 +6,10 @@ import numpy as np
 import polars as pl
 import xxhash
 
-from streambird.algebra import items
-from streambird.algebra.blobs import Array
 from streambird.algebra.sketch import Entries, Sketch
 from streambird.algebra.value import Column, whole_number
+from streambird.columns import items
+from streambird.columns.blobs import Array
 
 _SEED = 1
 _SUMMARY = pl.Struct({"items": pl.Int64, "standard_error": pl.Float64, "size": pl.Int64})

@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 import numpy as np
 import polars as pl
 
-from streambird.algebra import items
-from streambird.algebra.blobs import Array
 from streambird.algebra.sketch import Decoded, Sketch
+from streambird.columns import items
+from streambird.columns.blobs import Array
 
 
 class Probed(Sketch):

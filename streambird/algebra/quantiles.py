@@ -4,10 +4,10 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from streambird.algebra import blobs
-from streambird.algebra.blobs import Array
 from streambird.algebra.sketch import Sketch, in_slices
 from streambird.algebra.value import Column
+from streambird.columns import blobs
+from streambird.columns.blobs import Array
 from streambird.errors import JobError
 
 _STEPS = 64  # Bins from one power of two to the next.

@@ -14,11 +14,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import DTypeLike
 
-from streambird.algebra import blobs
-from streambird.algebra.blobs import Array
-from streambird.algebra.groups import Groups
 from streambird.algebra.value import Value
-from streambird.algebra.views import Views
+from streambird.columns import blobs
+from streambird.columns.blobs import Array
+from streambird.columns.groups import Groups
+from streambird.columns.views import Views
 from streambird.errors import StreambirdError
 from streambird.kernels import sketches
 

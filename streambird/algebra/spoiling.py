@@ -12,8 +12,8 @@ from functools import cache
 import numpy as np
 import polars as pl
 
-from streambird.algebra.blobs import Array
-from streambird.algebra.groups import Groups
+from streambird.columns.blobs import Array
+from streambird.columns.groups import Groups
 from streambird.errors import SpoiledValue
 
 log = logging.getLogger(__name__)

@@ -1,9 +1,10 @@
 import numpy as np
 import polars as pl
 
-from streambird.algebra import exact, items
-from streambird.algebra.groups import Groups
+from streambird.algebra import exact
 from streambird.algebra.value import Column, Value
+from streambird.columns import items
+from streambird.columns.groups import Groups
 from streambird.errors import StreambirdError
 
 

@@ -4,11 +4,12 @@ from typing import Any, Self
 
 import polars as pl
 
-from streambird.algebra import blobs, items, listing
-from streambird.algebra.groups import Groups
+from streambird.algebra import listing
 from streambird.algebra.listed import MOST_ITEMS
 from streambird.algebra.listing import GROUP
 from streambird.algebra.value import Column, Value, checked_weight, whole_number
+from streambird.columns import blobs, items
+from streambird.columns.groups import Groups
 
 
 class TopK(Value):

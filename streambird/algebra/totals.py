@@ -5,9 +5,9 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
-from streambird.algebra import blobs
-from streambird.algebra.groups import Groups
 from streambird.algebra.value import Value, guarded_plus
+from streambird.columns import blobs
+from streambird.columns.groups import Groups
 
 BYTES_AT_ONCE = 2**20  # Some states are many times larger decoded.
 

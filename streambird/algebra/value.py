@@ -10,9 +10,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import polars as pl
 
-from streambird.algebra import items, results, spoiling
-from streambird.algebra.blobs import Array
-from streambird.algebra.groups import Groups
+from streambird.algebra import results, spoiling
+from streambird.columns import items
+from streambird.columns.blobs import Array
+from streambird.columns.groups import Groups
 from streambird.errors import JobError
 
 Column = str | pl.Expr

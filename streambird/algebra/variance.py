@@ -2,9 +2,10 @@ import math
 
 import polars as pl
 
-from streambird.algebra import blobs, exact
-from streambird.algebra.groups import Groups
+from streambird.algebra import exact
 from streambird.algebra.mean import Mean, split
+from streambird.columns import blobs
+from streambird.columns.groups import Groups
 
 
 class Variance(Mean):

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 import xxhash
 
-from streambird.algebra.blobs import Array
+from streambird.columns.blobs import Array
 from streambird.formats import ROW, TIME
 from streambird.formats.text_files import TextBlock
 from streambird.job import fold

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import polars as pl
 
 from streambird.algebra import spoiling
-from streambird.algebra.groups import Groups
 from streambird.algebra.value import Value
+from streambird.columns.groups import Groups
 from streambird.store import cells, layout
 from streambird.store.cells import Packet
 from streambird.store.frames import frames_in

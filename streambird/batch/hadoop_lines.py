@@ -14,7 +14,7 @@ from typing import BinaryIO
 import numpy as np
 import polars as pl
 
-from streambird.algebra import blobs, items
+from streambird.columns import blobs, items
 from streambird.errors import InputError
 from streambird.formats import text
 from streambird.formats.rejects import Faults, shown

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from streambird.algebra import blobs
+from streambird.columns import blobs
 from streambird.formats import json_text, python_values
 from streambird.formats.fields import ListOf, Member, Raw, Record, Scalar
 from streambird.formats.rejects import Faults, Positions

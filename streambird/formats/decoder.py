@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from streambird.algebra import blobs
+from streambird.columns import blobs
 from streambird.errors import InputError, JobError
 from streambird.formats import python_values, times, zones
 from streambird.formats.access_log import AccessLog, Request

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from streambird.algebra import blobs, views
-from streambird.algebra.blobs import Array
-from streambird.algebra.views import Views
+from streambird.columns import blobs, views
+from streambird.columns.blobs import Array
+from streambird.columns.views import Views
 from streambird.formats.fields import ListOf, Member, Raw, Record, Scalar
 from streambird.formats.rejects import Faults, Kind, Positions, shown
 from streambird.formats.text import not_utf8

@@ -11,8 +11,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from streambird.algebra import blobs
 from streambird.algebra.value import TIME as TIME
+from streambird.columns import blobs
 
 ROW = "__row"
 REJECTS = pl.Schema({ROW: pl.Int64, "kind": pl.String, "reason": pl.String})

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from streambird.algebra import blobs, views
+from streambird.columns import blobs, views
 from streambird.formats.rejects import Faults, Mask, shown
 from streambird.kernels import records
 

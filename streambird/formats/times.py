@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from streambird.algebra import blobs
-from streambird.algebra.views import Views
+from streambird.columns import blobs
+from streambird.columns.views import Views
 from streambird.formats import time_patterns
 from streambird.formats.day_first import day_first
 from streambird.formats.rejects import shown

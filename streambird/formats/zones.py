@@ -14,7 +14,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import polars as pl
 
-from streambird.algebra import blobs
+from streambird.columns import blobs
 
 _Offset = Callable[[ZoneInfo, datetime], timedelta | None]
 

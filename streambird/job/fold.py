@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
-from streambird.algebra import blobs
-from streambird.algebra.blobs import Array
-from streambird.algebra.groups import Groups
 from streambird.algebra.totals import totals
 from streambird.algebra.value import guarded_fold
+from streambird.columns import blobs
+from streambird.columns.blobs import Array
+from streambird.columns.groups import Groups
 from streambird.formats import ROW, TIME, Decoded
 from streambird.job.failures import Failures
 from streambird.job.job import Job

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from streambird.algebra import items
+from streambird.columns import items
 from streambird.errors import InputError, JobError, UsageError
 from streambird.formats import Decoder
 from streambird.job.failures import Failures

@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
 
-from streambird.algebra.blobs import Array
+from streambird.columns.blobs import Array
 from streambird.errors import UsageError
 
 Moment = str | datetime | date

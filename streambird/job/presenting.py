@@ -5,8 +5,8 @@ from collections.abc import Callable
 import polars as pl
 
 from streambird.algebra import spoiling
-from streambird.algebra.blobs import Array
 from streambird.algebra.value import Value
+from streambird.columns.blobs import Array
 from streambird.errors import JobError, SpoiledValue, StreambirdError, UsageError
 from streambird.job import periods
 from streambird.job.table import START, Table

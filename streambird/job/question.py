@@ -7,8 +7,8 @@ from typing import TypedDict, Unpack
 import numpy as np
 import polars as pl
 
-from streambird.algebra import items
-from streambird.algebra.blobs import Array
+from streambird.columns import items
+from streambird.columns.blobs import Array
 from streambird.errors import UsageError
 from streambird.job import fold, periods, presenting, ranges
 from streambird.job.expressions import checking

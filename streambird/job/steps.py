@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from streambird.algebra.blobs import Array
+from streambird.columns.blobs import Array
 from streambird.errors import JobError
 from streambird.formats import ROW, TIME, Decoder
 from streambird.formats.decoder import OBJECTS_AT_ONCE

@@ -7,9 +7,9 @@ from itertools import pairwise
 
 import polars as pl
 
-from streambird.algebra import blobs, items
 from streambird.algebra.value import Value, expression
-from streambird.algebra.views import Views
+from streambird.columns import blobs, items
+from streambird.columns.views import Views
 from streambird.errors import JobError, UsageError
 from streambird.formats import ROW, TIME
 from streambird.job.expressions import check_condition, checking, type_of

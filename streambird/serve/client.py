@@ -9,10 +9,10 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 import polars as pl
 
-from streambird.algebra import blobs, items
-from streambird.algebra.groups import Groups
 from streambird.algebra.totals import totals
 from streambird.batch.shuffle import Shuffle
+from streambird.columns import blobs, items
+from streambird.columns.groups import Groups
 from streambird.errors import JobNotInStore, StoreUnavailable, UsageError
 from streambird.job import periods
 from streambird.job.job import Job

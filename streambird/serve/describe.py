@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import polars as pl
 
-from streambird.algebra import items
+from streambird.columns import items
 from streambird.errors import JobError, UsageError
 from streambird.job import periods, ranges
 from streambird.job.job import Job

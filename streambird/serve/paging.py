@@ -14,7 +14,7 @@ from typing import Any
 import polars as pl
 import xxhash
 
-from streambird.algebra import items
+from streambird.columns import items
 from streambird.errors import UsageError
 from streambird.job.question import Question
 from streambird.job.table import START

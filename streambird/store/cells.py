@@ -13,12 +13,12 @@ import numpy as np
 import polars as pl
 import xxhash
 
-from streambird.algebra import blobs, items
-from streambird.algebra.blobs import Array
-from streambird.algebra.groups import Groups
 from streambird.algebra.totals import totals
 from streambird.algebra.value import Value
-from streambird.algebra.views import Views
+from streambird.columns import blobs, items
+from streambird.columns.blobs import Array
+from streambird.columns.groups import Groups
+from streambird.columns.views import Views
 from streambird.job.job import Job
 from streambird.job.periods import Period
 from streambird.job.table import START, Table

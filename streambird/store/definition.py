@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from streambird.algebra import items
+from streambird.columns import items
 from streambird.errors import JobError, ResetUnderWay, StoreError
 from streambird.job import identity
 from streambird.job.job import Job

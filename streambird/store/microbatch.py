@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from streambird.algebra.blobs import Array
+from streambird.columns.blobs import Array
 from streambird.formats import ROW
 from streambird.job import fold, periods
 from streambird.job.job import Job

@@ -8,8 +8,8 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import polars as pl
 
-from streambird.algebra import items
-from streambird.algebra.blobs import Array
+from streambird.columns import items
+from streambird.columns.blobs import Array
 from streambird.store import layout
 from streambird.store.frames import frame, frames_in
 

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from streambird.algebra.blobs import Array
+from streambird.columns.blobs import Array
 from streambird.store.microbatch import Span
 from streambird.store.positions import Position
 from streambird.stream.messages import Mark, written_by

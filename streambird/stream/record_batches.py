@@ -17,7 +17,7 @@ from aiokafka import TopicPartition
 from aiokafka.errors import CorruptRecordException, UnsupportedForMessageFormatError
 from aiokafka.protocol.fetch import FetchRequest
 
-from streambird.algebra.blobs import Array
+from streambird.columns.blobs import Array
 from streambird.formats.decoder import FIRST_REAL_TIMESTAMP
 from streambird.job import periods
 from streambird.kernels.records import (

@@ -9,8 +9,8 @@ import pyarrow as pa
 from aiokafka.codec import snappy_decode
 from aiokafka.errors import UnsupportedForMessageFormatError
 
-from streambird.algebra import views
-from streambird.algebra.blobs import Array
+from streambird.columns import views
+from streambird.columns.blobs import Array
 from streambird.kernels import records
 from streambird.kernels.records import CODEC, END, FACTS, FLAGS, HEADER, RECORDS, START
 

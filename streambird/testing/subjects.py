@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 
 from streambird.algebra.codec import Codec
-from streambird.algebra.groups import Groups
 from streambird.algebra.monoid import Monoid, state_type
 from streambird.algebra.value import Value, timed
+from streambird.columns.groups import Groups
 
 
 class Subject(Protocol):

@@ -1,8 +1,8 @@
 import numpy as np
 import polars as pl
 
-from streambird.algebra.groups import Groups
 from streambird.algebra.value import timed
+from streambird.columns.groups import Groups
 
 
 def one_group(rows):

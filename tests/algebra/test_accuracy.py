@@ -9,8 +9,8 @@ import polars as pl
 import pytest
 
 import streambird as sb
-from streambird.algebra import items
 from streambird.algebra.probe import positions
+from streambird.columns import items
 from tests.algebra.support import Bound
 
 ERROR = 0.0081

@@ -12,8 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import streambird as sb
-from streambird.algebra import blobs, items, results
-from streambird.algebra.groups import Groups
+from streambird.algebra import results
+from streambird.columns import blobs, items
+from streambird.columns.groups import Groups
 from tests.algebra.support import Bound
 
 quick = settings(max_examples=40, deadline=None, derandomize=True, database=None)

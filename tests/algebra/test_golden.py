@@ -10,8 +10,9 @@ import polars as pl
 import pytest
 
 import streambird as sb
-from streambird.algebra import items, listed
+from streambird.algebra import listed
 from streambird.algebra.codec import Codec
+from streambird.columns import items
 from tests.algebra.every_value import Lcm
 from tests.algebra.support import Bound
 

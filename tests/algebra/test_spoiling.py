@@ -9,9 +9,10 @@ import polars as pl
 import pytest
 
 import streambird as sb
-from streambird.algebra import blobs, spoiling
-from streambird.algebra.groups import Groups
+from streambird.algebra import spoiling
 from streambird.algebra.totals import totals
+from streambird.columns import blobs
+from streambird.columns.groups import Groups
 
 
 @dataclass

@@ -4,7 +4,7 @@ import pytest
 
 import streambird as sb
 from streambird.algebra import totals
-from streambird.algebra.groups import Groups
+from streambird.columns.groups import Groups
 
 
 @pytest.mark.parametrize("at_once", [1, 100, 500])

@@ -6,7 +6,7 @@ from collections import Counter
 import polars as pl
 import pytest
 
-from streambird.algebra.groups import Groups
+from streambird.columns.groups import Groups
 from streambird.kernels import groups as kernels
 
 pytestmark = pytest.mark.usefixtures("both_ways")

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 import streambird as sb
-from streambird.algebra.groups import Groups
+from streambird.columns.groups import Groups
 from streambird.errors import StreambirdError
 
 pytestmark = pytest.mark.usefixtures("both_ways")

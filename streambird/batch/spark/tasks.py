@@ -14,13 +14,13 @@ import polars as pl
 import pyarrow as pa
 from pyspark import SparkFiles
 
-from streambird.algebra import items
-from streambird.algebra.blobs import Array
 from streambird.batch.contents import Findings, Sought
 from streambird.batch.mapreduce import File, MapReduce, Parts, Reducer, Settings, StoreReducer, Tally, Task
 from streambird.batch.spark import parcel, splits
 from streambird.batch.spark.parcel import Parcel
 from streambird.batch.spark.splits import Split
+from streambird.columns import items
+from streambird.columns.blobs import Array
 from streambird.errors import InputError, RegistryUnavailable, StoreUnavailable, StreambirdError
 from streambird.formats import Registry
 from streambird.job.fold import Cut

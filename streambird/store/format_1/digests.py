@@ -125,7 +125,7 @@ class _Describer:
             case type():
                 return self.describe(self._members(thing)) if self._is_users_class(thing) else thing.__qualname__
             case ModuleType():
-                return thing.__name__
+                return thing.__name__.replace("streambird.columns.", "streambird.algebra.")  # As format 1 named them.
         if hasattr(thing, "__wrapped__"):
             return self.describe(thing.__wrapped__)
         if dataclasses.is_dataclass(thing):

@@ -11,8 +11,8 @@ import polars as pl
 import pyarrow as pa
 from numpy.typing import DTypeLike
 
-from streambird.algebra.views import Array as Array
-from streambird.algebra.views import Views
+from streambird.columns.views import Array as Array
+from streambird.columns.views import Views
 
 _NULL = 0xFFFFFFFF  # The length that a frame gives for a null.
 _OFFSETS = pl.CompatLevel.oldest()

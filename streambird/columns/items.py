@@ -12,8 +12,8 @@ import polars as pl
 import polars_hash
 import pyarrow as pa
 
-from streambird.algebra import blobs
-from streambird.algebra.blobs import Array
+from streambird.columns import blobs
+from streambird.columns.blobs import Array
 from streambird.errors import UsageError
 
 _INT64 = (pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32)

@@ -8,9 +8,9 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from streambird.algebra import blobs, items
-from streambird.algebra.blobs import Array
-from streambird.algebra.views import Views
+from streambird.columns import blobs, items
+from streambird.columns.blobs import Array
+from streambird.columns.views import Views
 from streambird.kernels import groups as kernels
 
 # Random, so that nobody can send keys that collide. The groups do not depend on it.
