@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from streambird.algebra.count import Count
-from streambird.algebra.hyperloglog import HyperLogLog
-from streambird.algebra.quantiles import Quantiles
+from streambird.algebra.exact.count import Count
+from streambird.algebra.sketches.hyperloglog import HyperLogLog
+from streambird.algebra.sketches.quantiles import Quantiles
 from streambird.job.job import Job
 from streambird.job.periods import DAY
 

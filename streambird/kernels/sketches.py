@@ -1,4 +1,4 @@
-"""Adds up lists of (item, weight) pairs, in the bytes that `algebra/sketch.py` describes."""
+"""Adds up lists of (item, weight) pairs, in the bytes that `algebra/sketches/sketch.py` describes."""
 
 from streambird.kernels.native import Bytes, Ints, kernel
 from streambird.kernels.words import load, piece, prefetch, store, trailing_zeros

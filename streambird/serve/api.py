@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 
-from streambird.algebra.min_hash import MinHash
-from streambird.algebra.probe import Probed
+from streambird.algebra.sketches.min_hash import MinHash
+from streambird.algebra.sketches.probe import Probed
 from streambird.errors import UsageError
 from streambird.job.question import Question
 from streambird.job.table import Table

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from streambird.algebra.probe import Probed
+from streambird.algebra.sketches.probe import Probed
 from streambird.errors import UsageError
 from streambird.job.question import Question
 from streambird.job.table import Table

@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 import streambird as sb
-from streambird.algebra.probe import positions
+from streambird.algebra.sketches.probe import positions
 from streambird.columns import items
 from tests.algebra.support import Bound
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import streambird as sb
-from streambird.algebra import listed
+from streambird.algebra.lists import listed
 from tests.algebra.support import Bound
 
 

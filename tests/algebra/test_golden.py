@@ -10,8 +10,8 @@ import polars as pl
 import pytest
 
 import streambird as sb
-from streambird.algebra import listed
 from streambird.algebra.codec import Codec
+from streambird.algebra.lists import listed
 from streambird.columns import items
 from tests.algebra.every_value import Lcm
 from tests.algebra.support import Bound

@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 import streambird as sb
-from streambird.algebra import listed
+from streambird.algebra.lists import listed
 from streambird.cli import execute
 from tests.algebra import every_value
 from tests.algebra.every_value import job

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 import streambird as sb
-from streambird.algebra import listed
+from streambird.algebra.lists import listed
 from tests.algebra.support import Bound
 
 ROWS = 400

@@ -4,9 +4,9 @@ from typing import Any, Self
 
 import polars as pl
 
-from streambird.algebra import listing
-from streambird.algebra.listed import MOST_ITEMS
-from streambird.algebra.listing import GROUP
+from streambird.algebra.lists import listing
+from streambird.algebra.lists.listed import MOST_ITEMS
+from streambird.algebra.lists.listing import GROUP
 from streambird.algebra.value import Column, Value, checked_weight, whole_number
 from streambird.columns import blobs, items
 from streambird.columns.groups import Groups

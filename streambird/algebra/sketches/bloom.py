@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from streambird.algebra.probe import Probed, positions
-from streambird.algebra.sketch import Decoded, Entries
+from streambird.algebra.sketches.probe import Probed, positions
+from streambird.algebra.sketches.sketch import Decoded, Entries
 from streambird.algebra.value import Column
 from streambird.columns import items
 from streambird.columns.blobs import Array

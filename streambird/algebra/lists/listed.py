@@ -6,8 +6,8 @@ from typing import ClassVar
 import numpy as np
 import polars as pl
 
-from streambird.algebra import listing
-from streambird.algebra.listing import GROUP
+from streambird.algebra.lists import listing
+from streambird.algebra.lists.listing import GROUP
 from streambird.algebra.value import Value
 from streambird.columns import blobs, items
 from streambird.columns.blobs import Array

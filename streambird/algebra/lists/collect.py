@@ -1,7 +1,7 @@
 from typing import Any
 
-from streambird.algebra.listed import MOST_ITEMS
-from streambird.algebra.ranked import Ranked
+from streambird.algebra.lists.listed import MOST_ITEMS
+from streambird.algebra.lists.ranked import Ranked
 from streambird.algebra.value import TIME, Column, whole_number
 
 

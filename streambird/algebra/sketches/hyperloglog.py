@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 import xxhash
 
-from streambird.algebra.sketch import Sketch, in_slices
+from streambird.algebra.sketches.sketch import Sketch, in_slices
 from streambird.algebra.value import Column, whole_number
 from streambird.columns import items
 from streambird.columns.blobs import Array

@@ -1,7 +1,7 @@
 import polars as pl
 
-from streambird.algebra.listed import Listed
-from streambird.algebra.listing import GROUP
+from streambird.algebra.lists.listed import Listed
+from streambird.algebra.lists.listing import GROUP
 from streambird.algebra.value import Column
 
 

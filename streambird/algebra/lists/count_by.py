@@ -4,11 +4,11 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from streambird.algebra import listing
-from streambird.algebra.count import Count
-from streambird.algebra.listed import Listed
-from streambird.algebra.listing import GROUP
-from streambird.algebra.sum import Sum
+from streambird.algebra.exact.count import Count
+from streambird.algebra.exact.sum import Sum
+from streambird.algebra.lists import listing
+from streambird.algebra.lists.listed import Listed
+from streambird.algebra.lists.listing import GROUP
 from streambird.algebra.value import Column, Value
 from streambird.columns.groups import Groups
 

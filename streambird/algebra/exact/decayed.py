@@ -13,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from streambird.algebra import exact
+from streambird.algebra.exact import arithmetic as exact
 from streambird.algebra.value import TIME, Column, Value
 from streambird.columns import blobs
 from streambird.columns.blobs import Array

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import xxhash
 
-from streambird.algebra.sketch import Entries, Sketch
+from streambird.algebra.sketches.sketch import Entries, Sketch
 from streambird.algebra.value import Column, whole_number
 from streambird.columns import items
 from streambird.columns.blobs import Array

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 import polars as pl
 
-from streambird.algebra.sketch import Decoded, Sketch
+from streambird.algebra.sketches.sketch import Decoded, Sketch
 from streambird.columns import items
 from streambird.columns.blobs import Array
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from streambird.algebra.sketch import Sketch
+from streambird.algebra.sketches.sketch import Sketch
 from streambird.algebra.value import Column
 from streambird.columns.blobs import Array
 from streambird.errors import JobError

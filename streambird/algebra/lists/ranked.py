@@ -4,9 +4,9 @@ from typing import ClassVar
 
 import polars as pl
 
-from streambird.algebra import listing
-from streambird.algebra.listed import Listed
-from streambird.algebra.listing import GROUP
+from streambird.algebra.lists import listing
+from streambird.algebra.lists.listed import Listed
+from streambird.algebra.lists.listing import GROUP
 
 
 class Ranked(Listed):

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from streambird.algebra.ranked import Ranked
+from streambird.algebra.lists.ranked import Ranked
 from streambird.algebra.value import TIME, Column
 
 

@@ -2,8 +2,8 @@ import math
 
 import polars as pl
 
-from streambird.algebra import exact
-from streambird.algebra.mean import Mean, split
+from streambird.algebra.exact import arithmetic as exact
+from streambird.algebra.exact.mean import Mean, split
 from streambird.columns import blobs
 from streambird.columns.groups import Groups
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from streambird.algebra.sketch import Sketch, in_slices
+from streambird.algebra.sketches.sketch import Sketch, in_slices
 from streambird.algebra.value import Column
 from streambird.columns import blobs
 from streambird.columns.blobs import Array

@@ -1,0 +1,1 @@
+"""Values that are a few exact numbers: counts, sums, means and extremes."""

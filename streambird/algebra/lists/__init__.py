@@ -1,0 +1,1 @@
+"""Values whose state is a list of items."""
