@@ -11,7 +11,7 @@ import xxhash
 
 from streambird.columns.blobs import Array
 from streambird.formats import ROW, TIME
-from streambird.formats.text_files import TextBlock
+from streambird.formats.files.text_files import TextBlock
 from streambird.job import fold
 from streambird.job.periods import Period
 from streambird.job.records import Records

@@ -9,7 +9,7 @@ from itertools import pairwise
 from streambird.batch import pools
 from streambird.batch.mapreduce import File
 from streambird.formats import size_of
-from streambird.formats.byte_stream import CODECS, ByteStream
+from streambird.formats.files.byte_stream import CODECS, ByteStream
 from streambird.job.job import Job
 
 log = logging.getLogger(__name__)

@@ -16,8 +16,8 @@ from streambird.batch.mapreduce import File, MapReduce, Settings, Task
 from streambird.batch.shuffle import Shuffle
 from streambird.errors import InputError, UsageError
 from streambird.formats import Block, Decoded, Decoder, read_blocks
-from streambird.formats.blocks import STDIN
-from streambird.formats.files import is_table
+from streambird.formats.files.blocks import STDIN
+from streambird.formats.files.reading import is_table
 from streambird.job import fold
 from streambird.job.job import Job
 from streambird.job.question import Question

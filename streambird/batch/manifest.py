@@ -11,9 +11,10 @@ from streambird.batch import pools
 from streambird.batch.losses import Name
 from streambird.batch.mapreduce import File
 from streambird.errors import InputError
-from streambird.formats import archive_offsets, stamp_of
-from streambird.formats.archive_offsets import Extent
-from streambird.formats.locations import S3, list_objects
+from streambird.formats import stamp_of
+from streambird.formats.archive import offsets as archive_offsets
+from streambird.formats.archive.offsets import Extent
+from streambird.formats.files.locations import S3, list_objects
 from streambird.job.identity import hash_text
 from streambird.store import layout
 from streambird.store.contract import Map

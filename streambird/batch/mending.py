@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from streambird.batch import offsets
-from streambird.formats.archive_offsets import Extent
+from streambird.formats.archive.offsets import Extent
 from streambird.job import periods
 from streambird.job.periods import Period
 from streambird.store import layout, positions

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from streambird.formats.archive_offsets import Extent, Hole
+from streambird.formats.archive.offsets import Extent, Hole
 from streambird.store import layout
 
 

@@ -14,7 +14,7 @@ from streambird.batch.history import History
 from streambird.batch.losses import Verdict
 from streambird.batch.manifest import Manifest
 from streambird.batch.mapreduce import File, Settings, Tally
-from streambird.formats.archive_offsets import Extent
+from streambird.formats.archive.offsets import Extent
 from streambird.job import fold, periods
 from streambird.job.fold import Cut
 from streambird.job.job import Job

@@ -1,17 +1,17 @@
 """Event types, and how bytes, files and Python objects become columns and rejects."""
 
-from streambird.formats.access_log import AccessLog, Request
-from streambird.formats.avro import Avro
-from streambird.formats.blocks import Block, Rewritten
 from streambird.formats.decoder import Decoder
-from streambird.formats.fields import Field
-from streambird.formats.files import find_files, identify, read_blocks, read_in_python
-from streambird.formats.locations import Location, size_of, stamp_of
-from streambird.formats.messages import Json, Line, Lines, Regex
-from streambird.formats.parquet_files import ArchiveBlock
-from streambird.formats.protobuf import Protobuf
-from streambird.formats.registry import Registry
+from streambird.formats.files.blocks import Block, Rewritten
+from streambird.formats.files.locations import Location, size_of, stamp_of
+from streambird.formats.files.parquet_files import ArchiveBlock
+from streambird.formats.files.reading import find_files, identify, read_blocks, read_in_python
+from streambird.formats.messages.access_log import AccessLog, Request
+from streambird.formats.messages.avro import Avro
+from streambird.formats.messages.format import Json, Line, Lines, Regex
+from streambird.formats.messages.protobuf import Protobuf
+from streambird.formats.messages.registry import Registry
 from streambird.formats.rejects import REJECTS, ROW, TIME, Decoded
+from streambird.formats.schema.fields import Field
 
 __all__ = [
     "REJECTS",

@@ -14,13 +14,13 @@ import polars as pl
 
 from streambird.columns import blobs
 from streambird.errors import InputError, JobError
-from streambird.formats import python_values, times, zones
-from streambird.formats.access_log import AccessLog, Request
-from streambird.formats.convert import columns_of, convert
-from streambird.formats.fields import Raw, Scalar, record_of
-from streambird.formats.messages import Format, Function, Json, Line, Lines
-from streambird.formats.registry import Registry
+from streambird.formats.messages.access_log import AccessLog, Request
+from streambird.formats.messages.format import Format, Function, Json, Line, Lines
+from streambird.formats.messages.registry import Registry
 from streambird.formats.rejects import ROW, TIME, Decoded, Faults, shown
+from streambird.formats.schema import python_values, times, zones
+from streambird.formats.schema.convert import columns_of, convert
+from streambird.formats.schema.fields import Raw, Scalar, record_of
 from streambird.formats.text import screen
 
 _DEFAULT_FORMATS = {Request: AccessLog(), Line: Lines()}

@@ -10,10 +10,11 @@ from pathlib import PurePath
 import polars as pl
 
 from streambird.errors import InputError
-from streambird.formats import Decoder, Location, Request, sample
-from streambird.formats.day_first import day_first
-from streambird.formats.sample import Column, Found
-from streambird.formats.times import DAY_OR_MONTH_FIRST
+from streambird.formats import Decoder, Location, Request
+from streambird.formats.files import sample
+from streambird.formats.files.sample import Column, Found
+from streambird.formats.schema.day_first import day_first
+from streambird.formats.schema.times import DAY_OR_MONTH_FIRST
 from streambird.job.table import START
 
 _MOST_NUMBERS = 2

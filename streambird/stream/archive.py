@@ -16,8 +16,8 @@ from aiokafka import TopicPartition
 from prometheus_client import Counter, Gauge
 
 from streambird.errors import InputError
-from streambird.formats import archive_files
-from streambird.formats.archive_receipts import Stretch
+from streambird.formats.archive.receipts import Stretch
+from streambird.formats.files import archive_files
 from streambird.metrics import Heartbeat
 from streambird.store.positions import Break, Position
 from streambird.stream.archive_account import fewer

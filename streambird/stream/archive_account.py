@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from streambird.formats.archive_receipts import Flush, Life, Part, Receipt, Stretch
+from streambird.formats.archive.receipts import Flush, Life, Part, Receipt, Stretch
 from streambird.store.positions import Position
 from streambird.stream.messages import written_by
 

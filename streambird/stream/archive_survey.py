@@ -5,8 +5,8 @@ from pathlib import Path
 
 import polars as pl
 
-from streambird.formats.archive_offsets import Extent, extents_of
-from streambird.formats.archive_receipts import Life, Receipt
+from streambird.formats.archive.offsets import Extent, extents_of
+from streambird.formats.archive.receipts import Life, Receipt
 from streambird.store.positions import Position
 from streambird.stream.archive_account import Account
 from streambird.stream.messages import Mark, written_by

@@ -10,7 +10,7 @@ import pytest
 
 from streambird.errors import InputError
 from streambird.formats import find_files, read_blocks
-from streambird.formats.byte_stream import ByteStream
+from streambird.formats.files.byte_stream import ByteStream
 from tests.cli.support import click, clicks, lines, streambird, write_job
 from tests.services.s3_server import s3_server
 from tests.services.test_services import read

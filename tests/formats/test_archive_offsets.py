@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streambird.formats.archive_offsets import Extent, Hole, extents, receipt_of
-from streambird.formats.archive_receipts import Stretch
+from streambird.formats.archive.offsets import Extent, Hole, extents, receipt_of
+from streambird.formats.archive.receipts import Stretch
 from streambird.store.positions import Position
 from streambird.stream.archive_folder import Folder
 from tests.stream.archives import HOUR, TEN, as_in_0_3_0, extents_in, table

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 import polars as pl
 import pytest
 
-from streambird.formats import zones
+from streambird.formats.schema import zones
 from tests.cli.support import click, streambird, write_job, write_lines
 from tests.formats.test_values import from_json
 

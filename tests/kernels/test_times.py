@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import polars as pl
 import pytest
 
-from streambird.formats import time_patterns, times
+from streambird.formats.schema import time_patterns, times
 
 pytestmark = pytest.mark.usefixtures("both_ways")
 

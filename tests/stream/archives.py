@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from aiokafka import AIOKafkaProducer
 
-from streambird.formats.archive_files import SCHEMA
-from streambird.formats.archive_offsets import extents, receipt_of
+from streambird.formats.archive.offsets import extents, receipt_of
+from streambird.formats.files.archive_files import SCHEMA
 from streambird.store.positions import Position
 from streambird.stream.archive_folder import Folder
 

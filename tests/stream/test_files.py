@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import polars as pl
 import pytest
 
-from streambird.formats.byte_stream import ByteStream
+from streambird.formats.files.byte_stream import ByteStream
 from tests.cli.support import click, clicks, lines, write_lines
 from tests.stream.logs import RotatedLog, append, compress, marks
 from tests.stream.support import Deployment

@@ -10,9 +10,10 @@ import xxhash
 
 from streambird.batch.mapreduce import File
 from streambird.errors import InputError
-from streambird.formats import ROW, Block, Decoded, Decoder, json_arrays, read_blocks, size_of
-from streambird.formats.byte_stream import CODECS
-from streambird.formats.locations import Location
+from streambird.formats import ROW, Block, Decoded, Decoder, read_blocks, size_of
+from streambird.formats.files import json_arrays
+from streambird.formats.files.byte_stream import CODECS
+from streambird.formats.files.locations import Location
 from streambird.job.job import Job
 from streambird.job.records import Records
 

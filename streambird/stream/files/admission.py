@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from streambird.errors import InputError
-from streambird.formats.files import covers
-from streambird.formats.rotation import Rotation
+from streambird.formats.files.reading import covers
+from streambird.formats.files.rotation import Rotation
 from streambird.store.followed import FileRecord, Followed, InputRecord
 from streambird.store.positions import Position
 from streambird.stream.files import site

@@ -11,11 +11,11 @@ import xxhash
 
 from streambird.errors import InputError
 from streambird.formats import Block, Decoder, Rewritten, identify, read_blocks
-from streambird.formats.avro_files import AvroBlock
-from streambird.formats.byte_stream import ByteStream
-from streambird.formats.json_arrays import ArrayBlock
+from streambird.formats.files.avro_files import AvroBlock
+from streambird.formats.files.byte_stream import ByteStream
+from streambird.formats.files.json_arrays import ArrayBlock
+from streambird.formats.files.text_files import Cutter, TextBlock
 from streambird.formats.rejects import ROW
-from streambird.formats.text_files import Cutter, TextBlock
 from streambird.job import periods
 from streambird.store.positions import Position
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from streambird.errors import InputError
-from streambird.formats.rotation import is_foreign
+from streambird.formats.files.rotation import is_foreign
 from streambird.job import periods
 from streambird.store.followed import BEGAN_LATER, FileRecord, InputRecord
 from streambird.store.positions import Extent, Position

@@ -8,8 +8,8 @@ import numpy as np
 import xxhash
 
 from streambird.formats import read_blocks
+from streambird.formats.files.text_files import TextBlock
 from streambird.formats.rejects import ROW
-from streambird.formats.text_files import TextBlock
 from streambird.job import fold, periods
 from streambird.store.positions import Position
 from streambird.stream.files.contents import LINE, Contents, is_lines

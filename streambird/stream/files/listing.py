@@ -11,9 +11,9 @@ from typing import NamedTuple, cast
 
 from streambird.errors import InputError
 from streambird.formats import find_files
-from streambird.formats.byte_stream import CODECS
-from streambird.formats.files import covers
-from streambird.formats.rotation import Rotation, is_foreign, rotations
+from streambird.formats.files.byte_stream import CODECS
+from streambird.formats.files.reading import covers
+from streambird.formats.files.rotation import Rotation, is_foreign, rotations
 from streambird.stream.files.contents import LINE, LONG_HEAD, SHORT_HEAD, Contents
 
 QUIET_SECONDS = 2.0

@@ -20,7 +20,7 @@ import streambird as sb
 from streambird.batch import manifest
 from streambird.batch.backfill import Policy, backfill
 from streambird.batch.mapreduce import File, Settings
-from streambird.formats.archive_files import SCHEMA
+from streambird.formats.files.archive_files import SCHEMA
 from streambird.job import periods
 from streambird.store.commit import commit
 from streambird.store.positions import Position, Positions

@@ -7,11 +7,11 @@ import polars as pl
 import pyarrow as pa
 
 from streambird.columns import blobs
-from streambird.formats import json_text, python_values
-from streambird.formats.fields import ListOf, Member, Raw, Record, Scalar
 from streambird.formats.rejects import Faults, Positions
-from streambird.formats.scalars import to_scalar
-from streambird.formats.to_json import to_json
+from streambird.formats.schema import json_text, python_values
+from streambird.formats.schema.fields import ListOf, Member, Raw, Record, Scalar
+from streambird.formats.schema.scalars import to_scalar
+from streambird.formats.schema.to_json import to_json
 
 
 def convert(values: Raw, member: Member, faults: Faults) -> pl.Series:

@@ -9,8 +9,8 @@ import polars as pl
 from streambird.columns import blobs, views
 from streambird.columns.blobs import Array
 from streambird.columns.views import Views
-from streambird.formats.fields import ListOf, Member, Raw, Record, Scalar
 from streambird.formats.rejects import Faults, Kind, Positions, shown
+from streambird.formats.schema.fields import ListOf, Member, Raw, Record, Scalar
 from streambird.formats.text import not_utf8
 from streambird.kernels import json, json_children
 from streambird.kernels.json_syntax import ARRAY, BROKEN, MAX_DEPTH, OBJECT, TOO_DEEP

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from streambird.errors import InputError
-from streambird.formats.byte_stream import ByteStream
 from streambird.formats.decoder import Decoder
+from streambird.formats.files.byte_stream import ByteStream
 
 MAX_HEADER_LINE = 50
 

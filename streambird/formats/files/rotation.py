@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from streambird.formats.byte_stream import CODECS
+from streambird.formats.files.byte_stream import CODECS
 
 _FOREIGN = (".7z", ".br", ".bz2", ".lz", ".lz4", ".lzma", ".lzo", ".snappy", ".sz", ".xz", ".z", ".zip")
 _DATE = r"(?P<date>(?:\d{4}[-_.]?\d\d[-_.]?\d\d|\d\d[-_.]\d\d[-_.]\d{4}|\d{4}-\d\d)(?:[-_.T:]?\d)*+Z?)"

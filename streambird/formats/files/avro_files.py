@@ -14,11 +14,11 @@ import polars as pl
 import xxhash
 
 from streambird.errors import InputError, StreambirdError
-from streambird.formats import avro_schemas
-from streambird.formats.avro import Avro
-from streambird.formats.blocks import Block, Rewritten, declared_names
 from streambird.formats.decoder import Decoder
-from streambird.formats.locations import Location
+from streambird.formats.files.blocks import Block, Rewritten, declared_names
+from streambird.formats.files.locations import Location
+from streambird.formats.messages import avro_schemas
+from streambird.formats.messages.avro import Avro
 from streambird.formats.rejects import ROW, Decoded, Faults, shown
 from streambird.formats.text import MAX_RECORD
 

@@ -9,7 +9,7 @@ import polars as pl
 
 from streambird.errors import InputError
 from streambird.formats.decoder import Decoder
-from streambird.formats.locations import Location
+from streambird.formats.files.locations import Location
 from streambird.formats.rejects import ROW, Decoded
 
 STDIN = Path("-")

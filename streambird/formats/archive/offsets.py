@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from streambird.errors import InputError
-from streambird.formats.archive_receipts import Flush, Life, Part, Receipt, Stretch
+from streambird.formats.archive.receipts import Flush, Life, Part, Receipt, Stretch
 from streambird.formats.decoder import FIRST_REAL_TIMESTAMP
-from streambird.formats.locations import Location
-from streambird.formats.parquet_files import EXTENSIONS
+from streambird.formats.files.locations import Location
+from streambird.formats.files.parquet_files import EXTENSIONS
 
 _ANY_TIME = 2**42  # In the year 2109. It is the `until` of a hole near which no record has a timestamp.
 

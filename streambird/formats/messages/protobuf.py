@@ -10,10 +10,10 @@ import polars as pl
 import xxhash
 
 from streambird.errors import JobError
-from streambird.formats.avro import FRAME
-from streambird.formats.fields import ListOf, Member, Raw, Record, Scalar
-from streambird.formats.messages import Format, one_by_one
+from streambird.formats.messages.avro import FRAME
+from streambird.formats.messages.format import Format, one_by_one
 from streambird.formats.rejects import Faults
+from streambird.formats.schema.fields import ListOf, Member, Raw, Record, Scalar
 
 Getter = Callable[[Any], Any]
 

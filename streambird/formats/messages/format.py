@@ -9,11 +9,11 @@ from typing import ClassVar
 import polars as pl
 
 from streambird.errors import JobError, StreambirdError
-from streambird.formats import json_text, python_values
-from streambird.formats.convert import columns_of
-from streambird.formats.fields import Raw, Record
-from streambird.formats.registry import Registry
+from streambird.formats.messages.registry import Registry
 from streambird.formats.rejects import Faults, shown
+from streambird.formats.schema import json_text, python_values
+from streambird.formats.schema.convert import columns_of
+from streambird.formats.schema.fields import Raw, Record
 from streambird.formats.text import to_text
 
 

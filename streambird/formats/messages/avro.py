@@ -11,11 +11,11 @@ from typing import Any
 import polars as pl
 
 from streambird.errors import JobError, UsageError
-from streambird.formats import avro_schemas
-from streambird.formats.fields import Raw, Record
-from streambird.formats.messages import Format, one_by_one
-from streambird.formats.registry import Registry
+from streambird.formats.messages import avro_schemas
+from streambird.formats.messages.format import Format, one_by_one
+from streambird.formats.messages.registry import Registry
 from streambird.formats.rejects import Faults
+from streambird.formats.schema.fields import Raw, Record
 
 FRAME = 5
 """Confluent's framing: a zero byte, and the schema's id in four more."""

@@ -10,10 +10,10 @@ import polars as pl
 
 from streambird.columns import blobs
 from streambird.columns.views import Views
-from streambird.formats import time_patterns
-from streambird.formats.day_first import day_first
 from streambird.formats.rejects import shown
-from streambird.formats.zones import from_local
+from streambird.formats.schema import time_patterns
+from streambird.formats.schema.day_first import day_first
+from streambird.formats.schema.zones import from_local
 from streambird.kernels import times as kernels
 
 Reader = Callable[[pl.Series], pl.Series]

@@ -10,15 +10,15 @@ from pathlib import Path, PurePosixPath
 import xxhash
 
 from streambird.errors import InputError
-from streambird.formats import avro_files, csv_files, json_arrays, parquet_files
-from streambird.formats.blocks import STDIN, Block, Rewritten
-from streambird.formats.byte_stream import CODECS
 from streambird.formats.decoder import Decoder
-from streambird.formats.locations import S3, Location, S3Object, list_objects
-from streambird.formats.messages import Json
+from streambird.formats.files import avro_files, csv_files, json_arrays, parquet_files
+from streambird.formats.files.blocks import STDIN, Block, Rewritten
+from streambird.formats.files.byte_stream import CODECS
+from streambird.formats.files.locations import S3, Location, S3Object, list_objects
+from streambird.formats.files.rotation import rotations
+from streambird.formats.files.text_files import Cutter
+from streambird.formats.messages.format import Json
 from streambird.formats.rejects import ROW
-from streambird.formats.rotation import rotations
-from streambird.formats.text_files import Cutter
 
 _CHECKSUMS = (".crc", ".md5", ".sha1", ".sha256", ".sha512")
 

@@ -10,12 +10,12 @@ from typing import Any
 import polars as pl
 
 from streambird.errors import InputError
-from streambird.formats.fields import Scalar
-from streambird.formats.files import read_blocks
-from streambird.formats.locations import Location
+from streambird.formats.files.locations import Location
+from streambird.formats.files.reading import read_blocks
 from streambird.formats.rejects import ROW, Faults
-from streambird.formats.scalars import to_scalar
-from streambird.formats.times import DAY_OR_MONTH_FIRST
+from streambird.formats.schema.fields import Scalar
+from streambird.formats.schema.scalars import to_scalar
+from streambird.formats.schema.times import DAY_OR_MONTH_FIRST
 
 RECORDS = 10_000
 

@@ -14,12 +14,12 @@ import pyarrow as pa
 import xxhash
 
 from streambird.errors import InputError
-from streambird.formats import archive_files
-from streambird.formats.blocks import Block, Rewritten, declared_names
 from streambird.formats.decoder import Decoder
-from streambird.formats.locations import Location, S3Object
+from streambird.formats.files import archive_files
+from streambird.formats.files.blocks import Block, Rewritten, declared_names
+from streambird.formats.files.locations import Location, S3Object
 from streambird.formats.rejects import ROW, Decoded, Faults
-from streambird.formats.to_json import to_json
+from streambird.formats.schema.to_json import to_json
 
 EXTENSIONS = (".parquet", ".parq", ".pq")
 

@@ -15,8 +15,8 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from streambird.formats.fields import ListOf, Raw, Record
 from streambird.formats.rejects import Faults, Positions, shown
+from streambird.formats.schema.fields import ListOf, Raw, Record
 
 _ARROW_TYPES = {
     str: pa.large_string(),

@@ -10,15 +10,15 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from streambird.formats.blocks import Block, declared_names
-from streambird.formats.byte_stream import ByteStream
-from streambird.formats.csv_header import Header, find_header
 from streambird.formats.decoder import Decoder
-from streambird.formats.locations import Location
+from streambird.formats.files.blocks import Block, declared_names
+from streambird.formats.files.byte_stream import ByteStream
+from streambird.formats.files.csv_header import Header, find_header
+from streambird.formats.files.locations import Location
+from streambird.formats.files.text_files import Cutter, Spans, TextBlock
 from streambird.formats.rejects import ROW, Decoded, Faults, shown
+from streambird.formats.schema.to_json import to_json
 from streambird.formats.text import MAX_RECORD, cut, line_starts, matches, screen, to_text, without
-from streambird.formats.text_files import Cutter, Spans, TextBlock
-from streambird.formats.to_json import to_json
 
 DELIMITERS = {".csv": ",", ".tsv": "\t"}
 

@@ -9,10 +9,10 @@ import polars as pl
 import xxhash
 
 from streambird.errors import InputError
-from streambird.formats.blocks import STDIN, Block, Rewritten
-from streambird.formats.byte_stream import ByteStream
 from streambird.formats.decoder import Decoder
-from streambird.formats.locations import Location
+from streambird.formats.files.blocks import STDIN, Block, Rewritten
+from streambird.formats.files.byte_stream import ByteStream
+from streambird.formats.files.locations import Location
 from streambird.formats.rejects import ROW, Decoded
 from streambird.formats.text import BOM, MAX_RECORD, cut, line_starts, screen
 

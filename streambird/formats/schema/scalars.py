@@ -6,9 +6,9 @@ from decimal import Decimal
 
 import polars as pl
 
-from streambird.formats import times, zones
-from streambird.formats.fields import Scalar
 from streambird.formats.rejects import Faults, Kind, shown
+from streambird.formats.schema import times, zones
+from streambird.formats.schema.fields import Scalar
 from streambird.formats.text import to_text
 
 _BOOLS = dict.fromkeys(["true", "t", "yes", "y", "1"], True) | dict.fromkeys(["false", "f", "no", "n", "0"], False)

@@ -7,10 +7,10 @@ from datetime import datetime
 
 import polars as pl
 
-from streambird.formats.convert import columns_of
-from streambird.formats.fields import Raw, Record
-from streambird.formats.messages import Format, groups
+from streambird.formats.messages.format import Format, groups
 from streambird.formats.rejects import Faults
+from streambird.formats.schema.convert import columns_of
+from streambird.formats.schema.fields import Raw, Record
 from streambird.formats.text import to_text
 
 # Each step of these has one way forward, which lets the regex engine find the groups in a single pass.

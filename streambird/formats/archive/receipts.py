@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from streambird.formats import archive_files
+from streambird.formats.files import archive_files
 
 
 class Stretch(NamedTuple):

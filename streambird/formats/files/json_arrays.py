@@ -11,10 +11,10 @@ import polars as pl
 import xxhash
 
 from streambird.errors import InputError
-from streambird.formats.blocks import Block, Rewritten
-from streambird.formats.byte_stream import ByteStream
+from streambird.formats.files.blocks import Block, Rewritten
+from streambird.formats.files.byte_stream import ByteStream
+from streambird.formats.files.text_files import TextBlock
 from streambird.formats.text import MAX_RECORD, line_starts
-from streambird.formats.text_files import TextBlock
 
 MARK = "array:"
 

@@ -9,8 +9,8 @@ from typing import cast
 import pyarrow as pa
 
 from streambird.errors import InputError
-from streambird.formats.blocks import STDIN
-from streambird.formats.locations import Location
+from streambird.formats.files.blocks import STDIN
+from streambird.formats.files.locations import Location
 
 CODECS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd"}
 

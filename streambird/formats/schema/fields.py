@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal
 import polars as pl
 
 from streambird.errors import JobError
-from streambird.formats.time_patterns import pattern_for
+from streambird.formats.schema.time_patterns import pattern_for
 
 DEFAULT_SCALE = 9
 

@@ -9,7 +9,7 @@ from typing import IO, Any
 from fastavro import _read_py, parse_schema
 from fastavro.io.binary_decoder import BinaryDecoder
 
-from streambird.formats.avro_schemas import MOST_WEIGHTLESS
+from streambird.formats.messages.avro_schemas import MOST_WEIGHTLESS
 
 
 def read(data: IO[bytes], written: Any, wanted: Any) -> Any:

@@ -24,7 +24,7 @@ def reader(written: tuple[str, ...], wanted: str | None) -> Reader:
     """Reads one record of the last `written` schema, resolved to the `wanted` one if there is any."""
     from fastavro import schemaless_reader
 
-    from streambird.formats import avro_python
+    from streambird.formats.messages import avro_python
 
     schemas = parse(*written, strict=False)  # Java's writers allow such defaults, and a writer's are never used.
     resolved = parse(wanted)[0] if wanted and written != (wanted,) else None

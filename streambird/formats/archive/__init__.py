@@ -1,0 +1,1 @@
+"""The offsets that the files of an archive account for."""

@@ -1,0 +1,1 @@
+"""Finds files, and cuts each kind into blocks of whole records."""

@@ -1,0 +1,1 @@
+"""The formats of a single message or line: JSON, Avro, Protobuf and logs."""
