@@ -12,7 +12,7 @@ from streambird.batch.copies import without_copies
 from streambird.batch.engine import Engine, local
 from streambird.batch.mapreduce import File, Parts, Settings
 from streambird.job.job import Job
-from streambird.job.question import Question
+from streambird.job.questions.question import Question
 
 
 def run_files(

@@ -6,7 +6,7 @@ from collections.abc import Container, Sequence
 from functools import cache, cmp_to_key
 from itertools import pairwise
 
-from streambird.batch import pools
+from streambird import pools
 from streambird.batch.mapreduce import File
 from streambird.formats import size_of
 from streambird.formats.files.byte_stream import CODECS, ByteStream

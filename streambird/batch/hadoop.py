@@ -13,14 +13,14 @@ import polars as pl
 from streambird.batch import hadoop_lines
 from streambird.batch.hadoop_lines import BEGAN, ENDED, Lines
 from streambird.batch.mapreduce import File, MapReduce, Settings, Task
-from streambird.batch.shuffle import Shuffle
 from streambird.errors import InputError, UsageError
 from streambird.formats import Block, Decoded, Decoder, read_blocks
 from streambird.formats.files.blocks import STDIN
 from streambird.formats.files.reading import is_table
 from streambird.job import fold
 from streambird.job.job import Job
-from streambird.job.question import Question
+from streambird.job.questions.question import Question
+from streambird.job.shuffle import Shuffle
 from streambird.store.rejects import KEPT
 
 

@@ -19,7 +19,7 @@ from streambird.errors import InputError
 from streambird.formats import text
 from streambird.formats.rejects import Faults, shown
 from streambird.job.identity import hash_text
-from streambird.job.question import Question
+from streambird.job.questions.question import Question
 from streambird.job.table import START
 
 FAILED = b"failed\tstage\n"

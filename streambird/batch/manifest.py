@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from streambird.batch import pools
+from streambird import pools
 from streambird.batch.losses import Name
 from streambird.batch.mapreduce import File
 from streambird.errors import InputError

@@ -13,15 +13,16 @@ from typing import NamedTuple, TypeVar
 
 import polars as pl
 
-from streambird.batch import contents, pools
+from streambird import pools
+from streambird.batch import contents
 from streambird.batch.contents import Findings, Sought
-from streambird.batch.shuffle import Shuffle
 from streambird.errors import InputError
 from streambird.formats import ArchiveBlock, Location, Registry, read_blocks, read_in_python
 from streambird.job import fold, loading
 from streambird.job.fold import Cut
 from streambird.job.job import Job
 from streambird.job.records import Records, Reject, describe_rejects
+from streambird.job.shuffle import Shuffle
 from streambird.store.rejects import KEPT
 from streambird.store.shards import Shards
 

@@ -9,12 +9,12 @@ from typing import Any, Unpack
 
 import polars as pl
 
-from streambird.batch import lookups
 from streambird.batch.mapreduce import File, MapReduce, Settings, Task
 from streambird.errors import UsageError
 from streambird.formats import Decoded, Decoder
+from streambird.job import lookup_files as lookups
 from streambird.job.job import Job, require_job
-from streambird.job.question import Options, Question
+from streambird.job.questions.question import Options, Question
 from streambird.job.records import Reject
 from streambird.job.table import unknown
 

@@ -16,7 +16,7 @@ from streambird.batch.engine import Work
 from streambird.batch.mapreduce import Parts
 from streambird.errors import StreambirdError, UsageError
 from streambird.job.job import Job
-from streambird.job.question import Question
+from streambird.job.questions.question import Question
 
 MOST_ROWS = 100_000
 MOST_BYTES = 256 * 2**20

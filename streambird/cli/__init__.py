@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from streambird.batch import pools
+from streambird import pools
 from streambird.cli import logs
 from streambird.cli.messages import say
 from streambird.errors import ResetUnderWay, StoreImpaired, StoreUnavailable, StreambirdError, UsageError

@@ -21,7 +21,7 @@ from streambird.errors import UsageError
 from streambird.job import periods
 from streambird.job.job import Job
 from streambird.job.loading import load
-from streambird.job.question import edges
+from streambird.job.questions.question import edges
 
 
 def backfill(

@@ -22,9 +22,9 @@ from streambird.cli.printing import write
 from streambird.errors import UsageError
 from streambird.job.job import Job
 from streambird.job.loading import load
-from streambird.job.question import Options, Question
+from streambird.job.questions.keys import check_item
+from streambird.job.questions.question import Options, Question
 from streambird.job.table import unknown
-from streambird.serve.questions import check_item
 
 _TABLE = "_table"
 

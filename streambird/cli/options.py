@@ -10,11 +10,11 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from streambird.batch import lookups
 from streambird.batch.engine import Engine, local
 from streambird.batch.mapreduce import File
 from streambird.errors import UsageError
 from streambird.formats import Registry, find_files
+from streambird.job import lookup_files as lookups
 from streambird.job.job import Job
 from streambird.job.table import unknown
 from streambird.store import open_store

@@ -11,10 +11,10 @@ from streambird.cli.messages import say
 from streambird.cli.printing import choose_format, emit
 from streambird.job.job import Job
 from streambird.job.loading import load
-from streambird.job.question import Options, Question
+from streambird.job.questions.keys import check_item, parse_keys
+from streambird.job.questions.question import Options, Question
 from streambird.serve.answer import Rows
 from streambird.serve.client import Client
-from streambird.serve.questions import check_item, parse_keys
 
 
 def query(

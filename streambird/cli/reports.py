@@ -16,7 +16,7 @@ from streambird.cli.printing import aligned, cell
 from streambird.errors import InputError, JobNotInStore
 from streambird.formats import size_of
 from streambird.job import periods
-from streambird.job.question import Question
+from streambird.job.questions.question import Question
 from streambird.job.records import Reject
 from streambird.store import DEFAULT_URL
 

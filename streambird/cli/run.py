@@ -13,9 +13,9 @@ from streambird.cli import reports
 from streambird.cli.printing import choose_format, emit
 from streambird.errors import UsageError
 from streambird.job.loading import load
-from streambird.job.question import Options
+from streambird.job.questions.keys import check_item
+from streambird.job.questions.question import Options
 from streambird.serve.answer import Extent
-from streambird.serve.questions import check_item
 
 
 def run(

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import polars as pl
 
 from streambird.formats import REJECTS, ROW
-from streambird.job.expressions import first_line
+from streambird.job.expressions.checks import first_line
 
 _ERRORS = (Exception, pl.exceptions.PanicException)
 _REASON = "__reason"

@@ -15,11 +15,11 @@ from streambird.columns.blobs import Array
 from streambird.errors import JobError
 from streambird.formats import ROW, TIME, Decoder
 from streambird.formats.decoder import OBJECTS_AT_ONCE
-from streambird.job.expressions import check_condition
+from streambird.job.expressions.checks import check_condition
+from streambird.job.expressions.overflow import checked
+from streambird.job.expressions.row_wise import repeatable
 from streambird.job.failures import Failures
 from streambird.job.identity import trying
-from streambird.job.overflow import checked
-from streambird.job.row_wise import repeatable
 from streambird.job.rows import rows_of
 
 Function = Callable[[Any], Any]

@@ -10,7 +10,7 @@ from streambird.algebra.value import Column, Value, expression
 from streambird.errors import JobError
 from streambird.formats import Decoder
 from streambird.job import steps
-from streambird.job.expressions import checking
+from streambird.job.expressions.checks import checking
 from streambird.job.lookup import Lookup
 from streambird.job.periods import Period
 from streambird.job.steps import Function, Shape, Step

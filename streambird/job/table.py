@@ -12,8 +12,8 @@ from streambird.columns import blobs, items
 from streambird.columns.views import Views
 from streambird.errors import JobError, UsageError
 from streambird.formats import ROW, TIME
-from streambird.job.expressions import check_condition, checking, type_of
-from streambird.job.overflow import checked
+from streambird.job.expressions.checks import check_condition, checking, type_of
+from streambird.job.expressions.overflow import checked
 from streambird.job.periods import Period
 
 START = "start"

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from streambird.job import periods
-from streambird.job.question import Question
+from streambird.job.questions.question import Question
 from streambird.job.table import Table, unknown
 from streambird.store.coverage import Span
 

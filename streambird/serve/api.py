@@ -10,7 +10,8 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from streambird.algebra.sketches.min_hash import MinHash
 from streambird.algebra.sketches.probe import Probed
 from streambird.errors import UsageError
-from streambird.job.question import Question
+from streambird.job.questions.keys import check_item, parse_keys
+from streambird.job.questions.question import Question
 from streambird.job.table import Table
 from streambird.serve import schemas
 from streambird.serve.answer import Answer, Extent
@@ -18,7 +19,6 @@ from streambird.serve.client import Client
 from streambird.serve.describe import describe, timeline
 from streambird.serve.lanes import Lanes
 from streambird.serve.paging import Page
-from streambird.serve.questions import check_item, parse_keys
 from streambird.serve.spelling import dumps, unspelled
 
 MOST_REJECTS = 1000

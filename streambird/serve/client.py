@@ -10,14 +10,14 @@ import numpy as np
 import polars as pl
 
 from streambird.algebra.totals import totals
-from streambird.batch.shuffle import Shuffle
 from streambird.columns import blobs, items
 from streambird.columns.groups import Groups
 from streambird.errors import JobNotInStore, StoreUnavailable, UsageError
 from streambird.job import periods
 from streambird.job.job import Job
-from streambird.job.question import Options, Question, RangeOptions
+from streambird.job.questions.question import Options, Question, RangeOptions
 from streambird.job.records import Reject
+from streambird.job.shuffle import Shuffle
 from streambird.job.table import Table
 from streambird.serve.answer import Answer, Extent, Rows
 from streambird.store import cells, layout, positions, rejects

@@ -7,7 +7,7 @@ from collections.abc import Coroutine, Iterable
 from typing import Any, TypeVar, Unpack
 
 from streambird.job.job import Job, require_job
-from streambird.job.question import Options, RangeOptions
+from streambird.job.questions.question import Options, RangeOptions
 from streambird.job.records import Reject
 from streambird.serve.answer import Answer, Rows
 from streambird.serve.client import Client, Status

@@ -8,10 +8,11 @@ import polars as pl
 
 from streambird.columns import items
 from streambird.errors import JobError, UsageError
-from streambird.job import periods, ranges
+from streambird.job import periods
 from streambird.job.job import Job
 from streambird.job.periods import Period
-from streambird.job.question import Question
+from streambird.job.questions import ranges
+from streambird.job.questions.question import Question
 from streambird.job.table import Table
 
 MOST_PERIODS = 1000

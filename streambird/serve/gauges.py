@@ -9,9 +9,9 @@ import xxhash
 from prometheus_client import Metric, generate_latest
 
 from streambird.errors import UsageError
-from streambird.job import ranges
 from streambird.job.job import Job
-from streambird.job.question import Options, Question
+from streambird.job.questions import ranges
+from streambird.job.questions.question import Options, Question
 from streambird.job.table import Table, unknown
 from streambird.serve.client import Client
 from streambird.serve.describe import fields_of

@@ -16,7 +16,7 @@ import xxhash
 
 from streambird.columns import items
 from streambird.errors import UsageError
-from streambird.job.question import Question
+from streambird.job.questions.question import Question
 from streambird.job.table import START
 from streambird.serve.answer import Rows
 from streambird.serve.client import Client

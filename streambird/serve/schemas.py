@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool, StrictFloat, StrictInt
 
-from streambird.job.question import RangeOptions
+from streambird.job.questions.question import RangeOptions
 from streambird.serve.describe import Shape
 from streambird.store.coverage import Layer
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Literal, NamedTuple, TypedDict
 
 from streambird.job import periods
-from streambird.job.question import Question
+from streambird.job.questions.question import Question
 from streambird.store.definition import Definition
 from streambird.store.gaps import Gap
 from streambird.store.seam import Seam

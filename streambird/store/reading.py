@@ -8,7 +8,7 @@ from itertools import islice
 from streambird.errors import JobNotInStore
 from streambird.job import periods
 from streambird.job.periods import Period
-from streambird.job.question import Question
+from streambird.job.questions.question import Question
 from streambird.store import coverage, layout
 from streambird.store.contract import Map
 from streambird.store.coverage import Evidence, Span

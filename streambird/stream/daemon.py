@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
-from streambird.batch import pools
+from streambird import pools
 from streambird.errors import InputError, RegistryUnavailable, StoreUnavailable, StreambirdError
 from streambird.job import periods
 from streambird.metrics import Heartbeat

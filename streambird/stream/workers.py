@@ -19,7 +19,7 @@ from typing import NamedTuple
 from prometheus_client import REGISTRY, CollectorRegistry, Metric
 from prometheus_client.registry import Collector
 
-from streambird.batch import pools
+from streambird import pools
 from streambird.errors import StreambirdError, UsageError
 from streambird.metrics import health
 from streambird.metrics.health import Health

@@ -9,7 +9,8 @@ from contextlib import closing
 import pytest
 
 import streambird as sb
-from streambird.batch import differences, shuffle
+from streambird.batch import differences
+from streambird.job import shuffle
 from streambird.job.loading import load
 from streambird.store import backfills
 from tests.cli.support import click, streambird, write_job, write_lines

@@ -14,8 +14,9 @@ from unittest import mock
 import polars as pl
 import pytest
 
-from streambird.batch import hadoop_lines, shuffle
+from streambird.batch import hadoop_lines
 from streambird.cli import execute
+from streambird.job import shuffle
 from tests.cli.support import COUNTS, Result, click, clicks, lines, streambird, write_job, write_lines
 
 pytestmark = pytest.mark.slow

@@ -7,10 +7,10 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from streambird.batch.shuffle import Shuffle
 from streambird.errors import StreambirdError
 from streambird.job import fold
 from streambird.job.loading import load
+from streambird.job.shuffle import Shuffle
 from streambird.job.table import START
 from tests.cli.support import COUNTS, write_job
 

@@ -26,7 +26,7 @@ from streambird.cli.printing import emit
 from streambird.formats import ROW, size_of
 from streambird.job.fold import Cut
 from streambird.job.loading import load
-from streambird.job.question import Options
+from streambird.job.questions.question import Options
 from streambird.store import layout
 from tests.batch.visits import make_project
 from tests.cli.support import click, clicks, streambird, write_job, write_lines

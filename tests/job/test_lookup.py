@@ -6,9 +6,9 @@ import polars as pl
 import pytest
 
 import streambird as sb
-from streambird.batch import lookups
 from streambird.batch.backfill import backfill
 from streambird.batch.mapreduce import File, Settings
+from streambird.job import lookup_files as lookups
 from streambird.store import open_store
 from streambird.store.shards import Shards
 

@@ -6,7 +6,7 @@ import operator
 import polars as pl
 import pytest
 
-from streambird.job.overflow import checked
+from streambird.job.expressions.overflow import checked
 from tests.cli.support import click, streambird, write_job, write_lines
 
 A, B = pl.col("a"), pl.col("b")

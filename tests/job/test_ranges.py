@@ -6,7 +6,8 @@ from datetime import timedelta
 import pytest
 
 import streambird as sb
-from streambird.job import periods, ranges
+from streambird.job import periods
+from streambird.job.questions import ranges
 from tests.store.clicks import make_job
 
 

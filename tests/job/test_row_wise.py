@@ -12,7 +12,7 @@ import polars_hash
 import pytest
 
 import streambird as sb
-from streambird.job import trees
+from streambird.job.expressions import trees
 
 
 @dataclass

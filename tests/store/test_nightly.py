@@ -14,8 +14,8 @@ from streambird.batch import mapreduce
 from streambird.batch.backfill import backfill
 from streambird.batch.mapreduce import File, Settings
 from streambird.batch.plan import Plan, Policy
-from streambird.batch.shuffle import Shuffle
 from streambird.job import periods
+from streambird.job.shuffle import Shuffle
 from streambird.job.table import START
 from streambird.store import backfills, layout, swap
 from tests.store.clicks import Click, Site, at, clicks, instant, make_job

@@ -21,6 +21,7 @@ import polars as pl
 
 from streambird.algebra.fold import Fold
 from streambird.algebra.value import Value
+from streambird.job.expressions.trees import Tree
 from streambird.job.identity import caches, classes, syntax, walk
 from streambird.job.identity.caches import settle as settle_caches
 from streambird.job.identity.digests import (
@@ -34,7 +35,6 @@ from streambird.job.identity.digests import (
 )
 from streambird.job.identity.origins import Origins
 from streambird.job.identity.paths import Paths
-from streambird.job.trees import Tree
 
 if TYPE_CHECKING:
     from streambird.job.stream import Route

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from streambird.job.trees import Node, Tree, kind_of, series_in, unwrap
+from streambird.job.expressions.trees import Node, Tree, kind_of, series_in, unwrap
 
 
 class Expression:

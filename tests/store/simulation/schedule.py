@@ -54,7 +54,7 @@ def _replacements(world):
         "job.periods.now": lambda: world.now,
         "store.swap.secrets": SimpleNamespace(token_hex=lambda size, names=count(): f"{next(names):016}"),  # noqa: B008
         "store.clock.newest_event": world.newest_event,
-        "batch.pools.ThreadPoolExecutor": Inline,
+        "pools.ThreadPoolExecutor": Inline,
         "batch.mapreduce._map": map_once,
         "batch.backfill._packets": packets_once,
         "batch.mapreduce.ThreadPoolExecutor": Inline,

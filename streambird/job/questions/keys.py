@@ -6,7 +6,7 @@ import polars as pl
 
 from streambird.algebra.sketches.probe import Probed
 from streambird.errors import UsageError
-from streambird.job.question import Question
+from streambird.job.questions.question import Question
 from streambird.job.table import Table
 
 

@@ -10,10 +10,11 @@ import polars as pl
 from streambird.columns import items
 from streambird.columns.blobs import Array
 from streambird.errors import UsageError
-from streambird.job import fold, periods, presenting, ranges
-from streambird.job.expressions import checking
+from streambird.job import fold, periods
+from streambird.job.expressions.checks import checking
 from streambird.job.fold import Cut
 from streambird.job.periods import Moment, Period
+from streambird.job.questions import presenting, ranges
 from streambird.job.table import START, Table, unknown
 
 

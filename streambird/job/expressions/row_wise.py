@@ -7,8 +7,8 @@ from typing import Any
 import polars as pl
 
 from streambird.errors import JobError
-from streambird.job import batch_functions
-from streambird.job.trees import Node, Tree, kind_of, unwrap
+from streambird.job.expressions import batch_functions
+from streambird.job.expressions.trees import Node, Tree, kind_of, unwrap
 
 _RANDOM = "is random. To sample, filter on a stable hash of a column, such as polars_hash's nchash.xxh3_64()"
 _CODES = "uses the codes of a Categorical, which differ from run to run. Use the strings, or a pl.Enum"

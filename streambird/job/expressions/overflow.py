@@ -9,8 +9,8 @@ from collections.abc import Callable
 
 import polars as pl
 
-from streambird.job.row_wise import children, reads_rows
-from streambird.job.trees import Node, Tree, kind_of
+from streambird.job.expressions.row_wise import children, reads_rows
+from streambird.job.expressions.trees import Node, Tree, kind_of
 
 _TOO_LARGE = 2**100
 

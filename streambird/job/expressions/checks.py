@@ -6,8 +6,8 @@ from contextlib import contextmanager
 import polars as pl
 
 from streambird.errors import JobError
+from streambird.job.expressions.row_wise import check_row_wise
 from streambird.job.identity import trying
-from streambird.job.row_wise import check_row_wise
 
 
 def first_line(error: BaseException) -> str:

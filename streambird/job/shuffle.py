@@ -12,7 +12,7 @@ from typing import IO
 
 import polars as pl
 
-from streambird.batch import pools
+from streambird import pools
 from streambird.errors import StreambirdError
 from streambird.job import fold
 from streambird.job.periods import Period
