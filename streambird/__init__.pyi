@@ -27,6 +27,9 @@ from .algebra.sketches.min_hash import MinHash as MinHash
 from .algebra.sketches.quantiles import Quantiles as Quantiles
 from .algebra.value import Value as Value
 from .batch.run import run as run
+from .client.answer import Answer as Answer
+from .client.client import Client as Client
+from .client.connect import connect as connect
 from .errors import InputError as InputError
 from .errors import JobError as JobError
 from .errors import JobNotInStore as JobNotInStore
@@ -46,6 +49,3 @@ from .formats import Regex as Regex
 from .formats import Request as Request
 from .job.job import Job as Job
 from .job.stream import Stream as Stream
-from .serve.answer import Answer as Answer
-from .serve.client import Client as Client
-from .serve.connect import connect as connect

@@ -16,10 +16,10 @@ from streambird.cli import reports
 from streambird.cli.messages import say
 from streambird.cli.printing import emit
 from streambird.cli.signals import stop_on_signal
+from streambird.client.client import Client
 from streambird.demo import tour
 from streambird.errors import StreambirdError
 from streambird.job import periods
-from streambird.serve.client import Client
 from streambird.store.shards import together
 from streambird.stream import daemon
 from streambird.stream.files import FileLog

@@ -12,8 +12,8 @@ from rich.cells import cell_len
 
 from streambird.algebra import results
 from streambird.cli.messages import CONTROL, escape
+from streambird.client.spelling import plain
 from streambird.errors import UsageError
-from streambird.serve.spelling import plain
 
 _NEEDS_QUOTES = re.compile('[",\r\n]')
 _JSON = json.JSONEncoder(ensure_ascii=False)

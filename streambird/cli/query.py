@@ -9,12 +9,12 @@ from streambird.cli import options as o
 from streambird.cli import reports
 from streambird.cli.messages import say
 from streambird.cli.printing import choose_format, emit
+from streambird.client.answer import Rows
+from streambird.client.client import Client
 from streambird.job.job import Job
 from streambird.job.loading import load
 from streambird.job.questions.keys import check_item, parse_keys
 from streambird.job.questions.question import Options, Question
-from streambird.serve.answer import Rows
-from streambird.serve.client import Client
 
 
 def query(

@@ -9,9 +9,9 @@ from streambird.cli import options as o
 from streambird.cli import reports
 from streambird.cli.messages import say
 from streambird.cli.printing import choose_format, emit
+from streambird.client.connect import connect
 from streambird.job.loading import load
 from streambird.job.records import Reject
-from streambird.serve.connect import connect
 
 
 def rejects(

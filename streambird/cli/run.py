@@ -11,11 +11,11 @@ from streambird.batch.run import ask
 from streambird.cli import options as o
 from streambird.cli import reports
 from streambird.cli.printing import choose_format, emit
+from streambird.client.answer import Extent
 from streambird.errors import UsageError
 from streambird.job.loading import load
 from streambird.job.questions.keys import check_item
 from streambird.job.questions.question import Options
-from streambird.serve.answer import Extent
 
 
 def run(

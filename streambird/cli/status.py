@@ -5,8 +5,8 @@ from typing import Literal
 from streambird.cli import options as o
 from streambird.cli import reports
 from streambird.cli.printing import to_json
+from streambird.client.connect import connect
 from streambird.job.loading import load
-from streambird.serve.connect import connect
 
 
 def status(address: o.JobAddress, store: o.StoreUrl = None, format: Literal["table", "json"] = "table") -> None:

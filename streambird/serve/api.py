@@ -9,17 +9,17 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 
 from streambird.algebra.sketches.min_hash import MinHash
 from streambird.algebra.sketches.probe import Probed
+from streambird.client.answer import Answer, Extent
+from streambird.client.client import Client
+from streambird.client.spelling import dumps, unspelled
 from streambird.errors import UsageError
 from streambird.job.questions.keys import check_item, parse_keys
 from streambird.job.questions.question import Question
 from streambird.job.table import Table
 from streambird.serve import schemas
-from streambird.serve.answer import Answer, Extent
-from streambird.serve.client import Client
 from streambird.serve.describe import describe, timeline
 from streambird.serve.lanes import Lanes
 from streambird.serve.paging import Page
-from streambird.serve.spelling import dumps, unspelled
 
 MOST_REJECTS = 1000
 

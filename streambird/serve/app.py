@@ -16,14 +16,14 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Histo
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from streambird.client.client import Client
+from streambird.client.spelling import dumps
 from streambird.errors import JobError, StoreError, StreambirdError, UsageError
 from streambird.serve import api
 from streambird.serve.access import Guard
-from streambird.serve.client import Client
 from streambird.serve.gauges import Export, scrape
 from streambird.serve.lanes import Lanes, Overloaded
 from streambird.serve.paging import RankingMoved
-from streambird.serve.spelling import dumps
 
 log = logging.getLogger(__name__)
 

@@ -8,14 +8,14 @@ from typing import Any
 import xxhash
 from prometheus_client import Metric, generate_latest
 
+from streambird.client.client import Client
+from streambird.client.spelling import dumps, plain
 from streambird.errors import UsageError
 from streambird.job.job import Job
 from streambird.job.questions import ranges
 from streambird.job.questions.question import Options, Question
 from streambird.job.table import Table, unknown
-from streambird.serve.client import Client
 from streambird.serve.describe import fields_of
-from streambird.serve.spelling import dumps, plain
 
 MOST_SERIES = 10_000
 LONGEST_LABEL = 200

@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from typing import NamedTuple, TypeVar
 
+from streambird.client.client import Client
 from streambird.errors import StreambirdError
 from streambird.job.job import Job
-from streambird.serve.client import Client
 from streambird.store import open_store
 
 T = TypeVar("T")

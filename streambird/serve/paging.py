@@ -14,13 +14,13 @@ from typing import Any
 import polars as pl
 import xxhash
 
+from streambird.client.answer import Rows
+from streambird.client.client import Client
+from streambird.client.spelling import dumps, unspelled
 from streambird.columns import items
 from streambird.errors import UsageError
 from streambird.job.questions.question import Question
 from streambird.job.table import START
-from streambird.serve.answer import Rows
-from streambird.serve.client import Client
-from streambird.serve.spelling import dumps, unspelled
 
 MOST_RANKED = 100_000
 PAGE_BYTES = 8 * 2**20

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool, StrictFloat, StrictInt
 
+from streambird.client.coverage import Layer
 from streambird.job.questions.question import RangeOptions
 from streambird.serve.describe import Shape
-from streambird.store.coverage import Layer
 
 MOST_ROWS, MOST_KEYS = 10_000, 1000
 

@@ -3,8 +3,8 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+from streambird.client.reading import Reading
 from streambird.serve import lanes
-from streambird.store.reading import Reading
 from tests.serve.support import Shop, ok, refused
 from tests.services.process import wait_until
 

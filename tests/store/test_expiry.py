@@ -1,7 +1,7 @@
 import pytest
 
+from streambird.client.coverage import ERASED, EXPIRED
 from streambird.store import layout
-from streambird.store.coverage import ERASED, EXPIRED
 from streambird.store.expiry import Expiry
 from streambird.store.layout import CellMap
 from tests.store.clicks import at, clicks, instant, spans

@@ -7,9 +7,9 @@ import pytest
 
 import streambird as sb
 from streambird.batch import manifest
+from streambird.client.coverage import EXPIRED
 from streambird.job import periods
 from streambird.store.contract import Change
-from streambird.store.coverage import EXPIRED
 from tests.store.format_1.make_nights import DAYS, DUMP, STORIES, Operator, instant, make_job, stamp_of
 
 RECORDED = json.loads(DUMP.read_text())

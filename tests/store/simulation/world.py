@@ -5,8 +5,8 @@ from itertools import islice
 from streambird.batch.backfill import backfill
 from streambird.batch.mapreduce import File, Settings
 from streambird.batch.plan import Policy
+from streambird.client.client import Client
 from streambird.errors import StoreUnavailable
-from streambird.serve.client import Client
 from streambird.store.commit import commit
 from streambird.store.expiry import Expiry
 from streambird.store.positions import Position, Positions

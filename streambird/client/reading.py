@@ -5,13 +5,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 
+from streambird.client import coverage
+from streambird.client.coverage import Evidence, Span
 from streambird.errors import JobNotInStore
 from streambird.job import periods
 from streambird.job.periods import Period
 from streambird.job.questions.question import Question
-from streambird.store import coverage, layout
+from streambird.store import layout
 from streambird.store.contract import Map
-from streambird.store.coverage import Evidence, Span
 from streambird.store.definition import Definition
 from streambird.store.gaps import Gap
 from streambird.store.layout import CellMap

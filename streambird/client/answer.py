@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from streambird.client.coverage import Span
 from streambird.job import periods
 from streambird.job.questions.question import Question
 from streambird.job.table import Table, unknown
-from streambird.store.coverage import Span
 
 
 class Extent(NamedTuple):

@@ -10,6 +10,9 @@ import numpy as np
 import polars as pl
 
 from streambird.algebra.totals import totals
+from streambird.client.answer import Answer, Extent, Rows
+from streambird.client.coverage import Span
+from streambird.client.reading import Found, Reading, Reshaped
 from streambird.columns import blobs, items
 from streambird.columns.groups import Groups
 from streambird.errors import JobNotInStore, StoreUnavailable, UsageError
@@ -19,12 +22,9 @@ from streambird.job.questions.question import Options, Question, RangeOptions
 from streambird.job.records import Reject
 from streambird.job.shuffle import Shuffle
 from streambird.job.table import Table
-from streambird.serve.answer import Answer, Extent, Rows
 from streambird.store import cells, layout, positions, rejects
 from streambird.store.contract import Store
-from streambird.store.coverage import Span
 from streambird.store.definition import Definition
-from streambird.store.reading import Found, Reading, Reshaped
 from streambird.store.shards import Shards, Snapshot, Wanted
 
 

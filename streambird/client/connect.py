@@ -6,11 +6,11 @@ import threading
 from collections.abc import Coroutine, Iterable
 from typing import Any, TypeVar, Unpack
 
+from streambird.client.answer import Answer, Rows
+from streambird.client.client import Client, Status
 from streambird.job.job import Job, require_job
 from streambird.job.questions.question import Options, RangeOptions
 from streambird.job.records import Reject
-from streambird.serve.answer import Answer, Rows
-from streambird.serve.client import Client, Status
 from streambird.store import open_store
 
 T = TypeVar("T")
