@@ -8,7 +8,7 @@ from redis import Redis
 from benchmarks.command import Command, cpu_seconds
 from benchmarks.lab import Lab
 from benchmarks.trial import Trial
-from streambird.store.definition import DEFAULT_SHARDS
+from streambird.protocol.definition import DEFAULT_SHARDS
 
 POLL_SECONDS = 0.02
 LOWEST_OFFSETS = """

@@ -16,8 +16,8 @@ import pytest
 
 import streambird as sb
 from jobs import ad_reach, automaton, card_velocity, classifier, cooccurrence, nearest_station, suspicion
+from streambird.protocol.shards import Shards
 from streambird.store import open_store
-from streambird.store.shards import Shards
 from streambird.stream import daemon
 from streambird.stream.files import FileLog
 from tests.cli.support import streambird

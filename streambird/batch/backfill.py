@@ -21,14 +21,15 @@ from streambird.job import fold, periods
 from streambird.job.fold import Cut
 from streambird.job.job import Job
 from streambird.job.table import START
-from streambird.store import backfills, cells, layout, shortfalls, swap
-from streambird.store.backfills import Ended, Outcome
-from streambird.store.cells import Packet
-from streambird.store.expiry import Expiry, check_keep
-from streambird.store.format_1 import gaps as format_1
-from streambird.store.layout import Horizons
-from streambird.store.shards import Shards
-from streambird.store.swap import Receipts, Run, Stage, Ticket
+from streambird.protocol import cells, layout
+from streambird.protocol.cells import Packet
+from streambird.protocol.expiry import Expiry, check_keep
+from streambird.protocol.format_1 import gaps as format_1
+from streambird.protocol.layout import Horizons
+from streambird.protocol.publishing import backfills, shortfalls, swap
+from streambird.protocol.publishing.backfills import Ended, Outcome
+from streambird.protocol.publishing.swap import Receipts, Run, Stage, Ticket
+from streambird.protocol.shards import Shards
 
 _CELLS_A_PACKET = 5000
 

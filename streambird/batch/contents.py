@@ -15,7 +15,7 @@ from streambird.formats.files.text_files import TextBlock
 from streambird.job import fold
 from streambird.job.periods import Period
 from streambird.job.records import Records
-from streambird.store.seam import EMPTY, Ledger, by_batch
+from streambird.protocol.seam import EMPTY, Ledger, by_batch
 
 SAMPLES = 8
 """How many of a file's events in one batch are remembered. They are evenly spaced, from its first to its last."""

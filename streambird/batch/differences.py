@@ -10,11 +10,11 @@ import polars as pl
 from streambird.algebra import spoiling
 from streambird.algebra.value import Value
 from streambird.columns.groups import Groups
-from streambird.store import cells, layout
-from streambird.store.cells import Packet
+from streambird.protocol import cells, layout
+from streambird.protocol.cells import Packet
+from streambird.protocol.layout import CellMap, Horizons
+from streambird.protocol.shards import Shards, together
 from streambird.store.frames import frames_in
-from streambird.store.layout import CellMap, Horizons
-from streambird.store.shards import Shards, together
 
 _KEYS_AT_ONCE = 5000
 _FLOATS_WITHIN = 1e-9

@@ -8,7 +8,7 @@ from streambird.batch.contents import Findings, Sought
 from streambird.batch.mapreduce import File, MapReduce, Reducer, Settings, StoreReducer
 from streambird.job.fold import Cut
 from streambird.job.job import Job
-from streambird.store.shards import Shards
+from streambird.protocol.shards import Shards
 
 T = TypeVar("T")
 

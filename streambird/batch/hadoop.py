@@ -21,7 +21,7 @@ from streambird.job import fold
 from streambird.job.job import Job
 from streambird.job.questions.question import Question
 from streambird.job.shuffle import Shuffle
-from streambird.store.rejects import KEPT
+from streambird.protocol.streaming.rejects import KEPT
 
 
 class Split(NamedTuple):

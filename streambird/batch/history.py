@@ -6,13 +6,13 @@ from typing import NamedTuple
 from streambird.batch import losses
 from streambird.batch.losses import Entry
 from streambird.job.identity import hash_text
-from streambird.store import layout
+from streambird.protocol import layout
+from streambird.protocol.format_1 import records as format_1
+from streambird.protocol.format_1.gaps import last_backfill
+from streambird.protocol.seam import Backfilled
+from streambird.protocol.shards import Shards, together
+from streambird.protocol.writing import put_many
 from streambird.store.contract import Map
-from streambird.store.format_1 import records as format_1
-from streambird.store.format_1.gaps import last_backfill
-from streambird.store.seam import Backfilled
-from streambird.store.shards import Shards, together
-from streambird.store.writing import put_many
 
 _FIRST_SHARD = layout.KEPT, layout.FILE_LEDGERS, layout.FILES
 """In the order of saving. A file that is listed is not read again, so the list comes last."""

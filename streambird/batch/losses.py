@@ -13,9 +13,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from streambird.batch.contents import ANY, SAMPLES, Contents, Findings
-from streambird.store import layout
-from streambird.store.seam import Ledger, Ledgers, plus
-from streambird.store.shortfalls import Shortfall
+from streambird.protocol import layout
+from streambird.protocol.publishing.shortfalls import Shortfall
+from streambird.protocol.seam import Ledger, Ledgers, plus
 
 
 class Name(NamedTuple):

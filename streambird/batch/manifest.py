@@ -16,7 +16,7 @@ from streambird.formats.archive import offsets as archive_offsets
 from streambird.formats.archive.offsets import Extent
 from streambird.formats.files.locations import S3, list_objects
 from streambird.job.identity import hash_text
-from streambird.store import layout
+from streambird.protocol import layout
 from streambird.store.contract import Map
 
 log = logging.getLogger(__name__)

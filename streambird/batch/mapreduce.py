@@ -23,8 +23,8 @@ from streambird.job.fold import Cut
 from streambird.job.job import Job
 from streambird.job.records import Records, Reject, describe_rejects
 from streambird.job.shuffle import Shuffle
-from streambird.store.rejects import KEPT
-from streambird.store.shards import Shards
+from streambird.protocol.shards import Shards
+from streambird.protocol.streaming.rejects import KEPT
 
 T = TypeVar("T")
 

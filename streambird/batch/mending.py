@@ -16,12 +16,13 @@ from streambird.batch import offsets
 from streambird.formats.archive.offsets import Extent
 from streambird.job import periods
 from streambird.job.periods import Period
-from streambird.store import layout, positions
+from streambird.protocol import layout
+from streambird.protocol.gaps import Gap, Range
+from streambird.protocol.seam import EMPTY, Seam
+from streambird.protocol.shards import Shards, together
+from streambird.protocol.streaming import positions
+from streambird.protocol.streaming.positions import Position
 from streambird.store.contract import Change, Place
-from streambird.store.gaps import Gap, Range
-from streambird.store.positions import Position
-from streambird.store.seam import EMPTY, Seam
-from streambird.store.shards import Shards, together
 
 log = logging.getLogger(__name__)
 

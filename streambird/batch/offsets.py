@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from streambird.formats.archive.offsets import Extent, Hole
-from streambird.store import layout
+from streambird.protocol import layout
 
 
 def same_topic(a: str | None, b: str | None) -> bool:

@@ -19,12 +19,12 @@ from streambird.job import fold, periods
 from streambird.job.fold import Cut
 from streambird.job.job import Job
 from streambird.job.periods import Period
-from streambird.store import layout, seam
-from streambird.store.backfills import Outcome
-from streambird.store.gaps import Range
-from streambird.store.layout import Horizons
-from streambird.store.seam import Ledgers
-from streambird.store.shortfalls import Shortfall
+from streambird.protocol import layout, seam
+from streambird.protocol.gaps import Range
+from streambird.protocol.layout import Horizons
+from streambird.protocol.publishing.backfills import Outcome
+from streambird.protocol.publishing.shortfalls import Shortfall
+from streambird.protocol.seam import Ledgers
 
 FAIR_SAMPLE = 10_000
 """Fewer new records than this say little, so they are judged together with some that were published before."""

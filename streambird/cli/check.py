@@ -15,7 +15,7 @@ from streambird.cli.messages import say
 from streambird.errors import JobError
 from streambird.job.job import Job
 from streambird.job.loading import load
-from streambird.store.expiry import check_keep
+from streambird.protocol.expiry import check_keep
 from streambird.testing import Counterexample
 from streambird.testing.jobs import check_job
 

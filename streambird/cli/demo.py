@@ -20,7 +20,7 @@ from streambird.client.client import Client
 from streambird.demo import tour
 from streambird.errors import StreambirdError
 from streambird.job import periods
-from streambird.store.shards import together
+from streambird.protocol.shards import together
 from streambird.stream import daemon
 from streambird.stream.files import FileLog
 

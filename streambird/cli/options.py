@@ -17,8 +17,8 @@ from streambird.formats import Registry, find_files
 from streambird.job import lookup_files as lookups
 from streambird.job.job import Job
 from streambird.job.table import unknown
+from streambird.protocol.shards import Shards
 from streambird.store import open_store
-from streambird.store.shards import Shards
 
 Format = Literal["table", "jsonl", "csv", "json"]
 

@@ -22,10 +22,11 @@ from streambird.job.questions.question import Options, Question, RangeOptions
 from streambird.job.records import Reject
 from streambird.job.shuffle import Shuffle
 from streambird.job.table import Table
-from streambird.store import cells, layout, positions, rejects
+from streambird.protocol import cells, layout
+from streambird.protocol.definition import Definition
+from streambird.protocol.shards import Shards, Snapshot, Wanted
+from streambird.protocol.streaming import positions, rejects
 from streambird.store.contract import Store
-from streambird.store.definition import Definition
-from streambird.store.shards import Shards, Snapshot, Wanted
 
 
 class Status(TypedDict):

@@ -7,10 +7,10 @@ from typing import Literal, NamedTuple, TypedDict
 
 from streambird.job import periods
 from streambird.job.questions.question import Question
-from streambird.store.definition import Definition
-from streambird.store.gaps import Gap
-from streambird.store.seam import Seam
-from streambird.store.shortfalls import Shortfall
+from streambird.protocol.definition import Definition
+from streambird.protocol.gaps import Gap
+from streambird.protocol.publishing.shortfalls import Shortfall
+from streambird.protocol.seam import Seam
 
 Layer = Literal["batch", "stream", "batch+stream", "expired", "none"]
 Span = TypedDict("Span", {"from": datetime, "to": datetime, "layer": Layer, "unmatched": int, "partial": str | None})

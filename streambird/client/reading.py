@@ -11,14 +11,14 @@ from streambird.errors import JobNotInStore
 from streambird.job import periods
 from streambird.job.periods import Period
 from streambird.job.questions.question import Question
-from streambird.store import layout
+from streambird.protocol import layout
+from streambird.protocol.definition import Definition
+from streambird.protocol.gaps import Gap
+from streambird.protocol.layout import CellMap
+from streambird.protocol.publishing.shortfalls import Shortfall
+from streambird.protocol.seam import Seam
+from streambird.protocol.shards import Shards, Snapshot, together
 from streambird.store.contract import Map
-from streambird.store.definition import Definition
-from streambird.store.gaps import Gap
-from streambird.store.layout import CellMap
-from streambird.store.seam import Seam
-from streambird.store.shards import Shards, Snapshot, together
-from streambird.store.shortfalls import Shortfall
 
 _FEW_BATCHES = 64  # For a longer range, first ask which batches exist.
 _FIELDS_AT_ONCE = 20_000

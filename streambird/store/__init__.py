@@ -1,4 +1,4 @@
-"""Stores, and the steps that keep them exact: commit, swap, compaction and expiry."""
+"""The contract of a store, and its back ends: Redis and SQLite."""
 
 import re
 from pathlib import Path
@@ -17,7 +17,7 @@ def open_store(url: str | None, job: str, timeout: float = 10.0) -> Store:
 
         return SqliteStore(Path(path).expanduser(), job, timeout)
     if re.match(r"rediss?(\+cluster|\+sentinel)?://", url):
-        from streambird.store.redis import RedisStore
+        from streambird.store.redis.store import RedisStore
 
         return RedisStore(url, job, timeout)
     raise UsageError(

@@ -19,7 +19,7 @@ from streambird.errors import InputError
 from streambird.formats.archive.receipts import Stretch
 from streambird.formats.files import archive_files
 from streambird.metrics import Heartbeat
-from streambird.store.positions import Break, Position
+from streambird.protocol.streaming.positions import Break, Position
 from streambird.stream.archive_account import fewer
 from streambird.stream.archive_folder import Folder
 from streambird.stream.kafka import KafkaLog

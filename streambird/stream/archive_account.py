@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from streambird.formats.archive.receipts import Flush, Life, Part, Receipt, Stretch
-from streambird.store.positions import Position
+from streambird.protocol.streaming.positions import Position
 from streambird.stream.messages import written_by
 
 _MAX_LOST, _MAX_STEPS, _MAX_LIVES = 16, 8, 8  # These keep a receipt small.

@@ -25,7 +25,7 @@ import pyarrow.parquet as pq
 from streambird.errors import InputError, StreambirdError, UsageError
 from streambird.formats.archive.receipts import Part, Receipt, Stretch
 from streambird.formats.files import archive_files
-from streambird.store.positions import Position
+from streambird.protocol.streaming.positions import Position
 from streambird.stream.archive_account import Account
 from streambird.stream.archive_survey import Survey
 

@@ -7,7 +7,7 @@ import polars as pl
 
 from streambird.formats.archive.offsets import Extent, extents_of
 from streambird.formats.archive.receipts import Life, Receipt
-from streambird.store.positions import Position
+from streambird.protocol.streaming.positions import Position
 from streambird.stream.archive_account import Account
 from streambird.stream.messages import Mark, written_by
 

@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from streambird.errors import UsageError
-from streambird.store import layout, positions
-from streambird.store.shards import Shards
+from streambird.protocol import layout
+from streambird.protocol.shards import Shards
+from streambird.protocol.streaming import positions
 
 log = logging.getLogger(__name__)
 

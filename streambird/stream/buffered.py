@@ -8,8 +8,8 @@ from functools import partial
 import numpy as np
 
 from streambird.columns.blobs import Array
-from streambird.store.microbatch import Span
-from streambird.store.positions import Position
+from streambird.protocol.streaming.microbatch import Span
+from streambird.protocol.streaming.positions import Position
 from streambird.stream.messages import Mark, written_by
 from streambird.stream.record_batches import NOT_YET_KNOWN, Run
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from aiokafka import TopicPartition
 
 from streambird.job import periods
-from streambird.store.positions import Break, Position
+from streambird.protocol.streaming.positions import Break, Position
 from streambird.stream.messages import Mark, written_by
 from streambird.stream.topic import Probe, name_of
 

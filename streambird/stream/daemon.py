@@ -14,12 +14,12 @@ from streambird import pools
 from streambird.errors import InputError, RegistryUnavailable, StoreUnavailable, StreambirdError
 from streambird.job import periods
 from streambird.metrics import Heartbeat
-from streambird.store import shortfalls
-from streambird.store.commit import Outcome, commit
-from streambird.store.expiry import Expiry, check_keep
-from streambird.store.microbatch import MicroBatch
-from streambird.store.positions import Positions
-from streambird.store.shards import Shards
+from streambird.protocol.expiry import Expiry, check_keep
+from streambird.protocol.publishing import shortfalls
+from streambird.protocol.shards import Shards
+from streambird.protocol.streaming.commit import Outcome, commit
+from streambird.protocol.streaming.microbatch import MicroBatch
+from streambird.protocol.streaming.positions import Positions
 from streambird.stream.log import MOST_RECORDS, Log, Movable
 from streambird.stream.meter import Meter, claim
 

@@ -11,8 +11,8 @@ from aiokafka import ConsumerRebalanceListener, TopicPartition
 from aiokafka.errors import KafkaError, KafkaTimeoutError, KafkaUnavailableError, OffsetOutOfRangeError
 
 from streambird.job import periods
-from streambird.store.microbatch import Span
-from streambird.store.positions import Break, Position
+from streambird.protocol.streaming.microbatch import Span
+from streambird.protocol.streaming.positions import Break, Position
 from streambird.stream import wire
 from streambird.stream.assignor import ByStore
 from streambird.stream.buffered import Buffered, are_full, unpack

@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from streambird.job.records import Records
-from streambird.store.microbatch import Span
-from streambird.store.positions import Break, Position, Positions
+from streambird.protocol.streaming.microbatch import Span
+from streambird.protocol.streaming.positions import Break, Position, Positions
 
 MOST_RECORDS = 250_000
 

@@ -10,7 +10,7 @@ import xxhash
 from streambird.formats import Decoded, Decoder
 from streambird.formats.decoder import FIRST_REAL_TIMESTAMP
 from streambird.job import periods
-from streambird.store.microbatch import Span
+from streambird.protocol.streaming.microbatch import Span
 from streambird.stream.record_batches import Run
 
 

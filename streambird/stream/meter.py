@@ -14,11 +14,12 @@ from streambird.errors import StoreUnavailable
 from streambird.formats.rejects import Kind
 from streambird.job import periods
 from streambird.metrics import Heartbeat
-from streambird.store import layout, positions
-from streambird.store.commit import Outcome
-from streambird.store.microbatch import MicroBatch
-from streambird.store.positions import Position
-from streambird.store.shards import Shards
+from streambird.protocol import layout
+from streambird.protocol.shards import Shards
+from streambird.protocol.streaming import positions
+from streambird.protocol.streaming.commit import Outcome
+from streambird.protocol.streaming.microbatch import MicroBatch
+from streambird.protocol.streaming.positions import Position
 from streambird.stream.backlog import Backlog
 from streambird.stream.log import Log
 

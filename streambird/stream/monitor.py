@@ -15,9 +15,11 @@ from prometheus_client import Gauge
 from streambird.errors import StoreError
 from streambird.job.job import Job
 from streambird.metrics import Heartbeat
-from streambird.store import backfills, layout, open_store
-from streambird.store.seam import Seam
-from streambird.store.shards import Shards
+from streambird.protocol import layout
+from streambird.protocol.publishing import backfills
+from streambird.protocol.seam import Seam
+from streambird.protocol.shards import Shards
+from streambird.store import open_store
 from streambird.stream.meter import LABELS, Meter
 from streambird.stream.topic import PATIENCE, Probe, Topic, name_of
 

@@ -11,7 +11,7 @@ from aiokafka.errors import KafkaError, MessageSizeTooLargeError, TopicAlreadyEx
 
 from streambird.errors import InputError
 from streambird.formats import ArchiveBlock, Block, Location, read_blocks
-from streambird.store.shards import together
+from streambird.protocol.shards import together
 from streambird.stream.topic import PATIENCE, Probe, Topic
 
 

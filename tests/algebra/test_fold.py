@@ -12,7 +12,7 @@ import pytest
 import streambird as sb
 from streambird.algebra.codec import Codec
 from streambird.cli.printing import to_json
-from streambird.store.definition import Definition, Description
+from streambird.protocol.definition import Definition, Description
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import streambird as sb
 from streambird.batch import differences
 from streambird.job import shuffle
 from streambird.job.loading import load
-from streambird.store import backfills
+from streambird.protocol.publishing import backfills
 from tests.cli.support import click, streambird, write_job, write_lines
 
 pytestmark = pytest.mark.slow

@@ -6,7 +6,7 @@ from streambird.batch.backfill import backfill
 from streambird.batch.mapreduce import File, Settings
 from streambird.batch.plan import Policy
 from streambird.cli.options import opened
-from streambird.store import layout
+from streambird.protocol import layout
 from streambird.store.contract import Change
 from tests.store.clicks import clicks, make_job
 from tests.store.feeding import write_lines

@@ -27,7 +27,7 @@ from streambird.formats import ROW, size_of
 from streambird.job.fold import Cut
 from streambird.job.loading import load
 from streambird.job.questions.question import Options
-from streambird.store import layout
+from streambird.protocol import layout
 from tests.batch.visits import make_project
 from tests.cli.support import click, clicks, streambird, write_job, write_lines
 from tests.services.process import HOST

@@ -10,8 +10,9 @@ import pytest
 import streambird as sb
 from streambird.job.loading import load
 from streambird.metrics import health
-from streambird.store import open_store, redis_failover
+from streambird.store import open_store
 from streambird.store.contract import Change
+from streambird.store.redis import failover as redis_failover
 from tests.cli.support import click, clicks, streambird, write_lines
 from tests.connections.manual import QUOTED, add_users
 from tests.serve.support import Shop, ok, refused

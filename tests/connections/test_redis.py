@@ -7,8 +7,8 @@ import streambird as sb
 from streambird.errors import StoreError, StoreUnavailable
 from streambird.job import periods
 from streambird.job.loading import load
+from streambird.protocol.expiry import Expiry
 from streambird.store import open_store
-from streambird.store.expiry import Expiry
 from tests.cli.support import clicks, streambird, write_lines
 from tests.connections.manual import PASSWORD, add_users
 from tests.services import redis_cluster, redis_server

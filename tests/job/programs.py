@@ -6,7 +6,7 @@ from contextlib import chdir, contextmanager
 from pathlib import Path
 
 from streambird.job.loading import load
-from streambird.store.definition import Definition, Description
+from streambird.protocol.definition import Definition, Description
 from tests.cli.support import COUNTS, write_job
 
 

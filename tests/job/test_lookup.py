@@ -9,8 +9,8 @@ import streambird as sb
 from streambird.batch.backfill import backfill
 from streambird.batch.mapreduce import File, Settings
 from streambird.job import lookup_files as lookups
+from streambird.protocol.shards import Shards
 from streambird.store import open_store
-from streambird.store.shards import Shards
 
 
 @dataclass

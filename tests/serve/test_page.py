@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from streambird.store.positions import Position, Positions
+from streambird.protocol.streaming.positions import Position, Positions
 from tests.serve.support import HUGE, MARKUP, STREAMED, Shop, sale
 from tests.services.process import program
 

@@ -7,8 +7,8 @@ import streambird as sb
 from streambird.batch.backfill import backfill
 from streambird.batch.mapreduce import File, Settings
 from streambird.batch.plan import Policy
-from streambird.store.commit import commit
-from streambird.store.positions import Position, Positions
+from streambird.protocol.streaming.commit import commit
+from streambird.protocol.streaming.positions import Position, Positions
 from tests.store.feeding import micro_batch, write_lines
 
 

@@ -4,7 +4,7 @@ import pytest
 
 import streambird as sb
 from streambird.job import periods
-from streambird.store import clock
+from streambird.protocol import clock
 from tests.store.clicks import Site, instant, make_job
 
 

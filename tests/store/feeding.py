@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from streambird.store.microbatch import MicroBatch, Span
+from streambird.protocol.streaming.microbatch import MicroBatch, Span
 
 
 def encode(event):

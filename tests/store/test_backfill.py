@@ -10,7 +10,7 @@ import streambird as sb
 from streambird.batch.backfill import backfill
 from streambird.batch.mapreduce import File, Settings
 from streambird.batch.plan import Policy
-from streambird.store import layout
+from streambird.protocol import layout
 from streambird.store.contract import Change
 from tests.store.clicks import Click, clicks, instant, spans
 from tests.store.feeding import write_lines

@@ -6,7 +6,7 @@ import pytest
 
 import streambird as sb
 from streambird.kernels import sketches
-from streambird.store import layout
+from streambird.protocol import layout
 from streambird.store.contract import Change
 from tests.store.clicks import Click, at, clicks, make_job, spans
 

@@ -3,11 +3,11 @@
 import pytest
 
 import streambird as sb
-from streambird.store import rejects
-from streambird.store.commit import LONGEST_STREAK, commit
+from streambird.protocol.layout import LEDGERS, CellMap
+from streambird.protocol.streaming import rejects
+from streambird.protocol.streaming.commit import LONGEST_STREAK, commit
 from streambird.store.contract import SLACK
 from streambird.store.frames import frames_in
-from streambird.store.layout import LEDGERS, CellMap
 from tests.store.clicks import clicks, instant
 
 

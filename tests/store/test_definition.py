@@ -5,8 +5,8 @@ import pytest
 
 import streambird as sb
 from streambird.job import identity
-from streambird.store import layout
-from streambird.store.commit import commit
+from streambird.protocol import layout
+from streambird.protocol.streaming.commit import commit
 from streambird.store.contract import Change
 from tests.store.clicks import clicks
 

@@ -1,9 +1,9 @@
 import pytest
 
 from streambird.client.coverage import ERASED, EXPIRED
-from streambird.store import layout
-from streambird.store.expiry import Expiry
-from streambird.store.layout import CellMap
+from streambird.protocol import layout
+from streambird.protocol.expiry import Expiry
+from streambird.protocol.layout import CellMap
 from tests.store.clicks import at, clicks, instant, spans
 
 

@@ -7,9 +7,9 @@ from contextlib import closing
 import pytest
 
 import streambird as sb
+from streambird.protocol.expiry import Expiry
 from streambird.store import open_store
 from streambird.store.contract import Change
-from streambird.store.expiry import Expiry
 from tests.store.clicks import Site, clicks, instant, make_job
 
 PASSWORD = "hunter" + "2"  # So that it is in no line of source that a traceback quotes.

@@ -9,7 +9,7 @@ import pytest
 from redis import Redis
 
 import streambird as sb
-from streambird.store.commit import commit
+from streambird.protocol.streaming.commit import commit
 from tests.store.feeding import micro_batch
 from tests.store.format_1.job import LOG, make_job, order
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import streambird as sb
+from streambird.protocol.layout import CellMap
 from streambird.store.frames import frames_in
-from streambird.store.layout import CellMap
 from tests.store.format_1 import plain
 from tests.store.format_1.every_value import job
 from tests.store.format_1.history import BAD, FILES, LOGS, backfill, orders, stream

@@ -11,7 +11,7 @@ from redis import Redis
 import streambird as sb
 from streambird.job.identity import TOOLCHAIN
 from streambird.job.loading import load
-from streambird.store import layout
+from streambird.protocol import layout
 from tests.cli.support import streambird
 from tests.store.format_1.make_functions import CURRENT, RETIRED, WITH_DATABASE, write_day
 

@@ -3,10 +3,10 @@
 import streambird as sb
 from streambird.batch.backfill import backfill
 from streambird.batch.mapreduce import File, Settings
-from streambird.store import layout
-from streambird.store.commit import commit
+from streambird.protocol import layout
+from streambird.protocol.streaming.commit import commit
+from streambird.protocol.streaming.positions import Break, place
 from streambird.store.contract import Change
-from streambird.store.positions import Break, place
 from tests.store.clicks import Click, at, clicks, instant, make_job, spans
 
 

@@ -17,7 +17,8 @@ from streambird.batch.plan import Plan, Policy
 from streambird.job import periods
 from streambird.job.shuffle import Shuffle
 from streambird.job.table import START
-from streambird.store import backfills, layout, swap
+from streambird.protocol import layout
+from streambird.protocol.publishing import backfills, swap
 from tests.store.clicks import Click, Site, at, clicks, instant, make_job
 
 SHORT = "the files have events that the store lacks"

@@ -5,11 +5,11 @@ from contextlib import nullcontext
 import pytest
 
 import streambird as sb
-from streambird.store.commit import commit
+from streambird.protocol.expiry import Expiry
+from streambird.protocol.layout import RUNS, CellMap, stage
+from streambird.protocol.streaming.commit import commit
+from streambird.protocol.streaming.positions import Position
 from streambird.store.contract import Change
-from streambird.store.expiry import Expiry
-from streambird.store.layout import RUNS, CellMap, stage
-from streambird.store.positions import Position
 from tests.store.clicks import clicks, instant
 from tests.store.feeding import micro_batch
 from tests.store.simulation.guards import Without, step_of
@@ -19,7 +19,7 @@ USERS = {"n": sb.Count(), "users": sb.HyperLogLog("user")}
 
 @pytest.fixture(autouse=True)
 def one_shard_on_the_second_day(monkeypatch, set_clock, events_keep_coming):
-    monkeypatch.setattr("streambird.store.shards.DEFAULT_SHARDS", 1)
+    monkeypatch.setattr("streambird.protocol.shards.DEFAULT_SHARDS", 1)
     set_clock(30)
 
 
@@ -94,7 +94,7 @@ async def test_of_two_new_versions_each_gets_its_own_number(open_site, interrupt
 async def test_a_swap_counts_its_chunks(open_site, interrupt, guarded, monkeypatch):
     """The shard loses the second chunk of a map, and keeps the first."""
     monkeypatch.setattr("streambird.batch.backfill._CELLS_A_PACKET", 1)
-    monkeypatch.setattr("streambird.store.swap._CHUNK_BYTES", 1)
+    monkeypatch.setattr("streambird.protocol.publishing.swap._CHUNK_BYTES", 1)
     site, other = await open_site(), await open_site()
 
     async def roll_back():

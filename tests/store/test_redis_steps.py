@@ -6,7 +6,7 @@ from redis.asyncio.client import Pipeline
 import streambird as sb
 from streambird.errors import StoreUnavailable
 from streambird.store.contract import Change
-from streambird.store.redis import RedisStore
+from streambird.store.redis.store import RedisStore
 from tests.store.clicks import Site, clicks, make_job
 
 

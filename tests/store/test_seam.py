@@ -3,8 +3,8 @@
 import pytest
 
 from streambird.batch.backfill import Result
-from streambird.store import layout
-from streambird.store.commit import commit
+from streambird.protocol import layout
+from streambird.protocol.streaming.commit import commit
 from streambird.store.contract import Change
 from tests.store.clicks import at, clicks, instant, spans
 

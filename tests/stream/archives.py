@@ -10,7 +10,7 @@ from aiokafka import AIOKafkaProducer
 
 from streambird.formats.archive.offsets import extents, receipt_of
 from streambird.formats.files.archive_files import SCHEMA
-from streambird.store.positions import Position
+from streambird.protocol.streaming.positions import Position
 from streambird.stream.archive_folder import Folder
 
 HOUR = 3_600_000

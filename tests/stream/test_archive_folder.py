@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from streambird.errors import StreambirdError
 from streambird.formats import find_files
-from streambird.store.positions import Position
+from streambird.protocol.streaming.positions import Position
 from streambird.stream.archive_folder import Folder
 from tests.stream.archives import HOUR, TEN, archived, extents_in, flush, table
 

@@ -4,7 +4,7 @@ import pytest
 
 from streambird.cli.options import opened
 from streambird.errors import UsageError
-from streambird.store.positions import Position, Positions
+from streambird.protocol.streaming.positions import Position, Positions
 from streambird.stream.bindings import check_topics
 from tests.store.clicks import make_job
 

@@ -8,7 +8,7 @@ from aiokafka.consumer.group_coordinator import GroupCoordinator
 from aiokafka.errors import GroupLoadInProgressError, KafkaTimeoutError
 
 from streambird.job import periods
-from streambird.store.positions import Position
+from streambird.protocol.streaming.positions import Position
 from streambird.stream import kafka as kafka_log
 from streambird.stream.topic import Topic
 from tests.cli.support import clicks

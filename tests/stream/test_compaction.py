@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from streambird.cli.options import opened
-from streambird.store import layout
-from streambird.store.gaps import Gap
+from streambird.protocol import layout
+from streambird.protocol.gaps import Gap
 from streambird.stream import daemon, record_batches
 from tests.cli.support import click, clicks, streambird
 from tests.stream.archives import HOUR, TEN, extents_in, send

@@ -6,9 +6,9 @@ import pytest
 
 from streambird.cli.options import opened
 from streambird.formats import identify, read_blocks
-from streambird.store.commit import commit
-from streambird.store.microbatch import MicroBatch, Span
-from streambird.store.positions import Position, Positions
+from streambird.protocol.streaming.commit import commit
+from streambird.protocol.streaming.microbatch import MicroBatch, Span
+from streambird.protocol.streaming.positions import Position, Positions
 from tests.cli.support import clicks, write_lines
 from tests.stream.logs import RotatedLog, marks
 

@@ -7,7 +7,7 @@ import pytest
 from aiokafka import TopicPartition
 
 from streambird.cli.options import opened
-from streambird.store.positions import Position
+from streambird.protocol.streaming.positions import Position
 from streambird.stream.kafka import KafkaLog
 from streambird.stream.topic import Topic
 from tests.cli.support import clicks

@@ -8,7 +8,7 @@ from redis.crc import key_slot
 import streambird as sb
 from streambird.errors import StoreUnavailable
 from streambird.store.contract import Change
-from streambird.store.redis import RedisStore
+from streambird.store.redis.store import RedisStore
 from tests.services import redis_cluster
 from tests.services.process import HOST
 from tests.store.clicks import Site, clicks, make_job

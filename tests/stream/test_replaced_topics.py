@@ -10,11 +10,11 @@ import pytest
 from aiokafka.protocol.metadata import MetadataRequest_v4
 
 from streambird.cli.options import opened
-from streambird.store import positions
-from streambird.store.commit import commit
+from streambird.protocol.streaming import positions
+from streambird.protocol.streaming.commit import commit
+from streambird.protocol.streaming.microbatch import MicroBatch
+from streambird.protocol.streaming.positions import Position, Positions
 from streambird.store.contract import Change
-from streambird.store.microbatch import MicroBatch
-from streambird.store.positions import Position, Positions
 from streambird.stream import kafka as kafka_log
 from streambird.stream import replay, requests
 from streambird.stream import topic as topic_module

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from streambird.store.positions import Position
+from streambird.protocol.streaming.positions import Position
 from streambird.stream import daemon
 from streambird.stream.kafka import KafkaLog
 from streambird.stream.messages import Mark

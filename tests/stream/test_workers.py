@@ -10,7 +10,7 @@ import pytest
 from prometheus_client import REGISTRY
 
 from streambird.job import periods
-from streambird.store.redis import RedisStore
+from streambird.store.redis.store import RedisStore
 from tests.cli.support import COUNTS, click, clicks
 from tests.services.process import HOST, free_ports, wait_until
 from tests.stream.proxy import COMMIT, Proxy
@@ -223,7 +223,9 @@ def test_keep_passes_under_a_restarted_worker(tmp_path, job_name, own_redis, kaf
         assert own_redis.client.keys("*:cells:*")
         monkeypatch.setattr(periods, "now", lambda: clock() + 3 * 3_600_000)
         monkeypatch.setattr(RedisStore, "clock", AsyncMock(side_effect=periods.now))
-        monkeypatch.setattr("streambird.store.clock._monotonic", lambda: time.monotonic_ns() // 10**6 + 3 * 3_600_000)
+        monkeypatch.setattr(
+            "streambird.protocol.clock._monotonic", lambda: time.monotonic_ns() // 10**6 + 3 * 3_600_000
+        )
         wait_until(lambda: not own_redis.client.keys("*:cells:*"), "the cells to go", PATIENCE)
     assert not own_redis.client.keys("*:index:*")
     assert "0 events committed" in app.catch_up(kafka.url(topic)).err

@@ -16,8 +16,8 @@ from typing import NamedTuple
 from streambird.errors import JobError, UsageError
 from streambird.job import identity, loading
 from streambird.job.job import Job
-from streambird.store import layout
-from streambird.store.definition import Description
+from streambird.protocol import layout
+from streambird.protocol.definition import Description
 
 _LOOKUPS = ".lookups"
 _INSTALLED = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]

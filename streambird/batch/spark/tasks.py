@@ -27,8 +27,9 @@ from streambird.job.fold import Cut
 from streambird.job.identity import hash_text
 from streambird.job.job import Job
 from streambird.job.table import START, Table
-from streambird.store import cells, open_store
-from streambird.store.shards import Shards
+from streambird.protocol import cells
+from streambird.protocol.shards import Shards
+from streambird.store import open_store
 
 T = TypeVar("T")
 

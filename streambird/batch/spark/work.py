@@ -23,7 +23,7 @@ from streambird.errors import StreambirdError, UsageError
 from streambird.formats import size_of
 from streambird.job.fold import Cut
 from streambird.job.job import Job
-from streambird.store.shards import Shards
+from streambird.protocol.shards import Shards
 
 T = TypeVar("T")
 

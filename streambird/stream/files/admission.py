@@ -7,8 +7,8 @@ from pathlib import Path
 from streambird.errors import InputError
 from streambird.formats.files.reading import covers
 from streambird.formats.files.rotation import Rotation
-from streambird.store.followed import FileRecord, Followed, InputRecord
-from streambird.store.positions import Position
+from streambird.protocol.streaming.followed import FileRecord, Followed, InputRecord
+from streambird.protocol.streaming.positions import Position
 from streambird.stream.files import site
 from streambird.stream.files.contents import fingerprint
 from streambird.stream.files.listing import QUIET_SECONDS, File, Listing, absolute, origins_of

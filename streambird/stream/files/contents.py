@@ -17,7 +17,7 @@ from streambird.formats.files.json_arrays import ArrayBlock
 from streambird.formats.files.text_files import Cutter, TextBlock
 from streambird.formats.rejects import ROW
 from streambird.job import periods
-from streambird.store.positions import Position
+from streambird.protocol.streaming.positions import Position
 
 SHORT_HEAD, LONG_HEAD = 64, 4096
 """The lines in a head. Only files that share all of a short head get long ones."""

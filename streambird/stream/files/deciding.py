@@ -3,8 +3,8 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from streambird.store.followed import FileRecord, Record
-from streambird.store.positions import Extent, Position
+from streambird.protocol.streaming.followed import FileRecord, Record
+from streambird.protocol.streaming.positions import Extent, Position
 from streambird.stream.files import losses, site
 from streambird.stream.files.admission import Admission
 from streambird.stream.files.contents import START, Mark

@@ -9,8 +9,8 @@ from pathlib import Path
 from streambird.errors import InputError
 from streambird.formats.files.rotation import is_foreign
 from streambird.job import periods
-from streambird.store.followed import BEGAN_LATER, FileRecord, InputRecord
-from streambird.store.positions import Extent, Position
+from streambird.protocol.streaming.followed import BEGAN_LATER, FileRecord, InputRecord
+from streambird.protocol.streaming.positions import Extent, Position
 from streambird.stream.files import evidence, losses, site
 from streambird.stream.files.admission import Admission
 from streambird.stream.files.contents import LINE, START, shared_lines

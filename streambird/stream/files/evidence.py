@@ -11,7 +11,7 @@ from streambird.formats import read_blocks
 from streambird.formats.files.text_files import TextBlock
 from streambird.formats.rejects import ROW
 from streambird.job import fold, periods
-from streambird.store.positions import Position
+from streambird.protocol.streaming.positions import Position
 from streambird.stream.files.contents import LINE, Contents, is_lines
 
 _BANNER_LINES = 100  # A banner may have so many lines that do not decode, besides its comments.

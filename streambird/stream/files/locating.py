@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from streambird.errors import InputError
-from streambird.store.followed import FileRecord, Followed, Record
-from streambird.store.positions import Extent, Position, Positions
+from streambird.protocol.streaming.followed import FileRecord, Followed, Record
+from streambird.protocol.streaming.positions import Extent, Position, Positions
 from streambird.stream.files.admission import Admission
 from streambird.stream.files.contents import START
 from streambird.stream.files.deciding import Decision

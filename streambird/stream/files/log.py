@@ -9,7 +9,7 @@ from streambird.errors import InputError, UsageError
 from streambird.formats import Decoder, Rewritten, find_files
 from streambird.formats.files.locations import S3
 from streambird.formats.files.reading import covers
-from streambird.store.positions import Break, Position, Positions
+from streambird.protocol.streaming.positions import Break, Position, Positions
 from streambird.stream.files.contents import START, Contents
 from streambird.stream.files.deciding import is_finished
 from streambird.stream.files.listing import File, Listing, absolute, is_in_place

@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from streambird.job import periods
-from streambird.store.followed import FileRecord
-from streambird.store.positions import Extent
+from streambird.protocol.streaming.followed import FileRecord
+from streambird.protocol.streaming.positions import Extent
 from streambird.stream.files import site
 from streambird.stream.files.contents import LINE, Mark
 from streambird.stream.files.listing import QUIET_SECONDS, File, Listing, origins_of

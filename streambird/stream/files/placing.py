@@ -13,8 +13,8 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 
 from streambird.job import periods
-from streambird.store.followed import FileRecord
-from streambird.store.positions import Break, Extent, Position
+from streambird.protocol.streaming.followed import FileRecord
+from streambird.protocol.streaming.positions import Break, Extent, Position
 from streambird.stream.files import site
 from streambird.stream.files.contents import LINE, SHORT_HEAD, START, agree, shared_lines
 from streambird.stream.files.listing import File, Listing

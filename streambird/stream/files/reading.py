@@ -9,8 +9,8 @@ from itertools import chain, pairwise
 from streambird.errors import InputError
 from streambird.formats import Block, Decoded, Decoder, Rewritten
 from streambird.job import periods
-from streambird.store.microbatch import Span
-from streambird.store.positions import Position
+from streambird.protocol.streaming.microbatch import Span
+from streambird.protocol.streaming.positions import Position
 from streambird.stream.files.contents import Mark, goes_on, is_lines, mark_after, still_follows
 from streambird.stream.files.listing import QUIET_SECONDS, File, Listing, Stamp, is_in_place, origins_of
 from streambird.stream.log import Delivery

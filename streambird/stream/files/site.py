@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from streambird.store.followed import Record
+from streambird.protocol.streaming.followed import Record
 from streambird.stream.files.listing import Stamp
 
 R = TypeVar("R", bound=Record)

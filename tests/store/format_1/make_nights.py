@@ -22,8 +22,8 @@ from streambird.batch.backfill import Policy, backfill
 from streambird.batch.mapreduce import File, Settings
 from streambird.formats.files.archive_files import SCHEMA
 from streambird.job import periods
-from streambird.store.commit import commit
-from streambird.store.positions import Position, Positions
+from streambird.protocol.streaming.commit import commit
+from streambird.protocol.streaming.positions import Position, Positions
 from tests.store.feeding import encode, micro_batch, write_lines
 
 DUMP = Path(__file__).with_name("nights.json")

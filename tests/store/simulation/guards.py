@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from streambird.store import layout
+from streambird.protocol import layout
 
 
 def step_of(change):

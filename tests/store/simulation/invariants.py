@@ -1,9 +1,9 @@
 """What must hold across every single write to a shard."""
 
-from streambird.store import layout
-from streambird.store.layout import CellMap
-from streambird.store.seam import Seam
-from streambird.store.shards import Snapshot
+from streambird.protocol import layout
+from streambird.protocol.layout import CellMap
+from streambird.protocol.seam import Seam
+from streambird.protocol.shards import Snapshot
 
 
 class Broken(AssertionError):

@@ -11,9 +11,10 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 from streambird.errors import JobError, StoreError
-from streambird.store import layout, open_store
-from streambird.store.expiry import Expiry
-from streambird.store.layout import CellMap
+from streambird.protocol import layout
+from streambird.protocol.expiry import Expiry
+from streambird.protocol.layout import CellMap
+from streambird.store import open_store
 from tests.store.simulation.guards import Without
 from tests.store.simulation.invariants import require
 from tests.store.simulation.loop import Inline, Loop
@@ -52,19 +53,19 @@ def simulate(url, name, seed, without=ALL_GUARDS):
 def _replacements(world):
     return {
         "job.periods.now": lambda: world.now,
-        "store.swap.secrets": SimpleNamespace(token_hex=lambda size, names=count(): f"{next(names):016}"),  # noqa: B008
-        "store.clock.newest_event": world.newest_event,
+        "protocol.publishing.swap.secrets": SimpleNamespace(token_hex=lambda size, names=count(): f"{next(names):016}"),  # noqa: B008
+        "protocol.clock.newest_event": world.newest_event,
         "pools.ThreadPoolExecutor": Inline,
         "batch.mapreduce._map": map_once,
         "batch.backfill._packets": packets_once,
         "batch.mapreduce.ThreadPoolExecutor": Inline,
         "store.sqlite.ThreadPoolExecutor": Inline,
-        "store.swap._SIGN_EVERY": 3600,  # It follows the real clock. So each tick has live runs taken for dead.
+        "protocol.publishing.swap._SIGN_EVERY": 3600,  # It follows the real clock. So each tick has live runs taken for dead.
         # Small limits, so that a few events are enough for compaction and for maps that come in several chunks.
         "store.sqlite.SLACK": 0,
-        "store.redis.SLACK": 0,
+        "store.redis.store.SLACK": 0,
         "batch.backfill._CELLS_A_PACKET": 1,
-        "store.swap._CHUNK_BYTES": world.random.choice([500, 500_000]),
+        "protocol.publishing.swap._CHUNK_BYTES": world.random.choice([500, 500_000]),
     }
 
 

@@ -7,9 +7,9 @@ from streambird.batch.mapreduce import File, Settings
 from streambird.batch.plan import Policy
 from streambird.client.client import Client
 from streambird.errors import StoreUnavailable
-from streambird.store.commit import commit
-from streambird.store.expiry import Expiry
-from streambird.store.positions import Position, Positions
+from streambird.protocol.expiry import Expiry
+from streambird.protocol.streaming.commit import commit
+from streambird.protocol.streaming.positions import Position, Positions
 from tests.store.feeding import write_lines
 from tests.store.simulation import jobs, script
 from tests.store.simulation.invariants import require

@@ -10,14 +10,15 @@ from dataclasses import dataclass, field, replace
 
 from streambird.errors import InputError
 from streambird.job import periods
-from streambird.store import cells, layout, positions, rejects
+from streambird.protocol import cells, layout
+from streambird.protocol.gaps import Gap
+from streambird.protocol.seam import EMPTY, Seam, Streamed
+from streambird.protocol.shards import Shards, Snapshot, together
+from streambird.protocol.streaming import positions, rejects
+from streambird.protocol.streaming.microbatch import Admission, MicroBatch, Share, Span
+from streambird.protocol.streaming.positions import Position
 from streambird.store.contract import Change, Place, Shortening
 from streambird.store.frames import frame
-from streambird.store.gaps import Gap
-from streambird.store.microbatch import Admission, MicroBatch, Share, Span
-from streambird.store.positions import Position
-from streambird.store.seam import EMPTY, Seam, Streamed
-from streambird.store.shards import Shards, Snapshot, together
 
 LONGEST_STREAK = 1000
 

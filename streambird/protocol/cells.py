@@ -23,10 +23,10 @@ from streambird.job.job import Job
 from streambird.job.periods import Period
 from streambird.job.table import START, Table
 from streambird.kernels import cells as kernels
+from streambird.protocol.layout import CellMap
+from streambird.protocol.shards import Shards, together
 from streambird.store.contract import Change, Map, Place, Shortening
 from streambird.store.frames import frames_in
-from streambird.store.layout import CellMap
-from streambird.store.shards import Shards, together
 
 
 class Packet(NamedTuple):

@@ -13,13 +13,13 @@ from streambird.errors import JobError, StoreUnavailable
 from streambird.job import periods
 from streambird.job.job import Job
 from streambird.job.periods import Period
-from streambird.store import layout
-from streambird.store.clock import Clocks
+from streambird.protocol import layout
+from streambird.protocol.clock import Clocks
+from streambird.protocol.definition import Definition
+from streambird.protocol.layout import CellMap, Horizons
+from streambird.protocol.shards import Shards, Snapshot, together
+from streambird.protocol.writing import put_many
 from streambird.store.contract import Change, Place
-from streambird.store.definition import Definition
-from streambird.store.layout import CellMap, Horizons
-from streambird.store.shards import Shards, Snapshot, together
-from streambird.store.writing import put_many
 
 _CHECK_EVERY_MS = 60_000
 _AT_ONCE = 1000

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from streambird.store import layout
-from streambird.store.format_1 import records as format_1
-from streambird.store.seam import EMPTY, Seam
+from streambird.protocol import layout
+from streambird.protocol.format_1 import records as format_1
+from streambird.protocol.seam import EMPTY, Seam
 
 Range = tuple[int | None, int]
 """Event times from the first up to, and not including, the second. None stands for the beginning of time."""

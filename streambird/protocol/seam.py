@@ -10,7 +10,7 @@ import polars as pl
 
 from streambird.columns import items
 from streambird.columns.blobs import Array
-from streambird.store import layout
+from streambird.protocol import layout
 from streambird.store.frames import frame, frames_in
 
 K = TypeVar("K")

@@ -6,9 +6,9 @@ import time
 from typing import NamedTuple
 
 from streambird.job import periods
-from streambird.store import layout
-from streambird.store.seam import Seam, plus
-from streambird.store.shards import Shards
+from streambird.protocol import layout
+from streambird.protocol.seam import Seam, plus
+from streambird.protocol.shards import Shards
 
 log = logging.getLogger(__name__)
 

@@ -12,8 +12,8 @@ from redis.asyncio.retry import Retry
 from redis.backoff import ConstantBackoff
 
 from streambird.errors import UsageError
-from streambird.store.redis_failover import FailoverConnection, FailoverTlsConnection, Route
-from streambird.store.redis_sentinel import Sentinels
+from streambird.store.redis.failover import FailoverConnection, FailoverTlsConnection, Route
+from streambird.store.redis.sentinel import Sentinels
 
 _SENTINEL_PORT = 26379
 

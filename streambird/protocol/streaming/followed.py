@@ -9,11 +9,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from streambird.store import layout
+from streambird.protocol import layout
+from streambird.protocol.gaps import Gap
+from streambird.protocol.shards import together
+from streambird.protocol.streaming.positions import Positions, file_revision
 from streambird.store.contract import Change, Map
-from streambird.store.gaps import Gap
-from streambird.store.positions import Positions, file_revision
-from streambird.store.shards import together
 
 BEGAN_LATER = "the stream began later"
 """The reason of a gap that lies before all that was read, and that any backfill of plain files mends."""

@@ -6,10 +6,10 @@ from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
-from streambird.store import layout
+from streambird.protocol import layout
+from streambird.protocol.gaps import Gap
+from streambird.protocol.shards import Shards, Snapshot, together
 from streambird.store.contract import Change, Place
-from streambird.store.gaps import Gap
-from streambird.store.shards import Shards, Snapshot, together
 
 _RANK = attrgetter("rank")
 

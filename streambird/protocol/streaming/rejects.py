@@ -4,9 +4,9 @@ import base64
 from collections.abc import Sequence
 
 from streambird.job.records import Reject
-from streambird.store import layout
+from streambird.protocol import layout
+from streambird.protocol.shards import Shards, Snapshot
 from streambird.store.contract import Change
-from streambird.store.shards import Shards, Snapshot
 
 KEPT = 10_000
 

@@ -10,8 +10,8 @@ from streambird.columns import items
 from streambird.errors import JobError, ResetUnderWay, StoreError
 from streambird.job import identity
 from streambird.job.job import Job
-from streambird.store import layout
-from streambird.store.format_1 import definition as format_1
+from streambird.protocol import layout
+from streambird.protocol.format_1 import definition as format_1
 
 FORMAT = 2
 DEFAULT_SHARDS = 8

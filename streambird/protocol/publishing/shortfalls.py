@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import NamedTuple
 
-from streambird.store import layout
+from streambird.protocol import layout
+from streambird.protocol.seam import EMPTY, Backfilled, Ledgers
+from streambird.protocol.shards import Shards, together
+from streambird.protocol.writing import put_many
 from streambird.store.contract import Change, Place
-from streambird.store.seam import EMPTY, Backfilled, Ledgers
-from streambird.store.shards import Shards, together
-from streambird.store.writing import put_many
 
 
 class Shortfall(NamedTuple):

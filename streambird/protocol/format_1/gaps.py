@@ -9,12 +9,13 @@ from itertools import pairwise
 
 from streambird.job import periods
 from streambird.job.periods import Period
-from streambird.store import layout, positions
+from streambird.protocol import layout
+from streambird.protocol.gaps import Gap
+from streambird.protocol.seam import Backfilled, Seam, Streamed
+from streambird.protocol.shards import Shards, together
+from streambird.protocol.streaming import positions
+from streambird.protocol.streaming.positions import Position
 from streambird.store.contract import Change, Place
-from streambird.store.gaps import Gap
-from streambird.store.positions import Position
-from streambird.store.seam import Backfilled, Seam, Streamed
-from streambird.store.shards import Shards, together
 
 
 async def upgrade(shards: Shards) -> None:

@@ -9,9 +9,9 @@ from typing import TypeVar
 from streambird.errors import JobError, UsageError
 from streambird.job.identity import hash_text
 from streambird.job.job import Job
-from streambird.store import layout
+from streambird.protocol import layout
+from streambird.protocol.definition import DEFAULT_SHARDS, Definition, Description
 from streambird.store.contract import Change, Map, Place, Store
-from streambird.store.definition import DEFAULT_SHARDS, Definition, Description
 
 T = TypeVar("T")
 Wanted = Mapping[str, Sequence[bytes] | None]

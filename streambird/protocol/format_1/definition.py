@@ -6,8 +6,8 @@ from typing import Any
 
 from streambird.job import identity
 from streambird.job.job import Job
-from streambird.store import layout
-from streambird.store.format_1 import digests
+from streambird.protocol import layout
+from streambird.protocol.format_1 import digests
 
 Record = dict[str, Any]
 

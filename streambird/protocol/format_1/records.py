@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from streambird.store import layout
+from streambird.protocol import layout
 
 
 def gap(field: bytes, record: Any) -> dict[str, Any]:

@@ -13,10 +13,10 @@ from streambird.formats import ROW
 from streambird.job import fold, periods
 from streambird.job.job import Job
 from streambird.job.records import Records, Reject, describe_rejects
-from streambird.store import cells, seam
-from streambird.store.cells import Packet
-from streambird.store.positions import Position
-from streambird.store.seam import Ledger
+from streambird.protocol import cells, seam
+from streambird.protocol.cells import Packet
+from streambird.protocol.seam import Ledger
+from streambird.protocol.streaming.positions import Position
 
 
 class Span(NamedTuple):

@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 from streambird.errors import StoreError
 from streambird.job import periods
-from streambird.store import layout
-from streambird.store.cells import Packet
+from streambird.protocol import layout
+from streambird.protocol.cells import Packet
+from streambird.protocol.layout import CellMap, Horizons
+from streambird.protocol.seam import Backfilled, Ledgers, Seam
+from streambird.protocol.shards import Shards, Snapshot, together
 from streambird.store.contract import Change, Place, Store
-from streambird.store.layout import CellMap, Horizons
-from streambird.store.seam import Backfilled, Ledgers, Seam
-from streambird.store.shards import Shards, Snapshot, together
 
 DEAD_AFTER = 120_000
 """Milliseconds with no sign of life, after which another run clears a run's stage. A mistake only makes it fail."""

@@ -16,9 +16,9 @@ from redis.asyncio import RedisCluster
 
 from streambird.errors import StoreError, StoreImpaired, StoreUnavailable
 from streambird.store.contract import DEFINITION, JOB, MOST_OVERGROWN, RESETTING, SLACK, Change, Map, Place
-from streambird.store.redis_failover import WrongServer
-from streambird.store.redis_sentinel import SentinelRefusal
-from streambird.store.redis_url import target_of
+from streambird.store.redis.failover import WrongServer
+from streambird.store.redis.sentinel import SentinelRefusal
+from streambird.store.redis.url import target_of
 
 _TRANSIENT = (
     exceptions.ConnectionError,

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Mapping
 from typing import Literal, NamedTuple, get_args
 
-from streambird.store import layout
+from streambird.protocol import layout
+from streambird.protocol.shards import Shards
 from streambird.store.contract import Change
-from streambird.store.shards import Shards
 
 Outcome = Literal["published", "unchanged", "expired", "kept", "held back", "behind"]
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)

@@ -1,0 +1,1 @@
+"""What a stream writes: the commit, and the positions and rejects that move with it."""

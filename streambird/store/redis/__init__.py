@@ -1,0 +1,1 @@
+"""The store on Redis: a single server, Sentinel or Cluster."""
