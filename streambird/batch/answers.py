@@ -7,10 +7,10 @@ from pathlib import Path
 
 import polars as pl
 
-from streambird.batch import scattered
 from streambird.batch.copies import without_copies
-from streambird.batch.engine import Engine, local
-from streambird.batch.mapreduce import File, Parts, Settings
+from streambird.batch.engines import scattered
+from streambird.batch.engines.contract import Engine, local
+from streambird.batch.engines.mapreduce import File, Parts, Settings
 from streambird.job.job import Job
 from streambird.job.questions.question import Question
 

@@ -7,7 +7,7 @@ from functools import cache, cmp_to_key
 from itertools import pairwise
 
 from streambird import pools
-from streambird.batch.mapreduce import File
+from streambird.batch.engines.mapreduce import File
 from streambird.formats import size_of
 from streambird.formats.files.byte_stream import CODECS, ByteStream
 from streambird.job.job import Job

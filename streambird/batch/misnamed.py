@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from streambird.batch.mapreduce import File, Tally
+from streambird.batch.engines.mapreduce import File, Tally
 from streambird.formats import read_blocks
 from streambird.job.job import Job
 

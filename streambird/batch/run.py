@@ -9,7 +9,7 @@ from typing import Any, Unpack
 
 import polars as pl
 
-from streambird.batch.mapreduce import File, MapReduce, Settings, Task
+from streambird.batch.engines.mapreduce import File, MapReduce, Settings, Task
 from streambird.errors import UsageError
 from streambird.formats import Decoded, Decoder
 from streambird.job import lookup_files as lookups

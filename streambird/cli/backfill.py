@@ -9,10 +9,10 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from streambird.batch import backfill as backfills
-from streambird.batch.backfill import Result
-from streambird.batch.mapreduce import Tally
-from streambird.batch.plan import Policy
+from streambird.batch.backfill import backfill as backfills
+from streambird.batch.backfill.backfill import Result
+from streambird.batch.backfill.plan import Policy
+from streambird.batch.engines.mapreduce import Tally
 from streambird.cli import options as o
 from streambird.cli import reports
 from streambird.cli.logs import LogFormat

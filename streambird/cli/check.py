@@ -7,7 +7,7 @@ from typer import Argument
 
 from streambird.batch import misnamed
 from streambird.batch.answers import run_files
-from streambird.batch.mapreduce import File
+from streambird.batch.engines.mapreduce import File
 from streambird.batch.run import ask
 from streambird.cli import options as o
 from streambird.cli import reports

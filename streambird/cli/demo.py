@@ -9,8 +9,8 @@ from typing import Annotated
 import polars as pl
 from typer import Option
 
-from streambird.batch.backfill import backfill
-from streambird.batch.mapreduce import File, Settings
+from streambird.batch.backfill.backfill import backfill
+from streambird.batch.engines.mapreduce import File, Settings
 from streambird.cli import options as o
 from streambird.cli import reports
 from streambird.cli.messages import say

@@ -11,9 +11,9 @@ from typing import Annotated, Literal, TextIO
 import polars as pl
 from typer import Argument, Option
 
-from streambird.batch import hadoop as stages
-from streambird.batch.hadoop_lines import FAILED
-from streambird.batch.mapreduce import File, Settings
+from streambird.batch.engines.hadoop import stages
+from streambird.batch.engines.hadoop.lines import FAILED
+from streambird.batch.engines.mapreduce import File, Settings
 from streambird.batch.run import ask
 from streambird.cli import options as o
 from streambird.cli import reports

@@ -10,8 +10,8 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from streambird.batch.engine import Engine, local
-from streambird.batch.mapreduce import File
+from streambird.batch.engines.contract import Engine, local
+from streambird.batch.engines.mapreduce import File
 from streambird.errors import UsageError
 from streambird.formats import Registry, find_files
 from streambird.job import lookup_files as lookups
@@ -121,8 +121,8 @@ def engine(
     if not all("=" in setting for setting in conf or ()):
         raise UsageError("--conf takes KEY=VALUE, as in spark.executor.memory=4g")
     try:
-        from streambird.batch.spark.session import Cluster
-        from streambird.batch.spark.work import SparkWork
+        from streambird.batch.engines.spark.session import Cluster
+        from streambird.batch.engines.spark.work import SparkWork
     except ModuleNotFoundError:
         raise UsageError("--engine spark needs PySpark: pip install 'pyspark[connect]'") from None
     return partial(SparkWork, Cluster(master, dict(setting.split("=", 1) for setting in conf or ()), store))

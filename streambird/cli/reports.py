@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.progress import DownloadColumn, Progress
 
 from streambird.batch import misnamed
-from streambird.batch.mapreduce import File, Settings
+from streambird.batch.engines.mapreduce import File, Settings
 from streambird.cli.messages import say
 from streambird.cli.printing import aligned, cell
 from streambird.errors import InputError, JobNotInStore

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import polars as pl
 
 from streambird.algebra.fold import Fold
-from streambird.batch.mapreduce import File
+from streambird.batch.engines.mapreduce import File
 from streambird.formats import read_blocks
 from streambird.job.job import Job
 from streambird.testing import laws, splits

@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 import streambird as sb
-from streambird.batch import differences
+from streambird.batch.backfill import differences
 from streambird.job import shuffle
 from streambird.job.loading import load
 from streambird.protocol.publishing import backfills

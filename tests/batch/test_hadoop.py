@@ -14,7 +14,7 @@ from unittest import mock
 import polars as pl
 import pytest
 
-from streambird.batch import hadoop_lines
+from streambird.batch.engines.hadoop import lines as hadoop_lines
 from streambird.cli import execute
 from streambird.job import shuffle
 from tests.cli.support import COUNTS, Result, click, clicks, lines, streambird, write_job, write_lines

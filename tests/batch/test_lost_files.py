@@ -2,9 +2,9 @@
 
 import pytest
 
-from streambird.batch.backfill import backfill
-from streambird.batch.mapreduce import File, Settings
-from streambird.batch.plan import Policy
+from streambird.batch.backfill.backfill import backfill
+from streambird.batch.backfill.plan import Policy
+from streambird.batch.engines.mapreduce import File, Settings
 from streambird.cli.options import opened
 from streambird.protocol import layout
 from streambird.store.contract import Change

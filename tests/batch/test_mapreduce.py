@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from streambird.batch import mapreduce
+from streambird.batch.engines import mapreduce
 from streambird.job import shuffle
 from tests.cli.support import COUNTS, click, clicks, streambird, write_job, write_lines
 

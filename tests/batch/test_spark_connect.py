@@ -5,7 +5,7 @@ import sys
 import polars as pl
 import pytest
 
-from streambird.batch import scattered
+from streambird.batch.engines import scattered
 from tests.batch.visits import INPUTS, make_project
 from tests.cli.support import COUNTS, click, streambird, write_job, write_lines
 from tests.services import redis_server

@@ -14,14 +14,15 @@ import pyarrow as pa
 import pytest
 
 import streambird as sb
-from streambird.batch import backfill, scattered
+from streambird.batch.backfill import backfill
 from streambird.batch.contents import NOTHING
-from streambird.batch.engine import local
-from streambird.batch.mapreduce import File, MapReduce, Settings
+from streambird.batch.engines import scattered
+from streambird.batch.engines.contract import local
+from streambird.batch.engines.mapreduce import File, MapReduce, Settings
+from streambird.batch.engines.spark import parcel, splits
+from streambird.batch.engines.spark.splits import Split
+from streambird.batch.engines.spark.tasks import Errand
 from streambird.batch.run import ask
-from streambird.batch.spark import parcel, splits
-from streambird.batch.spark.splits import Split
-from streambird.batch.spark.tasks import Errand
 from streambird.cli.printing import emit
 from streambird.formats import ROW, size_of
 from streambird.job.fold import Cut
@@ -234,6 +235,6 @@ def test_spark_submit_may_not_be_given_a_password(monkeypatch, closed_port):
 
 
 def test_without_the_extra_it_says_how_to_install_it(monkeypatch, closed_port):
-    monkeypatch.delitem(sys.modules, "streambird.batch.spark.session", raising=False)
+    monkeypatch.delitem(sys.modules, "streambird.batch.engines.spark.session", raising=False)
     monkeypatch.setitem(sys.modules, "py4j.protocol", None)
     assert "'pyspark[connect]'" in streambird("run", "job.py", "events.jsonl", "--engine", "spark", status=2).error

@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 import streambird as sb
-from streambird.batch.mapreduce import File, MapReduce, Settings
+from streambird.batch.engines.mapreduce import File, MapReduce, Settings
 from streambird.formats import ROW, TIME, Decoder
 from streambird.job.loading import load
 from tests.cli.support import streambird

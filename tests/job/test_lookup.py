@@ -6,8 +6,8 @@ import polars as pl
 import pytest
 
 import streambird as sb
-from streambird.batch.backfill import backfill
-from streambird.batch.mapreduce import File, Settings
+from streambird.batch.backfill.backfill import backfill
+from streambird.batch.engines.mapreduce import File, Settings
 from streambird.job import lookup_files as lookups
 from streambird.protocol.shards import Shards
 from streambird.store import open_store

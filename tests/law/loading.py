@@ -1,8 +1,8 @@
 """Random ways for a case's events to reach a store."""
 
-from streambird.batch.backfill import backfill
-from streambird.batch.mapreduce import File, Settings
-from streambird.batch.plan import Policy
+from streambird.batch.backfill.backfill import backfill
+from streambird.batch.backfill.plan import Policy
+from streambird.batch.engines.mapreduce import File, Settings
 from streambird.protocol.streaming.commit import commit
 from streambird.protocol.streaming.positions import Position, Positions
 from tests.store.feeding import micro_batch, write_lines

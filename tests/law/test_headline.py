@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import streambird as sb
 from streambird.batch.answers import run_files
-from streambird.batch.mapreduce import Settings
+from streambird.batch.engines.mapreduce import Settings
 from streambird.batch.run import ask
 from tests.law import loading, plain, values
 from tests.law.cases import Case

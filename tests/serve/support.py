@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import httpx
 
-from streambird.batch.backfill import backfill
-from streambird.batch.mapreduce import File, Settings
+from streambird.batch.backfill.backfill import backfill
+from streambird.batch.engines.mapreduce import File, Settings
 from streambird.cli.options import opened
 from streambird.job.loading import load
 from streambird.serve import server

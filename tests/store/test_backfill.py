@@ -7,9 +7,9 @@ import polars as pl
 import pytest
 
 import streambird as sb
-from streambird.batch.backfill import backfill
-from streambird.batch.mapreduce import File, Settings
-from streambird.batch.plan import Policy
+from streambird.batch.backfill.backfill import backfill
+from streambird.batch.backfill.plan import Policy
+from streambird.batch.engines.mapreduce import File, Settings
 from streambird.protocol import layout
 from streambird.store.contract import Change
 from tests.store.clicks import Click, clicks, instant, spans

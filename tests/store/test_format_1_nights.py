@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 import pytest
 
 import streambird as sb
-from streambird.batch import manifest
+from streambird.batch.backfill import manifest
 from streambird.client.coverage import EXPIRED
 from streambird.job import periods
 from streambird.store.contract import Change

@@ -1,8 +1,8 @@
 """Stretches of the log that the stream never read."""
 
 import streambird as sb
-from streambird.batch.backfill import backfill
-from streambird.batch.mapreduce import File, Settings
+from streambird.batch.backfill.backfill import backfill
+from streambird.batch.engines.mapreduce import File, Settings
 from streambird.protocol import layout
 from streambird.protocol.streaming.commit import commit
 from streambird.protocol.streaming.positions import Break, place

@@ -10,10 +10,10 @@ import signal
 import pytest
 
 import streambird as sb
-from streambird.batch import mapreduce
-from streambird.batch.backfill import backfill
-from streambird.batch.mapreduce import File, Settings
-from streambird.batch.plan import Plan, Policy
+from streambird.batch.backfill.backfill import backfill
+from streambird.batch.backfill.plan import Plan, Policy
+from streambird.batch.engines import mapreduce
+from streambird.batch.engines.mapreduce import File, Settings
 from streambird.job import periods
 from streambird.job.shuffle import Shuffle
 from streambird.job.table import START

@@ -2,7 +2,7 @@
 
 import pytest
 
-from streambird.batch.backfill import Result
+from streambird.batch.backfill.backfill import Result
 from streambird.protocol import layout
 from streambird.protocol.streaming.commit import commit
 from streambird.store.contract import Change

@@ -17,9 +17,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import streambird as sb
-from streambird.batch import manifest
-from streambird.batch.backfill import Policy, backfill
-from streambird.batch.mapreduce import File, Settings
+from streambird.batch.backfill import manifest
+from streambird.batch.backfill.backfill import Policy, backfill
+from streambird.batch.engines.mapreduce import File, Settings
 from streambird.formats.files.archive_files import SCHEMA
 from streambird.job import periods
 from streambird.protocol.streaming.commit import commit

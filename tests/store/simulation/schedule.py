@@ -56,15 +56,15 @@ def _replacements(world):
         "protocol.publishing.swap.secrets": SimpleNamespace(token_hex=lambda size, names=count(): f"{next(names):016}"),  # noqa: B008
         "protocol.clock.newest_event": world.newest_event,
         "pools.ThreadPoolExecutor": Inline,
-        "batch.mapreduce._map": map_once,
-        "batch.backfill._packets": packets_once,
-        "batch.mapreduce.ThreadPoolExecutor": Inline,
+        "batch.engines.mapreduce._map": map_once,
+        "batch.backfill.backfill._packets": packets_once,
+        "batch.engines.mapreduce.ThreadPoolExecutor": Inline,
         "store.sqlite.ThreadPoolExecutor": Inline,
         "protocol.publishing.swap._SIGN_EVERY": 3600,  # It follows the real clock. So each tick has live runs taken for dead.
         # Small limits, so that a few events are enough for compaction and for maps that come in several chunks.
         "store.sqlite.SLACK": 0,
         "store.redis.store.SLACK": 0,
-        "batch.backfill._CELLS_A_PACKET": 1,
+        "batch.backfill.backfill._CELLS_A_PACKET": 1,
         "protocol.publishing.swap._CHUNK_BYTES": world.random.choice([500, 500_000]),
     }
 

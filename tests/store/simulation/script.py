@@ -6,7 +6,8 @@ Folding is pure and takes most of the time, so all seeds share the records and e
 from datetime import UTC, datetime, timedelta
 from random import Random
 
-from streambird.batch import backfill, mapreduce
+from streambird.batch.backfill import backfill
+from streambird.batch.engines import mapreduce
 from tests.store.feeding import micro_batch
 
 FIRST_DAY = datetime(2024, 3, 1, tzinfo=UTC)

@@ -2,9 +2,9 @@
 
 from itertools import islice
 
-from streambird.batch.backfill import backfill
-from streambird.batch.mapreduce import File, Settings
-from streambird.batch.plan import Policy
+from streambird.batch.backfill.backfill import backfill
+from streambird.batch.backfill.plan import Policy
+from streambird.batch.engines.mapreduce import File, Settings
 from streambird.client.client import Client
 from streambird.errors import StoreUnavailable
 from streambird.protocol.expiry import Expiry

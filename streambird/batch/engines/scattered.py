@@ -12,8 +12,8 @@ from typing import Any
 
 import polars as pl
 
-from streambird.batch.engine import Work
-from streambird.batch.mapreduce import Parts
+from streambird.batch.engines.contract import Work
+from streambird.batch.engines.mapreduce import Parts
 from streambird.errors import StreambirdError, UsageError
 from streambird.job.job import Job
 from streambird.job.questions.question import Question

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from streambird import pools
-from streambird.batch.losses import Name
-from streambird.batch.mapreduce import File
+from streambird.batch.backfill.losses import Name
+from streambird.batch.engines.mapreduce import File
 from streambird.errors import InputError
 from streambird.formats import stamp_of
 from streambird.formats.archive import offsets as archive_offsets

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from typing import Protocol, TypeVar
 
 from streambird.batch.contents import Findings, Sought
-from streambird.batch.mapreduce import File, MapReduce, Reducer, Settings, StoreReducer
+from streambird.batch.engines.mapreduce import File, MapReduce, Reducer, Settings, StoreReducer
 from streambird.job.fold import Cut
 from streambird.job.job import Job
 from streambird.protocol.shards import Shards

@@ -10,9 +10,9 @@ from typing import BinaryIO, NamedTuple, cast
 
 import polars as pl
 
-from streambird.batch import hadoop_lines
-from streambird.batch.hadoop_lines import BEGAN, ENDED, Lines
-from streambird.batch.mapreduce import File, MapReduce, Settings, Task
+from streambird.batch.engines.hadoop import lines as hadoop_lines
+from streambird.batch.engines.hadoop.lines import BEGAN, ENDED, Lines
+from streambird.batch.engines.mapreduce import File, MapReduce, Settings, Task
 from streambird.errors import InputError, UsageError
 from streambird.formats import Block, Decoded, Decoder, read_blocks
 from streambird.formats.files.blocks import STDIN

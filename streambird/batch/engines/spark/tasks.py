@@ -15,10 +15,10 @@ import pyarrow as pa
 from pyspark import SparkFiles
 
 from streambird.batch.contents import Findings, Sought
-from streambird.batch.mapreduce import File, MapReduce, Parts, Reducer, Settings, StoreReducer, Tally, Task
-from streambird.batch.spark import parcel, splits
-from streambird.batch.spark.parcel import Parcel
-from streambird.batch.spark.splits import Split
+from streambird.batch.engines.mapreduce import File, MapReduce, Parts, Reducer, Settings, StoreReducer, Tally, Task
+from streambird.batch.engines.spark import parcel, splits
+from streambird.batch.engines.spark.parcel import Parcel
+from streambird.batch.engines.spark.splits import Split
 from streambird.columns import items
 from streambird.columns.blobs import Array
 from streambird.errors import InputError, RegistryUnavailable, StoreUnavailable, StreambirdError

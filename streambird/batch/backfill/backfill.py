@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import polars as pl
 
-from streambird.batch import mending
-from streambird.batch.differences import Counts, Difference, compare, differences
-from streambird.batch.engine import Engine, Work, local
-from streambird.batch.history import History, Kept
-from streambird.batch.mapreduce import File, Parts, Settings, Tally
-from streambird.batch.plan import Plan, Policy
+from streambird.batch.backfill import mending
+from streambird.batch.backfill.differences import Counts, Difference, compare, differences
+from streambird.batch.backfill.history import History, Kept
+from streambird.batch.backfill.plan import Plan, Policy
+from streambird.batch.engines.contract import Engine, Work, local
+from streambird.batch.engines.mapreduce import File, Parts, Settings, Tally
 from streambird.errors import JobError, StoreError, UsageError
 from streambird.job import fold, periods
 from streambird.job.fold import Cut

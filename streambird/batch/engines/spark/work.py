@@ -14,11 +14,11 @@ from pyspark import StorageLevel
 from pyspark.sql import DataFrame, SparkSession
 
 from streambird.batch.contents import NOTHING, Findings
-from streambird.batch.mapreduce import File, Reducer, Settings, StoreReducer
-from streambird.batch.spark import parcel, splits
-from streambird.batch.spark.session import Cluster, one_line
-from streambird.batch.spark.splits import Split
-from streambird.batch.spark.tasks import RESULT, SCHEMA, Errand, Read, Rows, WithStore
+from streambird.batch.engines.mapreduce import File, Reducer, Settings, StoreReducer
+from streambird.batch.engines.spark import parcel, splits
+from streambird.batch.engines.spark.session import Cluster, one_line
+from streambird.batch.engines.spark.splits import Split
+from streambird.batch.engines.spark.tasks import RESULT, SCHEMA, Errand, Read, Rows, WithStore
 from streambird.errors import StreambirdError, UsageError
 from streambird.formats import size_of
 from streambird.job.fold import Cut

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import polars as pl
 
-from streambird.batch import copies, losses
+from streambird.batch import copies
+from streambird.batch.backfill import losses
+from streambird.batch.backfill.history import History
+from streambird.batch.backfill.losses import Verdict
+from streambird.batch.backfill.manifest import Manifest
 from streambird.batch.contents import Sought
-from streambird.batch.engine import Work
-from streambird.batch.history import History
-from streambird.batch.losses import Verdict
-from streambird.batch.manifest import Manifest
-from streambird.batch.mapreduce import File, Settings, Tally
+from streambird.batch.engines.contract import Work
+from streambird.batch.engines.mapreduce import File, Settings, Tally
 from streambird.formats.archive.offsets import Extent
 from streambird.job import fold, periods
 from streambird.job.fold import Cut

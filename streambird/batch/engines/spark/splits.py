@@ -8,7 +8,7 @@ from pathlib import Path
 import polars as pl
 import xxhash
 
-from streambird.batch.mapreduce import File
+from streambird.batch.engines.mapreduce import File
 from streambird.errors import InputError
 from streambird.formats import ROW, Block, Decoded, Decoder, read_blocks, size_of
 from streambird.formats.files import json_arrays

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from streambird.batch import losses
-from streambird.batch.losses import Entry
+from streambird.batch.backfill import losses
+from streambird.batch.backfill.losses import Entry
 from streambird.job.identity import hash_text
 from streambird.protocol import layout
 from streambird.protocol.format_1 import records as format_1

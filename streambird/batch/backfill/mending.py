@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from streambird.batch import offsets
+from streambird.batch.backfill import offsets
 from streambird.formats.archive.offsets import Extent
 from streambird.job import periods
 from streambird.job.periods import Period

@@ -1,0 +1,1 @@
+"""What does the MapReduce: this machine's cores, Spark or Hadoop."""
