@@ -16,10 +16,10 @@ import pytest
 
 import streambird as sb
 from jobs import ad_reach, automaton, card_velocity, classifier, cooccurrence, nearest_station, suspicion
+from streambird.online import daemon
+from streambird.online.files import FileLog
 from streambird.protocol.shards import Shards
 from streambird.store import open_store
-from streambird.stream import daemon
-from streambird.stream.files import FileLog
 from tests.cli.support import streambird
 
 pytestmark = pytest.mark.slow

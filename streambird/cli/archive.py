@@ -12,8 +12,8 @@ from streambird.cli.messages import say
 from streambird.cli.signals import stop_on_signal
 from streambird.errors import UsageError
 from streambird.metrics import expose
-from streambird.stream import archive as archives
-from streambird.stream.topic import Topic
+from streambird.online.archive import archiver as archives
+from streambird.online.kafka.topic import Topic
 
 
 def archive(

@@ -20,9 +20,9 @@ from streambird.client.client import Client
 from streambird.demo import tour
 from streambird.errors import StreambirdError
 from streambird.job import periods
+from streambird.online import daemon
+from streambird.online.files import FileLog
 from streambird.protocol.shards import together
-from streambird.stream import daemon
-from streambird.stream.files import FileLog
 
 
 def demo(

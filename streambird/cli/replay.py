@@ -9,8 +9,8 @@ from streambird.cli import options as o
 from streambird.cli.messages import say
 from streambird.errors import UsageError
 from streambird.formats import find_files
-from streambird.stream import replay as replays
-from streambird.stream.topic import Topic
+from streambird.online.kafka import replay as replays
+from streambird.online.kafka.topic import Topic
 
 
 def replay(

@@ -19,12 +19,12 @@ from streambird.job import periods
 from streambird.job.job import Job
 from streambird.job.loading import load
 from streambird.metrics import expose
-from streambird.stream import daemon
-from streambird.stream.bindings import check_topics
-from streambird.stream.log import Log
+from streambird.online import daemon
+from streambird.online.bindings import check_topics
+from streambird.online.log import Log
 
 if TYPE_CHECKING:
-    from streambird.stream.topic import Topic
+    from streambird.online.kafka.topic import Topic
 
 _BROKER = re.compile(r"[\w.-]+:\d{2,5}(?:[,/]|$)")
 
@@ -105,7 +105,7 @@ class _Order:
         return await self._stream(job, sources, stop)
 
     def together(self) -> daemon.Totals:
-        from streambird.stream.workers import Workers
+        from streambird.online.workers import Workers
 
         if any(given.endswith("=-") for given in self.inputs):
             raise UsageError("--workers cannot share standard input: give a file")
@@ -145,14 +145,14 @@ class _Order:
                 return await daemon.stream(opened, by_source, self.settings, stop)
 
     def _monitoring(self, job: Job, by_source: dict[str, Log]) -> AbstractContextManager[None]:
-        from streambird.stream.kafka import KafkaLog
-        from streambird.stream.monitor import monitoring
+        from streambird.online.kafka.log import KafkaLog
+        from streambird.online.monitoring.monitor import monitoring
 
         topics = {source: log.topic for source, log in by_source.items() if isinstance(log, KafkaLog)}
         return monitoring(job, self.store, topics)
 
     def _files(self, job: Job, source: str, inputs: list[str]) -> Log:
-        from streambird.stream.files import FileLog
+        from streambird.online.files import FileLog
 
         for given in inputs:  # A file that is not there yet is waited for, so this mistake would hang.
             if _BROKER.match(given) and not Path(given.partition("/")[0]).exists():
@@ -162,7 +162,7 @@ class _Order:
         return FileLog(inputs, job.sources[source].decoder, follow=not self.settings.until_caught_up)
 
     def _topic(self, source: str, inputs: list[str]) -> "Topic":
-        from streambird.stream.topic import Topic
+        from streambird.online.kafka.topic import Topic
 
         if len(inputs) > 1:
             raise UsageError(
@@ -171,7 +171,7 @@ class _Order:
         return Topic.parse(inputs[0], self.kafka_config)
 
     def _kafka(self, job: Job, source: str, inputs: list[str]) -> Log:
-        from streambird.stream.kafka import KafkaLog
+        from streambird.online.kafka.log import KafkaLog
 
         try:
             origin = self.start if self.start in ("earliest", "latest") else periods.to_instant(self.start, job.zone)

@@ -12,8 +12,8 @@ import polars as pl
 import streambird as sb
 from streambird.job import periods
 from streambird.job.periods import DAY
-from streambird.stream.files import FileLog
-from streambird.stream.log import MOST_RECORDS, Delivery
+from streambird.online.files import FileLog
+from streambird.online.log import MOST_RECORDS, Delivery
 
 HOUR = DAY // 24
 PAGES = ["/", "/docs", "/pricing", "/blog/launch", "/signup", "/changelog", "/search", "/login"]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from streambird.stream import handshake
+from streambird.online.kafka import handshake
 from tests.cli.support import streambird
 from tests.services.certificates import KEY_PASSWORD
 from tests.services.kafka_server import PASSWORD, USER, secure_kafka_server

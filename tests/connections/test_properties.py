@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from streambird.errors import UsageError
-from streambird.stream.properties import KafkaConfig
-from streambird.stream.topic import Topic
+from streambird.online.kafka.properties import KafkaConfig
+from streambird.online.kafka.topic import Topic
 
 SASL, TLS = "security.protocol=SASL_SSL\n", "security.protocol=SSL\n"
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from streambird.formats.archive.offsets import Extent, Hole, extents, receipt_of
 from streambird.formats.archive.receipts import Stretch
+from streambird.online.archive.folder import Folder
 from streambird.protocol.streaming.positions import Position
-from streambird.stream.archive_folder import Folder
 from tests.stream.archives import HOUR, TEN, as_in_0_3_0, extents_in, table
 
 

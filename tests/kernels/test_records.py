@@ -6,7 +6,7 @@ from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from aiokafka.record.util import calc_crc32c
 
 from streambird.formats import text
-from streambird.stream import wire
+from streambird.online.kafka import wire
 
 pytestmark = pytest.mark.usefixtures("both_ways")
 

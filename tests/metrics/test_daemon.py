@@ -7,9 +7,9 @@ import pytest
 from prometheus_client import REGISTRY
 
 from streambird.metrics import health
-from streambird.stream.backlog import Backlog
-from streambird.stream.monitor import monitoring
-from streambird.stream.topic import Topic
+from streambird.online.kafka.topic import Topic
+from streambird.online.monitoring.backlog import Backlog
+from streambird.online.monitoring.monitor import monitoring
 from tests.cli.support import COUNTS, click, clicks, write_lines
 from tests.services import kafka_server
 from tests.services.process import HOST, free_ports, wait_until

@@ -12,12 +12,12 @@ from streambird.batch.backfill.backfill import backfill
 from streambird.batch.engines.mapreduce import File, Settings
 from streambird.cli.options import opened
 from streambird.job.loading import load
+from streambird.online import daemon
+from streambird.online.files import FileLog
 from streambird.serve import server
 from streambird.serve.app import create_app
 from streambird.serve.gauges import parse_exports
 from streambird.serve.lanes import open_lanes
-from streambird.stream import daemon
-from streambird.stream.files import FileLog
 from tests.cli.support import streambird
 from tests.store.feeding import write_lines
 

@@ -10,8 +10,8 @@ from aiokafka import AIOKafkaProducer
 
 from streambird.formats.archive.offsets import extents, receipt_of
 from streambird.formats.files.archive_files import SCHEMA
+from streambird.online.archive.folder import Folder
 from streambird.protocol.streaming.positions import Position
-from streambird.stream.archive_folder import Folder
 
 HOUR = 3_600_000
 TEN = 1_767_261_600_000

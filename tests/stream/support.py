@@ -11,10 +11,11 @@ from contextlib import closing, contextmanager
 import streambird as sb
 from streambird.cli.options import opened
 from streambird.job.loading import load
-from streambird.stream import archive, daemon
-from streambird.stream.files import FileLog
-from streambird.stream.kafka import KafkaLog
-from streambird.stream.topic import Topic
+from streambird.online import daemon
+from streambird.online.archive import archiver as archive
+from streambird.online.files import FileLog
+from streambird.online.kafka.log import KafkaLog
+from streambird.online.kafka.topic import Topic
 from tests.cli.support import streambird, write_job
 from tests.services.process import kill, wait_until
 

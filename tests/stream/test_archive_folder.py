@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from streambird.errors import StreambirdError
 from streambird.formats import find_files
+from streambird.online.archive.folder import Folder
 from streambird.protocol.streaming.positions import Position
-from streambird.stream.archive_folder import Folder
 from tests.stream.archives import HOUR, TEN, archived, extents_in, flush, table
 
 

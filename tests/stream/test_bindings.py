@@ -4,8 +4,8 @@ import pytest
 
 from streambird.cli.options import opened
 from streambird.errors import UsageError
+from streambird.online.bindings import check_topics
 from streambird.protocol.streaming.positions import Position, Positions
-from streambird.stream.bindings import check_topics
 from tests.store.clicks import make_job
 
 

@@ -8,9 +8,9 @@ from aiokafka.consumer.group_coordinator import GroupCoordinator
 from aiokafka.errors import GroupLoadInProgressError, KafkaTimeoutError
 
 from streambird.job import periods
+from streambird.online.kafka import log as kafka_log
+from streambird.online.kafka.topic import Topic
 from streambird.protocol.streaming.positions import Position
-from streambird.stream import kafka as kafka_log
-from streambird.stream.topic import Topic
 from tests.cli.support import clicks
 from tests.services.process import wait_until
 from tests.stream.support import PATIENCE, Deployment

@@ -5,9 +5,10 @@ import asyncio
 import pytest
 
 from streambird.cli.options import opened
+from streambird.online import daemon
+from streambird.online.kafka import record_batches
 from streambird.protocol import layout
 from streambird.protocol.gaps import Gap
-from streambird.stream import daemon, record_batches
 from tests.cli.support import click, clicks, streambird
 from tests.stream.archives import HOUR, TEN, extents_in, send
 from tests.stream.topics import compacted, transact

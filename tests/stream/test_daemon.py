@@ -6,8 +6,8 @@ import pytest
 
 from streambird.cli.options import opened
 from streambird.errors import InputError
-from streambird.stream import daemon
-from streambird.stream.files import FileLog
+from streambird.online import daemon
+from streambird.online.files import FileLog
 from tests.store.clicks import make_job
 
 

@@ -53,7 +53,7 @@ def test_a_last_line_that_decodes_is_left_while_the_file_still_changes(app, logs
     append(logs / "a.log", lines(clicks(2)) + click())
     with monkeypatch.context() as patch:
         clock = SimpleNamespace(time=time.time, sleep=lambda _: append(logs / "a.log", b" "))
-        patch.setattr("streambird.stream.files.reading.time", clock)
+        patch.setattr("streambird.online.files.reading.time", clock)
         assert "left for later" in app.catch_up(logs).err
     append(logs / "a.log", b"\n")
     app.catch_up(logs)

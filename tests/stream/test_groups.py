@@ -7,9 +7,9 @@ import pytest
 from aiokafka import TopicPartition
 
 from streambird.cli.options import opened
+from streambird.online.kafka.log import KafkaLog
+from streambird.online.kafka.topic import Topic
 from streambird.protocol.streaming.positions import Position
-from streambird.stream.kafka import KafkaLog
-from streambird.stream.topic import Topic
 from tests.cli.support import clicks
 from tests.store.clicks import make_job
 from tests.stream.support import Deployment

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from streambird.stream.files import losses
+from streambird.online.files import losses
 from tests.cli.support import click, clicks, lines, write_lines
 from tests.services.process import wait_until
 from tests.stream.logs import RotatedLog, append, marks

@@ -5,8 +5,8 @@ import asyncio
 import pytest
 from aiokafka import AIOKafkaProducer, TopicPartition
 
-from streambird.stream.record_batches import take_runs
-from streambird.stream.topic import Topic
+from streambird.online.kafka.record_batches import take_runs
+from streambird.online.kafka.topic import Topic
 from tests.stream.topics import compacted_topic, transact
 
 

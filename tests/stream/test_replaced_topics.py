@@ -10,19 +10,19 @@ import pytest
 from aiokafka.protocol.metadata import MetadataRequest_v4
 
 from streambird.cli.options import opened
+from streambird.online.kafka import log as kafka_log
+from streambird.online.kafka import replay, requests
+from streambird.online.kafka import topic as topic_module
+from streambird.online.kafka.buffered import Buffered
+from streambird.online.kafka.messages import Mark, Messages
+from streambird.online.kafka.record_batches import Run
+from streambird.online.kafka.topic import Topic
+from streambird.online.monitoring.monitor import monitoring
 from streambird.protocol.streaming import positions
 from streambird.protocol.streaming.commit import commit
 from streambird.protocol.streaming.microbatch import MicroBatch
 from streambird.protocol.streaming.positions import Position, Positions
 from streambird.store.contract import Change
-from streambird.stream import kafka as kafka_log
-from streambird.stream import replay, requests
-from streambird.stream import topic as topic_module
-from streambird.stream.buffered import Buffered
-from streambird.stream.messages import Mark, Messages
-from streambird.stream.monitor import monitoring
-from streambird.stream.record_batches import Run
-from streambird.stream.topic import Topic
 from tests.cli.support import click, clicks, streambird, write_lines
 from tests.services.kafka_server import joining_broker, kafka_server
 from tests.services.process import wait_until

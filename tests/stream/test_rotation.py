@@ -12,7 +12,7 @@ import pytest
 
 from streambird.errors import InputError
 from streambird.formats import read_blocks
-from streambird.stream.files import losses
+from streambird.online.files import losses
 from tests.cli.support import click, clicks, lines, write_lines
 from tests.services.process import wait_until
 from tests.stream.logs import SCHEMES, RotatedLog, append, compress, marks
@@ -355,7 +355,7 @@ def test_a_json_array_may_be_written_again_with_more(app, logs):
 
 
 def test_a_file_that_is_deleted_while_the_daemon_is_far_behind_is_marked(app, logs, monkeypatch):
-    monkeypatch.setattr("streambird.stream.files.contents.Contents.blocks", fail_after_one_block)
+    monkeypatch.setattr("streambird.online.files.contents.Contents.blocks", fail_after_one_block)
     app.catch_up(write_lines(logs / "app-2026-03-06.log", clicks(500)), status=1)
     monkeypatch.undo()
     (logs / "app-2026-03-06.log").unlink()

@@ -2,11 +2,11 @@
 
 import asyncio
 
+from streambird.online import daemon
+from streambird.online.kafka.log import KafkaLog
+from streambird.online.kafka.messages import Mark
+from streambird.online.kafka.topic import Topic
 from streambird.protocol.streaming.positions import Position
-from streambird.stream import daemon
-from streambird.stream.kafka import KafkaLog
-from streambird.stream.messages import Mark
-from streambird.stream.topic import Topic
 from tests.cli.support import click
 from tests.stream.topics import transact
 

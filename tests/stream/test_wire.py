@@ -8,7 +8,7 @@ from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streambird.stream import wire
+from streambird.online.kafka import wire
 
 sized = st.sampled_from([1, 55, 64, 8185, 8192, 2**20]).flatmap(lambda n: st.integers(n - 1, n + 9)).map(bytes)
 payloads = st.none() | st.binary() | sized

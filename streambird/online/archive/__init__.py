@@ -1,0 +1,1 @@
+"""`archive`: copies a topic to Parquet files, each record exactly once."""

@@ -1,0 +1,232 @@
+"""`archive`: one task reads a whole topic, while a thread writes what it read before."""
+
+import asyncio
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+from aiokafka import TopicPartition
+from prometheus_client import Counter, Gauge
+
+from streambird.errors import InputError
+from streambird.formats.archive.receipts import Stretch
+from streambird.formats.files import archive_files
+from streambird.metrics import Heartbeat
+from streambird.online.archive.account import fewer
+from streambird.online.archive.folder import Folder
+from streambird.online.kafka.log import KafkaLog
+from streambird.online.kafka.record_batches import Run, take_runs
+from streambird.online.kafka.topic import Topic, name_of
+from streambird.protocol.streaming.positions import Break, Position
+
+log = logging.getLogger(__name__)
+
+RECORDS = Counter("streambird_archive_records", "Records that were written to files", ["topic"])
+FILES = Counter("streambird_archive_files", "Files that were written", ["topic"])
+LAG = Gauge("streambird_archive_lag_records", "Offsets after the last flush", ["topic", "partition"])
+LAST_FLUSH = Gauge("streambird_archive_last_flush_timestamp_seconds", "When the last flush ended", ["topic"])
+
+_READ_SECONDS = 0.25
+_TABLE_BYTES = 4096  # What a table takes in memory besides its records.
+
+
+@dataclass(frozen=True)
+class Settings:
+    flush_seconds: float
+    flush_bytes: int
+    until_caught_up: bool = False
+    accept_loss: bool = False
+
+
+@dataclass
+class Totals:
+    records: int = 0
+    files: int = 0
+
+
+async def archive(topic: Topic, root: Path, settings: Settings, stop: asyncio.Event) -> Totals:
+    """Run until `stop` is set, and then flush."""
+    async with AsyncExitStack() as stack:
+        heart, whole = stack.enter_context(Heartbeat("the archiver")), _WholeTopic(topic)
+        stack.push_async_callback(whole.close)
+        await whole.open()
+        folder = stack.enter_context(Folder(root, topic.name))
+        archiver = _Archiver(whole, folder, folder.open(lambda: heart.waiting("the archive's footers")), settings)
+        await archiver.run(stop, heart)
+    return archiver.totals
+
+
+class _WholeTopic(KafkaLog):
+    """Every partition, with keys. It joins no group, since the folder's lock admits only one reader."""
+
+    resumes_copies = False  # It can tell record by record what its files already hold.
+
+    def __init__(self, topic: Topic) -> None:
+        super().__init__(topic, None)
+
+    async def open(self) -> None:
+        await super().open()
+        self._topic_ids = take_runs(self.consumer, keyed=True)
+        with self.topic.errors():
+            self._take(await self.probe.partitions())
+
+    def follow(self) -> None:
+        """Notice that the number of partitions has changed."""
+        numbers = self.consumer.partitions_for_topic(self.topic.name)
+        if numbers and len(numbers) != len(self.consumer.assignment()):
+            self._take([TopicPartition(self.topic.name, number) for number in numbers])
+
+    def start_over(self) -> None:
+        """Unsettle every partition, so that each is pointed at its position again."""
+        self._take(list(self.consumer.assignment()))
+
+    async def oldest(self) -> dict[str, int] | None:
+        """Return the first offset that each partition holds, or None if the broker is away."""
+        with self._unless_away():
+            bounds = await self.probe.bounds(self.consumer.assignment())
+            return {name_of(partition): offsets.start for partition, offsets in bounds.items()}
+        return None
+
+    def lags(self, positions: Mapping[str, Position]) -> dict[int, int]:
+        return {p.partition: max(0, self._end_of(p) - positions[name_of(p)].offset) for p in self._reading}
+
+    def _take(self, partitions: Sequence[TopicPartition]) -> None:
+        self.on_partitions_revoked(self.consumer.assignment())
+        self.consumer.assign(partitions)
+        self.on_partitions_assigned(partitions)
+
+
+class _Archiver:
+    """It holds the records of two flushes at most: one that is being written, and the next."""
+
+    def __init__(self, whole: _WholeTopic, folder: Folder, flushed: dict[str, Position], settings: Settings) -> None:
+        self.log, self.folder, self.settings, self.totals = whole, folder, settings, Totals()
+        self.flushed = flushed
+        self.positions = dict(self.flushed)
+        """After the records that are held."""
+        self.held: dict[int, list[pa.Table]] = defaultdict(list)
+        self.lost: dict[str, list[Stretch]] = defaultdict(list)
+        """The offsets since the last flush that Kafka deleted before they were read."""
+        self.bytes, self.due = 0, time.monotonic() + settings.flush_seconds
+        self.writing: asyncio.Task[None] | None = None
+        self.answered = True
+
+    async def run(self, stop: asyncio.Event, heart: Heartbeat) -> None:
+        await self._flush()
+        try:
+            while not (stop.is_set() or (self.settings.until_caught_up and self.log.caught_up(self.positions))):
+                self.log.follow()
+                if self.log.unsettled:
+                    await self._settle()
+                await self._read()
+                if self.writing and self.writing.done():
+                    await self.writing
+                if self.bytes >= self.settings.flush_bytes or time.monotonic() >= self.due:
+                    await self._flush()
+                self._report(heart)
+        finally:  # If Kafka has failed us, what is held may be the last copy.
+            await self._flush()
+            await self._written()
+
+    def _report(self, heart: Heartbeat) -> None:
+        for partition, lag in self.log.lags(self.positions | self.flushed).items():
+            LAG.labels(self.folder.topic, partition).set(lag)
+        self.answered = self.log.answers()
+        if self.answered:
+            heart.beat()
+        else:
+            heart.waiting("Kafka")
+
+    async def _settle(self) -> None:
+        before = dict(self.positions)
+        self.positions |= await self.log.origins(self.positions)
+        known = self.log.unsettled & self.positions.keys()  # The broker may be away.
+        breaks = await self.log.seek({name: self.positions[name] for name in known})
+        if breaks and not self.settings.accept_loss:
+            losses = "; ".join(found.message for found in sorted(breaks))
+            raise InputError(f"{losses}. To go on with a gap in the archive, pass --accept-loss")
+        if self.folder.recovered:
+            if breaks or not self.log.unsettled:
+                await self._rewind(breaks)
+            self.log.start_over()
+            if self.folder.recovered:  # The broker is away.
+                return
+        if breaks:
+            await self._flush()  # No flush may span two lives of a partition.
+        for found in breaks:
+            self._accept(found)
+        if self.positions != before:  # So that a later loss is noticed.
+            await self._flush()
+
+    async def _rewind(self, breaks: Sequence[Break]) -> None:
+        """Go back for what the files lack, now that Kafka has been checked against the positions that they gave."""
+        if (oldest := await self.log.oldest()) is None:
+            return
+        for name in (self.folder.recovered.keys() & oldest.keys()) - {found.partition for found in breaks}:
+            self.positions[name] = self.folder.rewind(name, self.positions[name], oldest[name])
+        self.folder.recovered.clear()
+
+    def _accept(self, found: Break) -> None:
+        log.warning("%s; going on from %d", found.message, found.offset)
+        old = self.positions[found.partition]
+        if found.replaced:
+            new = Position(found.offset, found.offset, found.time, old.epoch + 1, found.mark, topic_id=found.topic_id)
+        else:
+            new = replace(old, offset=found.offset, mark=found.mark)
+            self.lost[found.partition].append(Stretch(old.offset, found.offset, found.time))
+        self.positions[found.partition] = new
+
+    async def _read(self) -> None:
+        for span, runs in zip(*await self.log.read_runs(_READ_SECONDS), strict=True):
+            partition = int(span.partition.rpartition("/")[2])
+            for table in (_table(partition, run) for run in runs if len(run.offsets)):
+                self.held[partition].append(table)
+                self.bytes += table.nbytes + _TABLE_BYTES
+            if span.removed is not None:
+                self.lost[span.partition] += fewer(span.removed)
+            old = self.positions[span.partition]
+            topic_id = span.topic_id or old.topic_id
+            self.positions[span.partition] = replace(old, offset=span.end, mark=span.mark, topic_id=topic_id)
+
+    async def _flush(self) -> None:
+        """Begin to write. If the flush before has failed, so does this and every later one."""
+        if self.folder.recovered:  # Nothing has been read, and a checkpoint would keep the next start from going back.
+            return
+        await self._written()
+        self.writing = asyncio.create_task(self._write(self.held, dict(self.positions), self.lost))
+        self.held, self.lost = defaultdict(list), defaultdict(list)
+        self.bytes, self.due = 0, time.monotonic() + self.settings.flush_seconds
+
+    async def _written(self) -> None:
+        if self.writing:
+            await asyncio.shield(self.writing)
+
+    async def _write(
+        self,
+        held: Mapping[int, Sequence[pa.Table]],
+        positions: dict[str, Position],
+        lost: Mapping[str, Sequence[Stretch]],
+    ) -> None:
+        sizes = await asyncio.to_thread(self.folder.flush, held, positions, lost)
+        self.flushed = positions
+        self.totals.records += sum(sizes)
+        self.totals.files += len(sizes)
+        RECORDS.labels(self.folder.topic).inc(sum(sizes))
+        FILES.labels(self.folder.topic).inc(len(sizes))
+        if sizes or self.answered:  # An idle topic is up to date, but one that is out of reach may not be.
+            LAST_FLUSH.labels(self.folder.topic).set_to_current_time()
+
+
+def _table(partition: int, run: Run) -> pa.Table:
+    """A copy, which lets go of the fetched bytes."""
+    timestamps = pa.array(run.timestamps, archive_files.SCHEMA.field("timestamp").type, mask=run.timestamps < 0)
+    keys, values = (column.to_arrow(compat_level=pl.CompatLevel.oldest()) for column in (run.keys, run.values))
+    partitions = np.full(len(run.offsets), partition, np.int32)
+    return pa.table([partitions, run.offsets, timestamps, keys, values], archive_files.SCHEMA)

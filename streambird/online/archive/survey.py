@@ -1,0 +1,61 @@
+"""Works out from an archive's files what the checkpoint would say, when that is lost or is from version 0.3.0."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import polars as pl
+
+from streambird.formats.archive.offsets import Extent, extents_of
+from streambird.formats.archive.receipts import Life, Receipt
+from streambird.online.archive.account import Account
+from streambird.online.kafka.messages import Mark, written_by
+from streambird.protocol.streaming.positions import Position
+
+
+class Survey:
+    """What the files hold of the latest life of one partition."""
+
+    def __init__(self, receipts: Mapping[Path, Receipt]) -> None:
+        self._receipts = receipts
+        flushes = [receipt.flush for receipt in receipts.values() if receipt.flush]
+        self._last = max(flushes, key=lambda flush: (flush.epoch, flush.end), default=None)
+        topic_id = self._last.life.topic_id if self._last else None
+        ours = (extent for extent in extents_of("", receipts.values()) if extent.topic_id == topic_id)
+        _, _, self.end, holes = next(ours, Extent("", None, 0, []))
+        self._life = self._last.life if self._last else Life(adopts=self.end)
+        self._holes = [(hole.start, hole.end, hole.until) for hole in holes if hole.end is not None]
+
+    def position(self) -> Position:
+        """Return the position after the last file."""
+        if self._last:
+            return Position(self.end, 0, epoch=self._last.epoch, mark=self._last.mark, topic_id=self._life.topic_id)
+        path = max(self._receipts, key=lambda path: self._receipts[path].part.last)
+        records = pl.scan_parquet(path, glob=False, hive_partitioning=False)
+        last = records.select("offset", pl.col("timestamp").dt.epoch("ms"), "value").tail(1).collect().row(0)
+        return Position(self.end, 0, mark=str(Mark.of(*last)))
+
+    def first_lacking(self, oldest: int) -> int | None:
+        """Return the first offset from `oldest` on that lies in a hole."""
+        oldest = max(oldest, self._life.base)
+        lacking = (max(start, oldest) for start, end, _ in self._holes if oldest < end <= self.end)
+        return min(lacking, default=None)
+
+    def account(self, start: int) -> Account:
+        """Return an account whose next receipt claims the offsets from `start` on."""
+        account = Account(self._life, start=start)
+        if self._last:
+            account.epoch, account.past = self._last.epoch, list(self._last.past)
+        parts = [r.part for r in self._receipts.values() if (r.flush.epoch if r.flush else 0) == account.epoch]
+        known = [*self._holes, *((part.first, part.last + 1, written_by(part.latest)) for part in parts)]
+        for offset, until in sorted((min(end, start), until) for first, end, until in known if first < start):
+            account.add_step(offset, until)
+        return account
+
+    def continuing(self, position: Position) -> Account:
+        """Return the account for a position of version 0.3.0. Only markers lie between its mark and its offset."""
+        mark = Mark.parse(position.mark)
+        account = self.account(mark.offset + 1 if position.mark else position.offset)
+        account.life = Life(adopts=position.offset)
+        if position.mark:
+            account.add_step(account.start, written_by(mark.timestamp))
+        return account

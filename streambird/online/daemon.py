@@ -1,0 +1,279 @@
+"""The daemon: for each source, one task reads, threads fold, and another task commits, all at the same time."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+from streambird import pools
+from streambird.errors import InputError, RegistryUnavailable, StoreUnavailable, StreambirdError
+from streambird.job import periods
+from streambird.metrics import Heartbeat
+from streambird.online.log import MOST_RECORDS, Log, Movable
+from streambird.online.monitoring.meter import Meter, claim
+from streambird.protocol.expiry import Expiry, check_keep
+from streambird.protocol.publishing import shortfalls
+from streambird.protocol.shards import Shards
+from streambird.protocol.streaming.commit import Outcome, commit
+from streambird.protocol.streaming.microbatch import MicroBatch
+from streambird.protocol.streaming.positions import Positions
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+Fold = Callable[[], MicroBatch]
+
+_REVIEW_SECONDS = 2.0
+_LAST_ROUNDS = 3  # How often a daemon that is stopping tries to find its files, if they keep moving.
+_MOST_THREADS = 4
+_FEWEST_RECORDS = 1000
+_CELLS_A_WRITE = 5000  # Redis takes about 10 ms over this many, and serves no reader meanwhile.
+
+
+@dataclass(frozen=True)
+class Settings:
+    interval: float = 0.25
+    """The longest that a micro-batch stays open, in seconds."""
+    until_caught_up: bool = False
+    accept_loss: bool = False
+    accept_rejects: bool = False
+    shards: int | None = None
+    revert: bool = False
+    workers: int = 1
+    """How many workers share this machine's cores."""
+    allow_shrink: bool = False
+    """Whether a changed `keep` may delete buckets that are stored."""
+
+
+@dataclass
+class Totals:
+    events: int = 0
+    rejects: int = 0
+
+
+async def stream(
+    shards: Shards, logs: Mapping[str, Log], settings: Settings, stop: asyncio.Event | None = None
+) -> Totals:
+    """Run until `stop` is set, and then commit what has been read."""
+    threads = min(max(1, pools.cores() // settings.workers), _MOST_THREADS)
+    totals, stop = Totals(), stop or asyncio.Event()
+    async with contextlib.AsyncExitStack() as stack:
+        pool = stack.enter_context(ThreadPoolExecutor(threads, "fold"))
+        for source_log in logs.values():
+            stack.push_async_callback(source_log.close)
+        for source_log in logs.values():
+            await source_log.open()
+        if not settings.allow_shrink:
+            await check_keep(shards)
+        await shards.register(shards=settings.shards, revert=settings.revert)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                for source, source_log in logs.items():
+                    source_log.join(shards.identity)
+                    feed = _Feed(shards, source, source_log, settings, stop, totals, threads)
+                    stack.enter_context(feed.meter)
+                    tasks.create_task(feed.read(pool))
+                    tasks.create_task(feed.commit())
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+    return totals
+
+
+def _ahead(fold: Fold) -> MicroBatch | Fold:
+    """A fold that fails, as when the schema registry is away, is handed back to be tried again in its turn."""
+    try:
+        return fold()
+    except StreambirdError:
+        return fold
+
+
+class _Feed:
+    """One source. At most `ahead` micro-batches wait for the store, which bounds memory."""
+
+    def __init__(
+        self,
+        shards: Shards,
+        source: str,
+        source_log: Log,
+        settings: Settings,
+        stop: asyncio.Event,
+        totals: Totals,
+        ahead: int,
+    ) -> None:
+        self.shards, self.source, self.log, self.settings, self.stop, self.totals = (
+            shards,
+            source,
+            source_log,
+            settings,
+            stop,
+            totals,
+        )
+        self.positions, self.expiry = Positions(shards, source), Expiry(shards)
+        self.meter = Meter(shards.job.name, source, source_log)
+        self.queue: asyncio.Queue[asyncio.Future[MicroBatch | Fold] | None] = asyncio.Queue()
+        self.room = asyncio.Semaphore(ahead + 1)
+        self.movable = source_log if isinstance(source_log, Movable) else None
+        self.rewind: set[str] = set()
+        self.reached: dict[str, tuple[int, int]] = {}
+        """The rank of the position that every shard was last known to have, by partition."""
+        self.caught_up = self.said_expired = False
+        self.most = min(_CELLS_A_WRITE * shards.count, MOST_RECORDS)
+        """The records for the next micro-batch, going by the cells that the last one came to."""
+
+    async def read(self, pool: Executor) -> None:
+        loop = asyncio.get_running_loop()
+        while not (self.stop.is_set() or self.caught_up):
+            self.meter.turned()
+            try:
+                async with asyncio.timeout(1):  # Not wait_for, which on Python 3.11 can swallow a cancellation.
+                    await self.room.acquire()
+            except TimeoutError:
+                await self.log.idle()
+                continue
+            if self.movable and (self.movable.moved or self.rewind):
+                await self._patiently(partial(self._locate, self.movable), self.log.idle, self.meter.reader)
+            if self.log.unsettled or self.rewind:
+                await self._patiently(self._settle, self.log.idle, self.meter.reader)
+            if delivery := await self.log.read(self.settings.interval, self.most):
+                fold = partial(MicroBatch, self.shards.job, self.shards.count, self.source, *delivery)
+                self.queue.put_nowait(loop.run_in_executor(pool, _ahead, fold))
+                del fold, delivery  # Or the raw records would stay while the next are read.
+            else:
+                self.room.release()
+        if self.movable and not self.caught_up:  # What only this process knows of lost writes must not end with it.
+            await self._await_commits()
+            await self._review()
+            for _ in range(_LAST_ROUNDS):
+                if self.movable.moved or self.rewind:
+                    await self._locate(self.movable)
+        self.queue.put_nowait(None)
+
+    async def commit(self) -> None:
+        reviewed = 0.0
+        while True:
+            if time.monotonic() - reviewed >= _REVIEW_SECONDS:
+                await self._patiently(self._review)
+                reviewed = time.monotonic()
+            self.meter.committer.beat()
+            try:
+                async with asyncio.timeout(0.1):
+                    folding = await self.queue.get()
+            except TimeoutError:
+                reviewed = 0.0 if self.settings.until_caught_up else reviewed
+                continue
+            if folding is None:
+                return await self.log.acknowledge(await self.positions.read())
+            micro = await folding
+            if not isinstance(micro, MicroBatch):
+                micro = await self._patiently(partial(asyncio.to_thread, micro))
+            fitting = _CELLS_A_WRITE * self.shards.count * (len(micro.rows) + 1) // (micro.cells + 1)
+            self.most = min(max(fitting, _FEWEST_RECORDS), MOST_RECORDS)
+            await self._commit(micro)
+            self.room.release()
+            self.queue.task_done()
+
+    async def _await_commits(self) -> None:
+        """Wait until every micro-batch that was read has been committed or refused."""
+        while True:
+            self.meter.turned()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(1):
+                    return await self.queue.join()
+
+    async def _locate(self, movable: Movable) -> None:
+        await self._await_commits()
+        rewind = set(self.rewind)
+        await movable.locate(self.positions, rewind)
+        self.rewind -= rewind
+
+    async def _settle(self) -> None:
+        """Point the partitions that need it at the lowest of their shards' positions."""
+        wanted = self.log.unsettled | self.rewind
+        if not self.movable:  # A movable log first looks whether it still has them.
+            self.rewind = set()
+        self.meter.settling()
+        try:
+            stored = await self.positions.begin(await self.log.origins(await self.positions.recall()))
+            for found in await self.log.seek({partition: stored[partition] for partition in wanted & stored.keys()}):
+                if not self.settings.accept_loss:
+                    raise InputError(
+                        f"{found.message}. To go on and mark that span as partial, pass --accept-loss; "
+                        "a backfill that is shown to hold the lost records mends it"
+                    )
+                log.warning("%s; going on from %d", found.message, found.offset)
+                await self.positions.skip(stored[found.partition], found)
+                self.rewind.add(found.partition)
+        except StoreUnavailable:
+            self.rewind |= wanted
+            raise
+        self.meter.reviewed(stored)
+        self.reached |= {partition: stored[partition].rank for partition in wanted & stored.keys()}
+
+    async def _commit(self, micro: MicroBatch) -> None:
+        began = time.monotonic()
+
+        async def attempt() -> Outcome:
+            outcome = await commit(self.shards, micro, accept_rejects=self.settings.accept_rejects)
+            await claim(self.shards, micro, outcome, time.monotonic() - began)
+            return outcome
+
+        outcome = await self._patiently(attempt, self._make_room)
+        self.rewind |= outcome.behind
+        for span in micro.spans:
+            if span.partition not in outcome.behind:
+                self.reached[span.partition] = span.epoch, span.end
+        self.meter.committed(micro, outcome, time.monotonic() - began)
+        self._count(outcome)
+
+    async def _make_room(self) -> None:
+        with contextlib.suppress(StoreUnavailable):
+            await self.expiry.advance(periods.now())
+
+    def _count(self, outcome: Outcome) -> None:
+        self.totals.events += outcome.events
+        self.totals.rejects += outcome.rejects.total()
+        if outcome.expired and not self.said_expired:
+            log.warning("some events of %s are older than keep, so their buckets are skipped", self.source)
+            self.said_expired = True
+
+    async def _review(self) -> None:
+        """Even when idle: delete what has expired, and notice a fence or a shard that has lost writes."""
+        await self.expiry.advance(periods.now())
+        await shortfalls.compare_shards(self.shards)
+        reached, stored = dict(self.reached), await self.positions.read()
+        self.meter.reviewed(stored)
+        for partition, rank in reached.items():
+            if not self.log.owns(partition):
+                self.reached.pop(partition, None)
+            elif partition not in stored or stored[partition].rank < rank:
+                log.warning("the store has lost writes from %s; reading them again", partition)
+                self.reached.pop(partition, None)
+                self.rewind.add(partition)
+        await self.log.acknowledge(stored)
+        self.caught_up = self.settings.until_caught_up and not self.rewind and self.log.caught_up(stored)
+
+    async def _patiently(
+        self,
+        step: Callable[[], Awaitable[T]],
+        meanwhile: Callable[[], Awaitable[None]] | None = None,
+        heart: Heartbeat | None = None,
+    ) -> T:
+        """Try until the store or the registry is back. Once told to stop, give up: the next start reads it again."""
+        pause = 0.05
+        while True:
+            try:
+                return await step()
+            except (StoreUnavailable, RegistryUnavailable) as error:
+                if self.stop.is_set():
+                    raise
+                self.meter.retried(heart or self.meter.committer, error)
+                log.warning("%s; trying again", error)
+            if meanwhile:
+                await meanwhile()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(pause := min(2 * pause, 3.0)):
+                    await self.stop.wait()

@@ -1,0 +1,70 @@
+"""What a file's lines show about it: when it begins, whether all are rejected, and whether it repeats another file."""
+
+import base64
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import xxhash
+
+from streambird.formats import read_blocks
+from streambird.formats.files.text_files import TextBlock
+from streambird.formats.rejects import ROW
+from streambird.job import fold, periods
+from streambird.online.files.contents import LINE, Contents, is_lines
+from streambird.protocol.streaming.positions import Position
+
+_BANNER_LINES = 100  # A banner may have so many lines that do not decode, besides its comments.
+_FEWEST, _MOST = 3, 8  # How many different lines of a head are looked for. Fewer might be found by chance.
+
+
+def first_time(contents: Contents, path: Path) -> int | None:
+    """The time of a file's first event, if it has one."""
+    for block in read_blocks(path, growing=True, columns_of=contents.decoder, size=2**16):
+        if (events := block.decode(contents.decoder, periods.now()).events).height:
+            return int(fold.instants(events)[0])
+    return None
+
+
+def is_all_rejected(contents: Contents, path: Path) -> bool:
+    """Whether a file has no event, and has more than a banner: binary data, several records, or much text."""
+    records, text, binary = 0, 0, False
+    for block in read_blocks(path, growing=True, columns_of=contents.decoder, size=2**16):
+        decoded = block.decode(contents.decoder, periods.now())
+        if decoded.events.height:
+            return False
+        records += int((decoded.rejects["kind"] != "decode").sum())
+        text += decoded.rejects.height
+        if isinstance(block, TextBlock):
+            text -= (b"\n" + block.data).count(b"\n#")
+            binary |= b"\0" in block.data
+    return binary or records > 1 or text > _BANNER_LINES
+
+
+def repeats(contents: Contents, path: Path, position: Position, heads: Mapping[str, str]) -> bool:
+    """Whether the events after a position include the last lines of one of these heads, wherever they stand."""
+    wanted = [lines for head in heads.values() if len(lines := _last_lines(head)) >= _FEWEST]
+    if not wanted:
+        return False
+    sought = np.array([lines + lines[-1:] * (_MOST - len(lines)) for lines in wanted])
+    is_sought = np.zeros(2**24, np.bool_)
+    is_sought[sought] = True
+    earlier = np.empty(0, np.int64)  # The lines may lie on both sides of a block's end.
+    for block in contents.blocks(path, position):
+        if not isinstance(block, TextBlock) or not is_lines(block):
+            return False
+        digests = np.fromiter(map(xxhash.xxh3_64_intdigest, block.data.split(b"\n")), np.uint64)
+        hashes = (digests >> np.uint64(40)).astype(np.int64)
+        found = hashes[is_sought[hashes]]
+        if (matched := np.isin(sought, np.concatenate([earlier, found])).all(axis=1)).any():
+            rows = np.flatnonzero(np.isin(hashes, sought[matched])) + block.start
+            if np.isin(rows, block.decode(contents.decoder, periods.now()).events[ROW].to_numpy()).any():
+                return True
+        earlier = found
+    return False
+
+
+def _last_lines(head: str) -> list[int]:
+    """The hashes of the last different lines in a head."""
+    lines = list(dict.fromkeys(head[at : at + LINE] for at in range(0, len(head), LINE)))
+    return [int.from_bytes(base64.b64decode(line), "big") for line in lines[-_MOST:]]

@@ -1,0 +1,157 @@
+"""Finds the file of each partition, and keeps the store's records of them up to date."""
+
+import asyncio
+import logging
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from streambird.errors import InputError
+from streambird.online.files.admission import Admission
+from streambird.online.files.contents import START
+from streambird.online.files.deciding import Decision
+from streambird.online.files.listing import File, Listing, Stamp, in_families
+from streambird.online.files.placing import LongBanner, Placement, family_of
+from streambird.protocol.streaming.followed import FileRecord, Followed, Record
+from streambird.protocol.streaming.positions import Extent, Position, Positions
+
+log = logging.getLogger(__name__)
+
+_Seen = dict[File, tuple[Path, str, Stamp]]
+
+
+class Locator:
+    """One round looks only at the families in which something has changed."""
+
+    def __init__(self, listing: Listing, positions: Positions) -> None:
+        self.listing, self.positions, self.followed = listing, positions, Followed(positions)
+        self.admission = Admission(listing, self.followed)
+        self.extents: dict[str, Extent] = {}
+        """As last read from the store, but `high` never falls, and counts what has been delivered."""
+        self.due: set[str] = set()
+        """The partitions to look at in the next round, even if their files have not changed."""
+        self._went_back: set[str] = set()
+        self._busy = False
+
+    def delivered(self, partition: str, position: Position) -> None:
+        low, high = self.extents.get(partition, (START, START))
+        self.extents[partition] = Extent(low, max(position, high, key=lambda at: at.rank))
+
+    def stored(self, partition: str, low: Position | None) -> None:
+        """Note a partition's lowest position in the store, or None if the store lacks it."""
+        known = self.extents[partition]
+        low = low or START
+        if low.rank != known.low.rank:
+            self.extents[partition] = Extent(low, max(known.high, low, key=lambda at: at.rank))
+            if low.rank < known.low.rank:
+                self._went_back.add(partition)
+            if low.rank < known.low.rank or (partition in self.followed.files and self.followed.files[partition].gap):
+                self.due.add(partition)
+
+    def review(self, stored: Mapping[str, Position]) -> None:
+        """Note the lowest positions of all partitions. A round that is under way has fresher ones."""
+        if not self._busy:
+            for partition in list(self.extents):
+                self.stored(partition, stored.get(partition))
+
+    async def locate(self, rewind: Collection[str]) -> Placement | None:
+        """One round. It returns None if the files or the store changed meanwhile, so that it must be repeated."""
+        self._busy = True
+        try:
+            return await self._round(rewind)
+        finally:
+            self._busy = False
+
+    async def _round(self, rewind: Collection[str]) -> Placement | None:
+        self._went_back |= set(rewind)
+        self.due |= set(rewind)
+        if self.followed.stale:
+            await self._load()
+        elif self.due & self._went_back:
+            await asyncio.to_thread(self.listing.look, thoroughly=True)
+        files, gone = list(self.listing.files.values()), list(self.listing.gone)
+        families = set(in_families([*gone, *(file for file in files if not file.placed)]))
+        families |= set(map(family_of, self.due))
+        await self._read({*families, *(name for name in self.followed.files if family_of(name) in families)})
+        seen = {file: (file.absolute, file.head, file.stamp) for file in files}
+        decision = Decision(self.admission, self.extents, families, self._went_back)
+        try:
+            placement, changed = await asyncio.to_thread(decision.make, gone)
+        except LongBanner as error:
+            self.listing.long_banners.add(error.args[0])
+            await asyncio.to_thread(self.listing.look, thoroughly=True)
+            return None
+        except InputError:
+            await asyncio.to_thread(self.listing.look, thoroughly=True)
+            if all(file.absolute == seen[file][0] and self.listing.files.get(file.absolute) is file for file in files):
+                raise
+            return None
+        if not await asyncio.to_thread(self._still_holds, placement, changed, families, seen):
+            return None
+        before = dict(self.followed.files)
+        if not await self.followed.save(changed):
+            return None
+        _report(before, changed)
+        self.due.clear()
+        self._went_back.clear()
+        del self.listing.gone[: len(gone)]
+        await asyncio.to_thread(self._apply, placement, families, seen)
+        return placement
+
+    async def _load(self) -> None:
+        await self.followed.load()
+        await self._read(None)
+        for name, record in self.followed.files.items():
+            if record.long_banner:
+                self.listing.long_banners.add(family_of(name))
+            if record.target and record.state != "finished" and self.listing.names(Path(record.path)):
+                self.listing.links[Path(record.target)] = Path(record.path)
+        self.due |= self.extents.keys()
+        await asyncio.to_thread(self.listing.look, thoroughly=True)
+
+    async def _read(self, partitions: Collection[str] | None) -> None:
+        found = await self.positions.extents(partitions)
+        for name in self.extents.keys() & (self.extents.keys() if partitions is None else partitions):
+            self.stored(name, found[name].low if name in found else None)
+        for name, (low, high) in found.items():
+            if "/" not in name:  # The source may have read a topic before.
+                known = self.extents.get(name, Extent(low, high))
+                self.extents[name] = Extent(low, max(high, known.high, key=lambda at: at.rank))
+
+    def _still_holds(
+        self, placement: Placement, changed: dict[str, Record], families: Collection[str], seen: _Seen
+    ) -> bool:
+        """Whether no rotation came between the look at the files and the decision, which could have misled it."""
+        stakes = set(map(family_of, placement.breaks))
+        for name, record in changed.items():
+            if isinstance(record, FileRecord) and name not in placement.holders:
+                stakes.add(family_of(name))
+        moved = {file.family for file in seen if file.family in families and not file.holds}
+        moved |= {family_of(name) for name, file in placement.holders.items() if file.holds != name}
+        if not stakes and not moved:
+            return True
+        self.listing.look(thoroughly=True)
+        for file, (path, head, _) in seen.items():
+            if file.family in moved | stakes and (self.listing.files.get(path) is not file):
+                return False
+            if file.family in stakes and file.head != head and file not in placement.holders.values():
+                return False
+        return not any(file.family in stakes and file not in seen for file in self.listing.files.values())
+
+    def _apply(self, placement: Placement, families: Collection[str], seen: _Seen) -> None:
+        held = {file: name for name, file in placement.holders.items()}
+        for file, (path, head, stamp) in seen.items():
+            if file.family in families or not file.family:
+                file.drained &= file.holds == held.get(file)
+                file.holds, file.copy_of = held.get(file), placement.copies.get(file)
+                file.placed = (file.absolute, file.head) == (path, head) and (file in held or file.stamp == stamp)
+            if not (file.named or file.holds or file.copy_of or file.error) and file.family:
+                file.placed &= not self.admission.admits(file)  # The new records may have admitted it.
+
+
+def _report(before: dict[str, FileRecord], changed: dict[str, Record]) -> None:
+    for name, record in changed.items():
+        if isinstance(record, FileRecord) and record.gap != (before[name].gap if name in before else None):
+            if record.gap:
+                log.warning("%s: %s, so answers up to now are marked as partial", record.path, record.gap)
+            else:
+                log.info("%s has been read to its end, so its mark is removed", record.path)

@@ -1,0 +1,166 @@
+"""The `Log` that the daemon reads files through."""
+
+import asyncio
+import logging
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from streambird.errors import InputError, UsageError
+from streambird.formats import Decoder, Rewritten, find_files
+from streambird.formats.files.locations import S3
+from streambird.formats.files.reading import covers
+from streambird.online.files.contents import START, Contents
+from streambird.online.files.deciding import is_finished
+from streambird.online.files.listing import File, Listing, absolute, is_in_place
+from streambird.online.files.locating import Locator
+from streambird.online.files.reading import Outgrown, Reader, is_closed
+from streambird.online.log import MOST_RECORDS, Delivery
+from streambird.protocol.streaming.positions import Break, Position, Positions
+
+log = logging.getLogger(__name__)
+
+
+class FileLog:
+    """With `follow`, it waits for each line's end and for new files. Without, it reads what is there."""
+
+    _locator: Locator
+
+    def __init__(self, inputs: Sequence[str], decoder: Decoder, *, follow: bool) -> None:
+        if "-" in inputs:
+            raise UsageError("standard input cannot be read again after a crash: stream from a file, or use backfill")
+        if any(given.startswith(S3) for given in inputs):
+            raise UsageError("objects in S3 do not grow, so they cannot be streamed: use backfill")
+        self.inputs, self.decoder, self.follow = inputs, decoder, follow
+        self.unsettled: set[str] = set()
+        self.moved = True
+        self._contents = Contents(decoder)
+        self._listing = Listing(inputs, self._contents, follow=follow)
+        self._located = False
+        self._breaks: dict[str, Break] = {}
+        self._positions: dict[str, Position] = {}
+        """How far each partition has been delivered, also after its file is gone."""
+        self._deliveries: Iterator[Delivery] | None = None
+
+    async def open(self) -> None:
+        await asyncio.to_thread(self._listing.look)
+        bases = [base for path in self._listing.files for base in self._listing.bases(path)]
+        if not self.follow:  # Just after a rotation there may be no live file.
+            find_files([given for given in self.inputs if not any(covers(absolute(given), base) for base in bases)])
+        if not self._listing.files:
+            log.warning("no file matches %s yet", " ".join(self.inputs))
+
+    async def locate(self, positions: Positions, rewind: Collection[str]) -> None:
+        if not self._located:
+            self._locator, self._located = Locator(self._listing, positions), True
+        self.unsettled -= self._breaks.keys()
+        self._deliveries, self._breaks, self.moved = None, {}, True
+        if (placement := await self._locator.locate(rewind)) is None:
+            return
+        self.unsettled &= {file.holds for file in self._listing.files.values()}
+        self._breaks = placement.breaks
+        self.unsettled |= placement.breaks.keys()
+        for name, file in placement.holders.items():
+            low = self._locator.extents[name].low if name in self._locator.extents else None
+            if name not in self._positions or not low or low.rank != self._positions[name].rank:
+                self.unsettled.add(name)
+                file.drained = False
+        self.moved = bool(placement.breaks) or self._needs_placing()
+
+    async def origins(self, known: Mapping[str, Position]) -> dict[str, Position]:
+        return {partition: START for partition in self.unsettled if partition not in known}
+
+    async def seek(self, positions: Mapping[str, Position]) -> list[Break]:
+        self._deliveries = None
+        for file in self._listing.files.values():
+            if file.holds in self.unsettled and file.holds in positions:
+                self._positions[file.holds] = position = positions[file.holds]
+                self._locator.delivered(file.holds, position)
+                self._locator.stored(file.holds, position)
+                self.unsettled.discard(file.holds)
+                record = self._locator.followed.files[file.holds]
+                file.drained = is_finished(record, file, position) and not record.gap
+        return [found for name, found in self._breaks.items() if name in positions]
+
+    async def read(self, interval: float, most: int = MOST_RECORDS) -> Delivery | None:
+        if self._deliveries is None and not all(file.drained for file in self._holders()):
+            self._deliveries = self._read_all()
+        if self._deliveries is not None:
+            if delivery := await asyncio.to_thread(next, self._deliveries, None):
+                (span,) = delivery.spans
+                position = replace(self._positions[span.partition], offset=span.end, mark=span.mark)
+                self._positions[span.partition] = position
+                self._locator.delivered(span.partition, position)
+                return delivery
+            self._deliveries = None
+        if self.moved:
+            await asyncio.sleep(0.01)
+        elif all(file.drained for file in self._holders()):
+            await asyncio.sleep(interval if self.follow else 0.01)
+            if self.follow:
+                await asyncio.to_thread(self._look)
+        return None
+
+    def owns(self, partition: str) -> bool:
+        return partition in self._positions
+
+    def caught_up(self, stored: Mapping[str, Position]) -> bool:
+        if self.moved or self.unsettled or self._deliveries is not None:
+            return False
+        read = {file.holds: self._positions[file.holds] for file in self._holders() if file.holds}
+        committed = all(name in stored and stored[name].rank >= position.rank for name, position in read.items())
+        return committed and all(file.drained for file in self._holders())
+
+    def join(self, store: str) -> None:
+        """Files are read by one worker."""
+
+    async def idle(self) -> None:
+        """Files wait by themselves."""
+
+    async def acknowledge(self, stored: Mapping[str, Position]) -> None:
+        """Notice if the store has lost writes, also those of files that are gone."""
+        if self._located:
+            self._locator.review(stored)
+            if self._locator.due or self._locator.followed.stale:
+                self.moved = True
+
+    async def close(self) -> None:
+        self._deliveries = None
+
+    def _holders(self) -> list[File]:
+        return [file for file in self._listing.files.values() if file.holds and file.holds not in self.unsettled]
+
+    def _needs_placing(self) -> bool:
+        return bool(self._listing.gone) or not all(file.placed for file in self._listing.files.values())
+
+    def _look(self, *, thoroughly: bool = False) -> None:
+        if self._listing.look(thoroughly=thoroughly) and self._needs_placing():
+            self.moved = True
+        for file in self._listing.files.values():
+            if not file.whole and not file.closed and is_closed(file, self._listing):
+                file.drained = False
+
+    def _read_all(self) -> Iterator[Delivery]:
+        """Older files go first, so that events come roughly in the order in which they were written."""
+        interrupted = False
+        for file in sorted(self._holders(), key=lambda file: file.stamp.changed_ns):
+            if file.drained or not (partition := file.holds):
+                continue
+            try:
+                head, position = self._locator.followed.files[partition].head, self._positions[partition]
+                yield from Reader(self._listing, file, partition, head, position).deliveries()
+            except Outgrown:
+                interrupted = True
+            except InputError as error:
+                if not isinstance(error, Rewritten) and is_in_place(file):
+                    raise
+                file.placed, interrupted = False, True
+                if is_in_place(file):
+                    self._locator.due.add(partition)
+                    file.holds = None
+            else:
+                file.drained, record = True, self._locator.followed.files[partition]
+                if record.state == "unread" or record.gap:
+                    self._locator.due.add(partition)
+                    self.moved = True
+        if interrupted:
+            self._look(thoroughly=True)

@@ -1,0 +1,1 @@
+"""A Kafka topic as a log, and all else that talks to a broker."""

@@ -1,0 +1,93 @@
+"""What has been fetched from each partition, until it goes into a micro-batch."""
+
+from collections import deque
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from streambird.columns.blobs import Array
+from streambird.online.kafka.messages import Mark, written_by
+from streambird.online.kafka.record_batches import NOT_YET_KNOWN, Run
+from streambird.protocol.streaming.microbatch import Span
+from streambird.protocol.streaming.positions import Position
+
+MOST_BYTES = 24 * 2**20
+
+
+@dataclass
+class Buffered:
+    """A settled partition."""
+
+    epoch: int
+    topic_id: str | None
+    offset: int
+    mark: Mark
+    """It and `offset` are those after the last micro-batch."""
+    heard: int
+    runs: list[Run] = field(default_factory=list)
+    packed: deque[Iterator[Run]] = field(default_factory=deque)
+    """The fetches that come after the runs, still compressed."""
+
+    @property
+    def records(self) -> int:
+        return sum(len(run.offsets) for run in self.runs)
+
+    @property
+    def unpacked(self) -> Position:
+        """The position after all that has been unpacked."""
+        end = self.runs[-1].end if self.runs else self.offset
+        return Position(end, 0, mark=str(self.mark.after(self.runs)), topic_id=self.topic_id)
+
+    def is_replaced_by(self, topic_id: str | None) -> bool:
+        return bool(topic_id and self.topic_id and topic_id != self.topic_id)
+
+    def take(self, partition: str, records: int, row: int) -> tuple[Span, list[Run]] | None:
+        """Take up to this many records for a micro-batch, in which their offsets count on from `row`."""
+        taken = []
+        while self.runs and len(self.runs[0].offsets) <= records:
+            taken.append(self.runs.pop(0))
+            records -= len(taken[-1].offsets)
+        if self.runs and records:
+            first, self.runs[0] = self.runs[0].split(records)
+            taken.append(first)
+        if not taken:
+            return None
+        leader_epochs = [(self.offset, self.mark.leader_epoch), *((run.end, run.leader_epoch) for run in taken)]
+        start, self.offset, self.mark = self.offset, taken[-1].end, self.mark.after(taken)
+        span = Span(partition, self.epoch, start, self.offset, row - start, str(self.mark), topic_id=self.topic_id)
+        return span._replace(removed=self._removed(taken), continues=partial(_has_epoch, leader_epochs)), taken
+
+    def _removed(self, taken: Sequence[Run]) -> Array | None:
+        if not any(len(run.removed) for run in taken):
+            return None
+        following = NOT_YET_KNOWN
+        for run in reversed([*taken, *self.runs]):
+            run.removed[run.removed[:, 2] == NOT_YET_KNOWN, 2] = following
+            following = written_by(run.timestamps[0]) if len(run.offsets) else following
+        return np.concatenate([run.removed for run in taken])
+
+
+def are_full(partitions: Collection[Buffered], most: int) -> bool:
+    runs = [run for partition in partitions for run in partition.runs]
+    return sum(len(run.offsets) for run in runs) >= most or sum(run.size for run in runs) >= MOST_BYTES
+
+
+def unpack(partitions: Collection[Buffered], most: int) -> None:
+    """Until they have `most` records. It can run in a thread."""
+    for partition in partitions:
+        while partition.packed:
+            if are_full(partitions, most):
+                return
+            if (run := next(partition.packed[0], None)) is None:
+                partition.packed.popleft()
+            elif run.end > run.start:
+                partition.runs.append(run)
+
+
+def _has_epoch(leader_epochs: Sequence[tuple[int, int]], position: Position) -> bool:
+    """Tell whether the same leader wrote what comes before a position, here and in the log that it was read from."""
+    here = next(epoch for end, epoch in leader_epochs if position.offset <= end)
+    there = Mark.parse(position.mark).leader_epoch
+    return here == there or min(here, there) < 0

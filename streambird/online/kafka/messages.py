@@ -1,0 +1,70 @@
+"""Runs of Kafka messages, put together as one micro-batch."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+import xxhash
+
+from streambird.formats import Decoded, Decoder
+from streambird.formats.decoder import FIRST_REAL_TIMESTAMP
+from streambird.job import periods
+from streambird.online.kafka.record_batches import Run
+from streambird.protocol.streaming.microbatch import Span
+
+
+def written_by(timestamp: int | None) -> int:
+    """Return a time by which a record had been written: its timestamp, or the present if that tells no time."""
+    return int(timestamp) if timestamp is not None and timestamp >= FIRST_REAL_TIMESTAMP else periods.now()
+
+
+class Mark(NamedTuple):
+    """What was last read from a partition, known well enough to tell whether the partition still has it."""
+
+    offset: int = -1
+    """The offset of the last record, or -1 if only the leader epoch is known."""
+    timestamp: int = -1
+    digest: int = 0
+    leader_epoch: int = -1
+    """The epoch of the last batch, which may be a transaction's marker. It is -1 if it is unknown."""
+
+    @classmethod
+    def of(cls, offset: int, timestamp: int | None, value: bytes | None) -> "Mark":
+        return cls(int(offset), -1 if timestamp is None else int(timestamp), xxhash.xxh3_64_intdigest(value or b""))
+
+    @classmethod
+    def parse(cls, text: str | None) -> "Mark":
+        return cls(*map(int, text.split(":"))) if text else cls()
+
+    def after(self, runs: Sequence[Run]) -> "Mark":
+        """Return the mark once these runs have been read too."""
+        last = next((run for run in reversed(runs) if len(run.offsets)), None)
+        mark = Mark.of(last.offsets[-1], last.timestamps[-1], last.values[-1]) if last else self
+        epoch = next((run.leader_epoch for run in reversed(runs) if run.end > run.start), self.leader_epoch)
+        return mark._replace(leader_epoch=epoch)
+
+    def __str__(self) -> str:
+        return ":".join(map(str, self))
+
+
+class Messages:
+    """`runs[n]` are the consecutive runs of `spans[n]`."""
+
+    def __init__(self, spans: Sequence[Span], runs: Sequence[Sequence[Run]]) -> None:
+        self.spans = spans
+        self.rows = np.concatenate(
+            [run.offsets + span.shift for span, some in zip(spans, runs, strict=True) for run in some]
+        )
+        self.timestamps = np.concatenate([run.timestamps for some in runs for run in some])
+        self.values = pl.concat([run.values for some in runs for run in some])
+
+    def decode(self, decoder: Decoder) -> Decoded:
+        return decoder.messages(self.values, pl.Series(self.rows), received=pl.Series(self.timestamps))
+
+    def place(self, row: int) -> str:
+        span = next(span for span in self.spans if row < span.end + span.shift)
+        return f"{span.partition}@{row - span.shift}"
+
+    def payloads(self, rows: Sequence[int]) -> list[bytes]:
+        return self.values.gather(np.searchsorted(self.rows, rows)).to_list()

@@ -1,0 +1,205 @@
+"""Takes whole record batches from aiokafka's fetcher. Only this file uses the fetcher's private parts.
+
+`getmany()` builds Python objects for each message, which costs several times what all the rest of the daemon does.
+So the iterator that it drains is replaced by one that gives each fetch whole, to be unpacked into `Run`s. The group,
+the connections, the fetching and the positions all stay aiokafka's.
+"""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+from aiokafka import TopicPartition
+from aiokafka.errors import CorruptRecordException, UnsupportedForMessageFormatError
+from aiokafka.protocol.fetch import FetchRequest
+
+from streambird.columns.blobs import Array
+from streambird.formats.decoder import FIRST_REAL_TIMESTAMP
+from streambird.job import periods
+from streambird.kernels.records import (
+    END,
+    FLAGS,
+    LAST,
+    LEADER_EPOCH,
+    MARKER,
+    OFFSET,
+    PRODUCER,
+    RECORDS,
+    START,
+    TRANSACTION,
+)
+from streambird.online.kafka import wire
+from streambird.online.kafka.requests import ask_topic_id
+
+_RUN_BYTES = 2**23
+_ABORT = bytes(2)  # A marker's type, which follows its version in its key.
+_NONE_REMOVED = np.empty((0, 3), np.int64)
+
+NOT_YET_KNOWN = -1
+
+
+class Run(NamedTuple):
+    """Consecutive records that one leader wrote to a partition. Transactions and compaction leave offsets unused."""
+
+    start: int
+    end: int
+    size: int
+    """The bytes that it holds in memory."""
+    offsets: Array
+    timestamps: Array
+    values: pl.Series
+    keys: pl.Series
+    """Empty unless they were asked for."""
+    leader_epoch: int = -1
+    removed: Array = _NONE_REMOVED
+    """A row for each range of offsets that compaction removed: its start, its end, and the next record's timestamp.
+    That is NOT_YET_KNOWN if the next record is not in this run."""
+
+    @classmethod
+    def empty(cls, offset: int) -> "Run":
+        numbers, texts = np.empty(0, np.int64), pl.Series(dtype=pl.Binary)
+        return cls(offset, offset, 0, numbers, numbers, texts, texts)
+
+    def split(self, records: int) -> tuple["Run", "Run"]:
+        """Its first records, and the others. They share its memory."""
+        edge, size = int(self.offsets[records]), self.size * records // len(self.offsets)
+        columns = self.offsets, self.timestamps, self.values, self.keys
+        before = np.searchsorted(self.removed[:, 0], edge)
+        first: list[Any] = [*(column[:records] for column in columns), self.leader_epoch, self.removed[:before]]
+        rest: list[Any] = [*(column[records:] for column in columns), self.leader_epoch, self.removed[before:]]
+        return Run(self.start, edge, size, *first), Run(edge, self.end, self.size - size, *rest)
+
+
+class Fetch(NamedTuple):
+    """What one fetch brought from one partition."""
+
+    topic_id: str | None
+    leader_epoch: int
+    """The epoch of its first batch."""
+    runs: Iterator[Run]
+
+
+def take_runs(consumer: Any, *, keyed: bool = False) -> set[str | None]:
+    """Make a started `read_committed` consumer's `getmany()` give a `Fetch`. Call it before subscribing.
+
+    Returns a set to which each fetch, even an empty one, adds the id of the topic that it read.
+    """
+    fetcher = consumer._fetcher
+    fetcher._client = client = _Client(fetcher._client)
+    fetcher._records = _Fetched(client, keyed)
+    return client.topic_ids
+
+
+class _Client:
+    """Keeps the latest fetch. The fetcher files its partitions without giving way to another task.
+
+    A fetch names its topic only by name, so a request for the topic's id is sent right behind it, with no wait between.
+    A broker answers the requests of one connection in order, and an id never comes back. So if the id is still the one
+    that was expected, the records are that topic's.
+    """
+
+    def __init__(self, client: Any) -> None:
+        self.client = client
+        self.topic_ids: set[str | None] = set()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.client, name)
+
+    async def send(self, node: int, request: Any) -> Any:
+        if not isinstance(request, FetchRequest):
+            return await self.client.send(node, request)
+        self.response, self.topic_id = await asyncio.gather(
+            self.client.send(node, request), ask_topic_id(self.client, node, request.topics[0][0])
+        )
+        self.topic_ids.add(self.topic_id)
+        return self.response
+
+    def fetched(self, wanted: TopicPartition) -> memoryview:
+        return next(
+            memoryview(part[-1]) for t, parts in self.response.topics for part in parts if (t, part[0]) == wanted
+        )
+
+
+class _Fetched(OrderedDict[Any, Any]):
+    def __init__(self, client: _Client, keyed: bool) -> None:
+        super().__init__()
+        self.client, self.keyed = client, keyed
+
+    def __setitem__(self, partition: Any, result: Any) -> None:
+        if fetch := getattr(result, "_partition_records", None):
+            fetch._records_iterator = _take(fetch, self.client.fetched(partition), self.client.topic_id, self.keyed)
+        super().__setitem__(partition, result)
+
+
+def _take(fetch: Any, data: memoryview, topic_id: str | None, keyed: bool) -> Iterator[Fetch]:
+    """Only the headers are read here, so that the next fetch is under way while this one is decompressed."""
+    start = fetch.next_fetch_offset
+    with _placed(fetch._tp, start):
+        facts = wire.batches(data)
+        skipped = np.zeros(len(facts), np.bool_)
+        for row in np.flatnonzero(facts[:, FLAGS] & (TRANSACTION | MARKER)).tolist():
+            skipped[row] = not _is_committed(fetch, data, facts[row : row + 1])
+        facts[skipped, START] = facts[skipped, END] = facts[skipped, RECORDS] = 0
+    if len(facts):
+        fetch.next_fetch_offset = _end(facts, start)
+        yield Fetch(topic_id, int(facts[0, LEADER_EPOCH]), _runs(fetch._tp, start, data, facts, skipped, keyed))
+
+
+def _runs(
+    partition: TopicPartition, start: int, data: memoryview, facts: Array, skipped: Array, keyed: bool
+) -> Iterator[Run]:
+    while len(facts):
+        epoch = int(facts[0, LEADER_EPOCH])
+        alike = facts[: np.argmax(facts[:, LEADER_EPOCH] != epoch) or len(facts)]
+        with _placed(partition, start):
+            opened = wire.open_some(data, alike, _RUN_BYTES)
+            offsets, timestamps, values, keys = opened.columns(keyed=keyed)
+        end, count = _end(opened.facts, start), len(opened.facts)
+        new = slice(int(np.searchsorted(offsets, start)), None)  # A seek can land in the middle of a batch.
+        run = Run(start, end, len(opened.data), offsets[new], timestamps[new], values[new], keys[new], epoch)
+        yield run._replace(removed=_removed(run, opened.facts[skipped[:count]]))
+        start, facts, skipped = end, facts[count:], skipped[count:]
+
+
+def _removed(run: Run, skipped: Array) -> Array:
+    """Find the offsets that neither a record has nor a skipped batch, which is a marker or an aborted transaction."""
+    if len(run.offsets) == run.end - run.start:
+        return _NONE_REMOVED
+    edges = np.clip([skipped[:, OFFSET], skipped[:, OFFSET] + skipped[:, LAST] + 1], run.start, run.end)
+    if len(run.offsets) + (edges[1] - edges[0]).sum() == run.end - run.start:
+        return _NONE_REMOVED
+    starts = np.sort(np.concatenate([[run.start], run.offsets + 1, edges[1]]), kind="stable")
+    ends = np.sort(np.concatenate([run.offsets, edges[0], [run.end]]), kind="stable")
+    starts, ends = starts[starts < ends], ends[starts < ends]
+    times = np.append(np.where(run.timestamps < FIRST_REAL_TIMESTAMP, periods.now(), run.timestamps), NOT_YET_KNOWN)
+    return np.column_stack([starts, ends, times[np.searchsorted(run.offsets, ends)]])
+
+
+def _end(facts: Array, start: int) -> int:
+    return max(start, int(facts[-1, OFFSET] + facts[-1, LAST]) + 1)
+
+
+@contextmanager
+def _placed(partition: TopicPartition, offset: int) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, UnsupportedForMessageFormatError) as error:
+        kind = CorruptRecordException if isinstance(error, ValueError) else type(error)
+        raise kind(f"{partition}, from offset {offset}: {error.args[0]}") from None
+
+
+def _is_committed(fetch: Any, data: memoryview, batch: Array) -> bool:
+    """False for transaction markers and for aborted transactions."""
+    offset, producer, flags = batch[0, [OFFSET, PRODUCER, FLAGS]].tolist()
+    fetch._consume_aborted_up_to(offset)
+    if producer not in fetch._aborted_producers:
+        return not flags & MARKER
+    if flags & MARKER and batch[0, RECORDS]:
+        *_, keys = wire.Opened(np.frombuffer(data, np.uint8), batch).columns(keyed=True)
+        if any(key[2:4] == _ABORT for key in keys):
+            fetch._aborted_producers.discard(producer)
+    return False

@@ -1,0 +1,102 @@
+"""`replay`: files to a topic, one message for each record."""
+
+import asyncio
+import contextlib
+from collections.abc import Coroutine, Iterable, Iterator, Sequence
+from typing import Any
+
+import polars as pl
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.errors import KafkaError, MessageSizeTooLargeError, TopicAlreadyExistsError, for_code
+
+from streambird.errors import InputError
+from streambird.formats import ArchiveBlock, Block, Location, read_blocks
+from streambird.online.kafka.topic import PATIENCE, Probe, Topic
+from streambird.protocol.shards import together
+
+
+async def replay(paths: Sequence[Location], topic: Topic, partitions: int | None = None) -> int:
+    """Returns the number of messages. With `partitions`, a topic that does not exist is created."""
+    probe = Probe(topic)
+    tuning = {"compression_type": "lz4", "max_batch_size": 256 * 1024, **topic.config.producer}
+    producer = topic.producer(**tuning)
+    try:
+        with topic.errors():
+            if partitions:
+                await _create(topic, partitions)
+                await probe.connect()
+            else:
+                await probe.open(advice=" (--partitions N creates it)")
+            await asyncio.wait_for(producer.start(), PATIENCE)
+            try:
+                return await _while_topic_lasts(probe, _send(producer, topic.name, paths))
+            except MessageSizeTooLargeError:
+                raise InputError(
+                    f"records are larger than max.message.bytes of topic {topic.name}; others may have been sent"
+                ) from None
+    finally:
+        await probe.close()
+        with contextlib.suppress(TimeoutError):  # It would try for ever to send to a topic that is gone.
+            await asyncio.wait_for(producer.stop(), PATIENCE)
+
+
+async def _while_topic_lasts(probe: Probe, sending: Coroutine[Any, Any, int]) -> int:
+    """Fail if the topic is deleted meanwhile, since what was sent went with it."""
+    with contextlib.closing(sending):
+        topic_id, task = await probe.topic_id(), asyncio.create_task(sending)
+        try:
+            while True:
+                done, _ = await asyncio.wait([task], timeout=1)
+                with contextlib.suppress(KafkaError, OSError):  # The producer waits for a broker that is away.
+                    if await probe.topic_id() != topic_id:
+                        raise InputError(f"topic {probe.topic.name} was created again, and lacks what was sent before")
+                if done:
+                    return task.result()
+        finally:
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
+
+
+async def _create(topic: Topic, partitions: int) -> None:
+    await topic.reach()
+    admin, wanted = AIOKafkaAdminClient(**topic.client_settings()), NewTopic(topic.name, partitions, 1)
+    wanted.replication_factor = -1  # The broker's default, which NewTopic refuses as an argument.
+    try:
+        await asyncio.wait_for(admin.start(), PATIENCE)
+        response = await admin.create_topics([wanted])
+    finally:
+        await admin.close()
+    for _, code, *message in response.topic_errors:
+        if code and for_code(code) is not TopicAlreadyExistsError:
+            reason = " ".join(filter(None, message)) or for_code(code).__name__
+            raise InputError(f"cannot create topic {topic.name}: {reason}")
+
+
+async def _send(producer: Any, topic: str, paths: Sequence[Location]) -> int:
+    count, sent = len(await producer.partitions_for(topic)), 0
+    for path in paths:
+        for block in read_blocks(path):
+            messages, replies = _messages(block, sent), []
+            for (partition,), some in messages.group_by(pl.col("partition") % count):
+                for batch in _batches(producer, zip(some["key"], some["value"], strict=True)):
+                    replies.append(await producer.send_batch(batch, topic, partition=partition))
+            await together(replies)
+            sent += messages.height
+    return sent
+
+
+def _messages(block: Block, sent: int) -> pl.DataFrame:
+    """Archived records keep their partitions, so that those of one key stay together. Others are dealt in turn."""
+    if isinstance(block, ArchiveBlock):
+        return block.messages()
+    return block.records().select("value", key=None, partition=pl.int_range(pl.len()) + sent)
+
+
+def _batches(producer: Any, messages: Iterable[tuple[bytes | None, bytes | None]]) -> Iterator[Any]:
+    batch = producer.create_batch()
+    for key, value in messages:
+        while batch.append(key=key, value=value, timestamp=None) is None:  # An empty batch takes any size.
+            yield batch
+            batch = producer.create_batch()
+    if batch.record_count():
+        yield batch

@@ -1,0 +1,132 @@
+"""The daemon's metrics and heartbeats. The daemon tells a meter what it did, once for each micro-batch."""
+
+import time
+from collections import Counter as Tally
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from typing import ClassVar, Self, get_args
+
+from prometheus_client import REGISTRY, Counter, Gauge, Histogram, Metric
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from streambird.errors import StoreUnavailable
+from streambird.formats.rejects import Kind
+from streambird.job import periods
+from streambird.metrics import Heartbeat
+from streambird.online.log import Log
+from streambird.online.monitoring.backlog import Backlog
+from streambird.protocol import layout
+from streambird.protocol.shards import Shards
+from streambird.protocol.streaming import positions
+from streambird.protocol.streaming.commit import Outcome
+from streambird.protocol.streaming.microbatch import MicroBatch
+from streambird.protocol.streaming.positions import Position
+
+LABELS = ["job_name", "source"]
+
+EVENTS = Counter("streambird_events", "Decoded events that were committed", LABELS)
+REJECTS = Counter("streambird_rejects", "Rejected records that were committed", [*LABELS, "reason"])
+RETRIES = Counter("streambird_store_retries", "Times that the store or the schema registry was away", ["job_name"])
+REBALANCES = Counter("streambird_rebalances", "Times that this worker was given partitions", LABELS)
+COMMIT_SECONDS = Histogram("streambird_commit_seconds", "Time to commit a micro-batch, with its retries", LABELS)
+COMMIT_EVENTS = Histogram(
+    "streambird_commit_events", "Decoded events in a micro-batch", LABELS, buckets=[10**power for power in range(7)]
+)
+LAST_COMMIT = Gauge("streambird_last_commit_timestamp_seconds", "When the last commit ended", LABELS)
+LAST_EVENT = Gauge("streambird_last_event_timestamp_seconds", "The latest event time in the last commit", LABELS)
+
+
+class Meter:
+    """One source. It counts within its `with` block."""
+
+    live: ClassVar[list["Meter"]] = []
+
+    def __init__(self, job: str, source: str, log: Log) -> None:
+        self.labels, self.backlog = (job, source), Backlog(log.owns)
+        self.reader, self.committer = Heartbeat(f"the reader of {source}"), Heartbeat(f"the committer of {source}")
+        self._log, self._unsettled, self._stack = log, False, ExitStack()
+
+    def __enter__(self) -> Self:
+        # A series that began at 1 would hide that first step from `increase`.
+        for metric in (EVENTS, REBALANCES, COMMIT_SECONDS, COMMIT_EVENTS):
+            metric.labels(*self.labels)
+        for reason in (*get_args(Kind), "step"):
+            REJECTS.labels(*self.labels, reason)
+        RETRIES.labels(self.labels[0])
+        self._stack.enter_context(self.reader)
+        self._stack.enter_context(self.committer)
+        self.live.append(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.live.remove(self)
+        self._stack.close()
+
+    def turned(self) -> None:
+        """The reader has come round."""
+        self.reader.beat()
+        self._unsettled &= bool(self._log.unsettled)
+
+    def settling(self) -> None:
+        """A log unsettles the partitions that it is given, and they stay so through any number of failed attempts."""
+        if self._log.unsettled and not self._unsettled:
+            REBALANCES.labels(*self.labels).inc()
+            self._unsettled = True
+
+    def retried(self, heart: Heartbeat, error: Exception) -> None:
+        heart.waiting("the store" if isinstance(error, StoreUnavailable) else "the schema registry")
+        RETRIES.labels(self.labels[0]).inc()
+
+    def reviewed(self, stored: Mapping[str, Position]) -> None:
+        self.backlog.stored({partition: position.offset for partition, position in stored.items()})
+
+    def committed(self, micro: MicroBatch, outcome: Outcome, seconds: float) -> None:
+        spans = [span for span in micro.spans if span.partition not in outcome.behind and span.lag is not None]
+        self.backlog.stored({span.partition: span.end for span in spans})
+        for span in spans:
+            self.backlog.reaches(span.partition, span.end + (span.lag or 0))
+        EVENTS.labels(*self.labels).inc(outcome.events)
+        for reason, count in outcome.rejects.items():
+            REJECTS.labels(*self.labels, reason).inc(count)
+        COMMIT_SECONDS.labels(*self.labels).observe(seconds)
+        COMMIT_EVENTS.labels(*self.labels).observe(len(micro.instants))
+        LAST_COMMIT.labels(*self.labels).set_to_current_time()
+        if len(micro.instants):
+            LAST_EVENT.labels(*self.labels).set(int(micro.instants.max()) / 1000)
+
+
+async def claim(shards: Shards, micro: MicroBatch, outcome: Outcome, seconds: float) -> None:
+    """Count a micro-batch whose commit found its work done, if an attempt in the last `seconds` is what did it.
+
+    That is so when a reply was lost, or when another shard failed after the first had taken its share.
+    """
+    if outcome.events or outcome.rejects or outcome.behind or not len(micro.instants) + len(micro.rejected):
+        return
+    began = periods.now() - 1000 * seconds - 1
+    places = [positions.place(micro.source, span.partition) for span in micro.spans]
+    first = await shards.read(0, {layout.POSITIONS: [field for _, field in places]})
+    stored = zip(map(Position.load, map(first.at, places)), micro.spans, strict=True)
+    if all(at and at.offset == span.end and (at.updated or 0) >= began for at, span in stored):
+        outcome.events, outcome.rejects = len(micro.instants), Tally(micro.prepared.rejects["kind"])
+
+
+class _Backlogs(Collector):
+    """Worked out at each scrape, since a daemon that is stuck would set no gauge."""
+
+    def collect(self) -> Iterator[Metric]:
+        lag = GaugeMetricFamily(
+            "streambird_lag_records", "Offsets after the last commit", labels=[*LABELS, "partition"]
+        )
+        age = GaugeMetricFamily(
+            "streambird_freshness_seconds", "How long the oldest uncommitted record has waited", labels=LABELS
+        )
+        for meter in list(Meter.live):
+            for partition, records in sorted(meter.backlog.lags().items()):
+                lag.add_metric([*meter.labels, partition], records)
+            if (seconds := meter.backlog.age(time.monotonic())) is not None:
+                age.add_metric(meter.labels, seconds)
+        yield from (lag, age)
+
+
+REGISTRY.register(_Backlogs())

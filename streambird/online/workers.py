@@ -1,0 +1,190 @@
+"""Several workers under one command. Each is a process, and the parent only watches them and speaks for them."""
+
+import asyncio
+import logging
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing import resource_tracker
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from typing import NamedTuple
+
+from prometheus_client import REGISTRY, CollectorRegistry, Metric
+from prometheus_client.registry import Collector
+
+from streambird import pools
+from streambird.errors import StreambirdError, UsageError
+from streambird.metrics import health
+from streambird.metrics.health import Health
+from streambird.online.daemon import Totals
+
+SIGNALS = signal.SIGTERM, signal.SIGINT
+_THREADS = "POLARS_MAX_THREADS"
+_REPORT_SECONDS = 0.5
+_GRACE_SECONDS = 30.0  # How long a worker may take to commit and leave, once the parent or another worker is gone.
+
+Work = Callable[[int, asyncio.Event], Awaitable[Totals]]
+"""Runs the worker of that number until the event is set. It must pickle."""
+
+
+class _Report(NamedTuple):
+    metrics: Sequence[Metric]
+    health: Health
+
+
+@dataclass
+class _Worker:
+    number: int
+    process: BaseProcess
+    heard: float
+    report: _Report = _Report([], Health([], ["is starting"]))  # noqa: RUF009
+    result: Totals | StreambirdError | None = None
+
+
+class Workers(Collector):
+    def __init__(self) -> None:
+        self._workers: dict[Connection, _Worker] = {}
+        self._stopping = False
+        self.registry = CollectorRegistry()
+        self.registry.register(self)
+
+    def run(self, work: Work, count: int) -> Totals:
+        """SIGTERM and Ctrl-C stop all of them. So does the first that ends, and if it failed its error is raised."""
+        handlers = {number: signal.signal(number, self._signalled) for number in SIGNALS}
+        try:
+            self._start(work, count)
+            return self._gather()
+        finally:
+            for connection, worker in self._workers.items():
+                worker.process.kill()
+                worker.process.join()
+                connection.close()
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+
+    def collect(self) -> Iterator[Metric]:
+        """Every worker's metrics, with the label `worker`."""
+        merged: dict[str, Metric] = {}
+        for worker in list(self._workers.values()):
+            stuck, unready = self._health_of(worker)
+            known_here = {"streambird_healthy": not stuck, "streambird_ready": not unready}
+            for metric in worker.report.metrics:
+                family = merged.setdefault(metric.name, Metric(metric.name, metric.documentation, metric.type))
+                for name, labels, value, *_ in metric.samples:
+                    family.add_sample(name, labels | {"worker": str(worker.number)}, known_here.get(name, value))
+        yield from merged.values()
+
+    def check(self) -> Health:
+        total = Health([], [] if self._workers else ["not at work yet"])
+        for worker in list(self._workers.values()):
+            for reasons, own in zip(total, self._health_of(worker), strict=True):
+                reasons += [f"worker {worker.number}: {reason}" for reason in own]
+        return total
+
+    def _start(self, work: Work, count: int) -> None:
+        context = multiprocessing.get_context("spawn")  # A fork would copy Polars' locks, but not its threads.
+        resource_tracker.ensure_running()  # Starting it unblocks the signals.
+        signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)  # Each worker unblocks them once it can answer them.
+        chosen = _THREADS in os.environ
+        os.environ.setdefault(_THREADS, str(max(1, pools.cores() // count)))
+        try:
+            for number in range(count):
+                ours, theirs = context.Pipe()
+                process = context.Process(target=_serve, args=(work, number, theirs))
+                process.start()
+                theirs.close()
+                self._workers[ours] = _Worker(number, process, time.monotonic())
+        finally:
+            if not chosen:
+                del os.environ[_THREADS]
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
+
+    def _health_of(self, worker: _Worker) -> Health:
+        silence = health.of_silence("its process", time.monotonic() - worker.heard)
+        return silence if silence.unready else worker.report.health
+
+    def _signalled(self, number: int, _: object) -> None:
+        if self._stopping:  # A second signal ends all at once, which is as safe.
+            for worker in self._workers.values():
+                worker.process.kill()
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+        self._stopping = True
+
+    def _gather(self) -> Totals:
+        running, totals, told = dict(self._workers), Totals(), False
+        failure: StreambirdError | None = None
+        deadline = float("inf")
+        while running and time.monotonic() < deadline:
+            if (self._stopping or len(running) < len(self._workers)) and not told:
+                told = True
+                for connection in running:
+                    with suppress(OSError):
+                        connection.send("stop")
+            ready = wait(list(running), 0.1)
+            for connection in [connection for connection in running if connection in ready]:
+                if (result := self._hear(connection)) is None:
+                    continue
+                del running[connection]
+                if isinstance(result, Totals):
+                    totals = Totals(totals.events + result.events, totals.rejects + result.rejects)
+                elif not failure:
+                    failure, deadline = result, time.monotonic() + _GRACE_SECONDS
+        if failure:
+            raise failure
+        return totals
+
+    def _hear(self, connection: Connection) -> Totals | StreambirdError | None:
+        """Take one message. Returns the worker's result once it has failed or ended."""
+        worker = self._workers[connection]
+        try:
+            message = connection.recv()
+        except (EOFError, OSError):
+            worker.process.join(_GRACE_SECONDS)
+            code = worker.process.exitcode or 0
+            how = f"was killed by signal {-code}" if code < 0 else f"ended with status {code}"
+            return worker.result or StreambirdError(f"worker {worker.number} {how}")
+        if isinstance(message, _Report):
+            worker.report, worker.heard = message, time.monotonic()
+        else:
+            worker.result = message
+        return worker.result if isinstance(worker.result, StreambirdError) else None
+
+
+def _serve(work: Work, number: int, parent: Connection) -> None:
+    """A worker's whole life. Signals may reach it both directly and through the parent, so a second one is harmless."""
+    pools.tune_process()
+    loop, stop, sending = asyncio.new_event_loop(), asyncio.Event(), threading.Lock()
+
+    def send(message: object) -> None:
+        with sending, suppress(OSError):
+            parent.send(message)
+
+    def report() -> None:
+        with suppress(EOFError, OSError):
+            while True:
+                if parent.poll(_REPORT_SECONDS) and parent.recv():
+                    loop.call_soon_threadsafe(stop.set)
+                send(_Report(list(REGISTRY.collect()), health.check()))
+        loop.call_soon_threadsafe(stop.set)
+        time.sleep(_GRACE_SECONDS)
+        os._exit(1)
+
+    for signal_number in SIGNALS:
+        loop.add_signal_handler(signal_number, stop.set)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
+    threading.Thread(target=report, name="report", daemon=True).start()
+    try:
+        send(loop.run_until_complete(work(number, stop)))
+    except (StreambirdError, OSError) as error:
+        send((UsageError if isinstance(error, UsageError) else StreambirdError)(str(error)))
+    except Exception:
+        logging.getLogger(__name__).exception("worker %d crashed", number)
+        sys.exit(1)
