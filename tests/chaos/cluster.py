@@ -4,9 +4,9 @@ from contextlib import ExitStack, contextmanager
 
 from redis.crc import key_slot
 
+from tests.online.proxy import Proxy
 from tests.services.process import HOST, free_ports, wait_until
 from tests.services.redis_server import SLOTS, redis_server
-from tests.stream.proxy import Proxy
 
 MASTERS = 3
 SETTINGS = {

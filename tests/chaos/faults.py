@@ -6,8 +6,8 @@ import signal
 import time
 
 from tests.chaos.cluster import ask, errors
+from tests.online.proxy import COMMIT
 from tests.services.process import HOST
-from tests.stream.proxy import COMMIT
 
 SHARDS = 8
 

@@ -14,9 +14,9 @@ from tests.chaos.cluster import replicated_cluster
 from tests.chaos.processes import Broken, Command, repeating, require
 from tests.chaos.producer import Producer
 from tests.chaos.topic import Topic
+from tests.online.proxy import Proxy
 from tests.services import kafka_server
 from tests.services.process import HOST, free_ports
-from tests.stream.proxy import Proxy
 
 WORKERS = 3
 PATIENCE = 240

@@ -15,12 +15,12 @@ from streambird.store.contract import Change
 from streambird.store.redis import failover as redis_failover
 from tests.cli.support import click, clicks, streambird, write_lines
 from tests.connections.manual import QUOTED, add_users
+from tests.online.support import PATIENCE, Deployment
 from tests.serve.support import Shop, ok, refused
 from tests.services import RedisServer, redis_server
 from tests.services.forwarder import Forwarder, forwarder
 from tests.services.process import HOST, free_ports, wait_until
 from tests.services.redis_server import follow
-from tests.stream.support import PATIENCE, Deployment
 
 pytestmark = pytest.mark.services
 

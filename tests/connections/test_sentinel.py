@@ -10,9 +10,9 @@ from streambird.job.loading import load
 from streambird.store import open_store
 from tests.cli.support import clicks, streambird, write_lines
 from tests.connections.manual import QUOTED, add_users
+from tests.online.support import PATIENCE, Deployment
 from tests.services.process import HOST, free_ports, wait_until
 from tests.services.redis_server import SERVICE, redis_sentinel
-from tests.stream.support import PATIENCE, Deployment
 
 LOGIN = f"sentinel_username=finder&sentinel_password={QUOTED}"
 

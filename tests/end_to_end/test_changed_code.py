@@ -3,8 +3,8 @@
 import pytest
 
 from tests.cli.support import click, streambird, write_lines
-from tests.job.programs import fresh, write
-from tests.job.test_identity_of_code import installed, wanted
+from tests.job.identity.programs import fresh, write
+from tests.job.identity.test_identity_of_code import installed, wanted
 
 pytestmark = pytest.mark.slow
 

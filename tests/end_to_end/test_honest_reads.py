@@ -11,8 +11,8 @@ import pytest
 
 import streambird as sb
 from tests.cli.support import click, streambird, write_lines
+from tests.online.support import Deployment
 from tests.serve.support import Shop, ok, refused
-from tests.stream.support import Deployment
 
 TODAY = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
 OLD = TODAY - timedelta(days=5)

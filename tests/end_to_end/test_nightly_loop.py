@@ -6,8 +6,8 @@ from collections import Counter
 from datetime import UTC, datetime
 
 from tests.cli.support import click, streambird
-from tests.stream.archives import HOUR, TEN, send
-from tests.stream.support import Deployment
+from tests.online.archive.archives import HOUR, TEN, send
+from tests.online.support import Deployment
 
 DAY = 24 * HOUR
 

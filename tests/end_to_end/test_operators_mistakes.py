@@ -9,8 +9,8 @@ import pytest
 
 from streambird.job import periods
 from tests.cli.support import COUNTS, click, lines, streambird, write_lines
-from tests.stream.archives import send
-from tests.stream.support import Deployment
+from tests.online.archive.archives import send
+from tests.online.support import Deployment
 
 pytestmark = pytest.mark.slow
 

@@ -5,7 +5,7 @@ from streambird.batch.backfill.plan import Policy
 from streambird.batch.engines.mapreduce import File, Settings
 from streambird.protocol.streaming.commit import commit
 from streambird.protocol.streaming.positions import Position, Positions
-from tests.store.feeding import micro_batch, write_lines
+from tests.protocol.feeding import micro_batch, write_lines
 
 MIXES = ["stream", "backfill", "both", "both", "stream lags", "files end, stream begins"]
 

@@ -1,1 +1,1 @@
-from tests.stream.conftest import app, topic  # noqa: F401
+from tests.online.conftest import app, topic  # noqa: F401

@@ -11,11 +11,11 @@ from streambird.online.kafka.topic import Topic
 from streambird.online.monitoring.backlog import Backlog
 from streambird.online.monitoring.monitor import monitoring
 from tests.cli.support import COUNTS, click, clicks, write_lines
+from tests.online.proxy import Proxy
+from tests.online.support import PATIENCE, Deployment
 from tests.services import kafka_server
 from tests.services.process import HOST, free_ports, wait_until
 from tests.services.prometheus import get, scrape
-from tests.stream.proxy import Proxy
-from tests.stream.support import PATIENCE, Deployment
 
 HANGS = """
 import os, time

@@ -19,7 +19,7 @@ from streambird.serve.app import create_app
 from streambird.serve.gauges import parse_exports
 from streambird.serve.lanes import open_lanes
 from tests.cli.support import streambird
-from tests.store.feeding import write_lines
+from tests.protocol.feeding import write_lines
 
 JOB = """\
 from dataclasses import dataclass

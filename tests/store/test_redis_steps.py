@@ -7,7 +7,7 @@ import streambird as sb
 from streambird.errors import StoreUnavailable
 from streambird.store.contract import Change
 from streambird.store.redis.store import RedisStore
-from tests.store.clicks import Site, clicks, make_job
+from tests.protocol.clicks import Site, clicks, make_job
 
 
 async def test_a_scan_misses_nothing_when_another_server_takes_over_between_two_pages(own_redis, monkeypatch):

@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 
 from tests.cli.support import streambird
-from tests.store.feeding import write_lines
+from tests.protocol.feeding import write_lines
 
 JOB = "tests.store.format_1.every_value"
 

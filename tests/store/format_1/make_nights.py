@@ -24,7 +24,7 @@ from streambird.formats.files.archive_files import SCHEMA
 from streambird.job import periods
 from streambird.protocol.streaming.commit import commit
 from streambird.protocol.streaming.positions import Position, Positions
-from tests.store.feeding import encode, micro_batch, write_lines
+from tests.protocol.feeding import encode, micro_batch, write_lines
 
 DUMP = Path(__file__).with_name("nights.json")
 DAYS = 8

@@ -1,0 +1,178 @@
+"""One seed's run: a storm of faults, then calm, then a last backfill."""
+
+import asyncio
+from contextlib import ExitStack, suppress
+from datetime import timedelta
+from itertools import count, product
+from pathlib import Path
+from random import Random
+from tempfile import TemporaryDirectory
+from types import SimpleNamespace
+from unittest.mock import patch
+
+from streambird.errors import JobError, StoreError
+from streambird.protocol import layout
+from streambird.protocol.expiry import Expiry
+from streambird.protocol.layout import CellMap
+from streambird.store import open_store
+from tests.protocol.simulation.guards import Without
+from tests.protocol.simulation.invariants import require
+from tests.protocol.simulation.loop import Inline, Loop
+from tests.protocol.simulation.scheduler import Crash, Process, Scheduler
+from tests.protocol.simulation.script import BAD, FIRST_DAY, KEYS, PARTITIONS, map_once, packets_once
+from tests.protocol.simulation.world import HOUR, World
+
+STEPS = 250
+MOST_PROCESSES = 5
+FAULTS = {"stall": 0.15, "crash": 0.02, "resend": 0.05, "lost reply": 0.03, "late": 0.03, "late copy": 0.05}
+HAPPENINGS = {"produce": 0.025, "stream": 0.06, "backfill": 0.03, "read": 0.005}
+UPHEAVALS = {"roll back": 0.015, "upgrade": 0.01, "tick": 0.02}
+ALL_GUARDS = Without()
+
+
+def simulate(url, name, seed, without=ALL_GUARDS):
+    """Raises Broken if a promise fails. Returns the scheduler, which knows what happened."""
+    random = Random(seed)
+    with ExitStack() as stack:
+        world = World(random, Path(stack.enter_context(TemporaryDirectory())))
+        for target, value in _replacements(world).items():
+            stack.enter_context(patch(f"streambird.{target}", value))
+        runner, store = stack.enter_context(asyncio.Runner(loop_factory=Loop)), open_store(url, name)
+        scheduler = Scheduler(store, random, without)
+        try:
+            runner.run(Schedule(world, scheduler, random).run())
+        except Exception as error:
+            error.add_note(f"seed {seed}")
+            raise
+        finally:
+            runner.run(store.clear())
+            runner.run(store.close())
+    return scheduler
+
+
+def _replacements(world):
+    return {
+        "job.periods.now": lambda: world.now,
+        "protocol.publishing.swap.secrets": SimpleNamespace(token_hex=lambda size, names=count(): f"{next(names):016}"),  # noqa: B008
+        "protocol.clock.newest_event": world.newest_event,
+        "pools.ThreadPoolExecutor": Inline,
+        "batch.engines.mapreduce._map": map_once,
+        "batch.backfill.backfill._packets": packets_once,
+        "batch.engines.mapreduce.ThreadPoolExecutor": Inline,
+        "store.sqlite.ThreadPoolExecutor": Inline,
+        "protocol.publishing.swap._SIGN_EVERY": 3600,  # It follows the real clock, so a tick kills live runs.
+        # Small limits, so that a few events are enough for compaction and for maps that come in several chunks.
+        "store.sqlite.SLACK": 0,
+        "store.redis.store.SLACK": 0,
+        "batch.backfill.backfill._CELLS_A_PACKET": 1,
+        "protocol.publishing.swap._CHUNK_BYTES": world.random.choice([500, 500_000]),
+    }
+
+
+class Schedule:
+    def __init__(self, world, scheduler, random):
+        self.world, self.scheduler, self.random, self.tasks = world, scheduler, random, []
+        # Each seed leaves some kinds of trouble out, so that one kind does not always hide another.
+        self.faults = {fault: chance for fault, chance in FAULTS.items() if random.random() < 0.7}
+        self.happenings = HAPPENINGS | {name: chance for name, chance in UPHEAVALS.items() if random.random() < 0.5}
+        self.happenings["backfill"] *= random.choice([0, 0.3, 1, 2])
+
+    async def run(self):
+        try:
+            await self._storm()
+            await self._calm()
+            await self._mend()
+        finally:
+            self.scheduler.stopped = True
+            for task in self.tasks:
+                task.cancel()
+            await asyncio.gather(*self.tasks, return_exceptions=True)
+
+    async def _storm(self):
+        self.world.produce(8)
+        for _ in range(STEPS):
+            for happening, chance in self.happenings.items():
+                if self.random.random() < chance:
+                    await self._happen(happening)
+            await self.scheduler.advance(self.faults)
+        while await self.scheduler.advance({}):
+            pass
+        await asyncio.gather(*self.tasks)
+
+    async def _happen(self, happening):
+        world, random = self.world, self.random
+        await asyncio.get_running_loop().settle()  # Or how far the others have come would depend on the store.
+        if happening == "produce":
+            world.produce(3)
+        elif happening == "tick":
+            world.now += random.choice([6, 12, 12, 60]) * HOUR
+        elif happening == "upgrade":
+            world.version = 2
+        elif happening == "roll back":
+            await self.scheduler.roll_back(random.randrange(world.shards), random.choice([1, 1, 2, 5, 20, 1000]))
+        elif sum(not task.done() for task in self.tasks) < MOST_PROCESSES:
+            self.tasks.append(asyncio.create_task(self._process(happening)))
+
+    async def _process(self, kind):
+        world, random = self.world, self.random
+        client = world.client(Process(self.scheduler))
+        with suppress(Crash, StoreError, JobError):
+            if kind == "stream":
+                partitions = random.sample(PARTITIONS, random.choice([1, 1, 2]))
+                await world.stream(client.shards, partitions, random.randint(2, 8))
+            elif kind == "backfill":
+                await world.backfill(client.shards, complete=random.random() < 0.7)
+            else:
+                await world.read(client)
+
+    async def _calm(self):
+        """One worker reads to the end. Then each answer is exact, or says that it may not be."""
+        world, client = self.world, self.world.client(self.scheduler.store)
+        await client.shards.register(shards=world.shards, revert=True)
+        while await client.offsets() != {"events": {name: len(log) for name, log in world.log.items()}}:
+            await world.stream(client.shards, PARTITIONS, 4)
+        await self._check_answers(client, partial_allowed=True)
+        bad = sorted(f"{name}@{n}" for name, log in world.log.items() for n, event in enumerate(log) if event == BAD)
+        require(sorted(reject.place for reject in await client.rejects()) == bad, "each reject is kept once")
+
+    async def _mend(self):
+        """Days later, when dead runs count as abandoned, a backfill has complete files."""
+        world, store = self.world, self.scheduler.store
+        world.now += 72 * HOUR
+        client = world.client(store)
+        results = await world.backfill(client.shards, complete=True)
+        require(all(result.reason is None for result in results), "complete files are never held back")
+        await self._check_answers(client, partial_allowed=False)
+        await Expiry(client.shards).advance(world.now)
+        for shard, names in self.scheduler.names.items():
+            left = [name for name, entries in (await store.read(shard, dict.fromkeys(names))).items() if entries]
+            require(not any(name.startswith(("stage:", layout.RUNS)) for name in left), "nothing staged is left")
+            grains = {CellMap.parse(name).grain for name in left if name.startswith("cells:")}
+            require(grains <= {"1d"}, "no expired cell is left")
+
+    async def _check_answers(self, client, *, partial_allowed):
+        """Every key by day; and one key alone, whose coverage rests on its own shard."""
+        for value in client.job.tables["totals"].values:
+            rows = await client.scan("totals", start=_at(0), end=_at(48), by="1d", values=[value])
+            found = {(key, start): total for key, start, total in rows.rows()}
+            for key, hour in product(KEYS, [0, 24]):
+                question = key, value, _at(hour), _at(hour + 24)
+                self._check(question, found.get((key, _at(hour)), 0), rows.coverage, partial_allowed)
+        if partial_allowed:
+            key, (start, end) = self.random.choice(KEYS), map(_at, self.random.choice([(0, 24), (0, 24), (12, 36)]))
+            answer = await client.get("totals", key, start=start, end=end, values=["weights"])
+            self._check((key, "weights", start, end), answer["weights"], answer.coverage, partial_allowed)
+
+    def _check(self, question, found, coverage, partial_allowed):
+        key, value, start, end = question
+        exact = self.world.truth(key, start, end)[value]
+        require(found & ~exact == 0 if value == "weights" else found <= exact, "no read exceeds what was produced")
+        spans = [span for span in coverage if span["from"] < end and start < span["to"]]
+        if any(span["partial"] or span["layer"] == "expired" for span in spans):
+            require(partial_allowed, "after a complete backfill nothing is partial")
+        else:
+            require(found == exact, "an answer is exact or says partial")
+
+
+def _at(hour):
+    return FIRST_DAY + timedelta(hours=hour)

@@ -1,0 +1,53 @@
+"""The records of every simulation, and their sums.
+
+Folding is pure and takes most of the time, so all seeds share the records and each fold is done once.
+"""
+
+from datetime import UTC, datetime, timedelta
+from random import Random
+
+from streambird.batch.backfill import backfill
+from streambird.batch.engines import mapreduce
+from tests.protocol.feeding import micro_batch
+
+FIRST_DAY = datetime(2024, 3, 1, tzinfo=UTC)
+KEYS = ["a", "b", "c"]
+PARTITIONS = ["0", "1"]
+BAD = b"not an event"
+
+
+def _records():
+    """Times come in any order, so most events are late. All differ, since a ledger knows an event by its time."""
+    random = Random(0)
+    for number, minute in enumerate(random.sample(range(32 * 60), 26)):
+        event = {"ts": FIRST_DAY + timedelta(minutes=minute), "key": random.choice(KEYS), "weight": 4**number}
+        yield PARTITIONS[number % 2], BAD if number % 5 == 2 else event
+
+
+RECORDS = list(_records())
+LOG = {partition: [record for home, record in RECORDS if home == partition] for partition in PARTITIONS}
+
+_map, _packets = mapreduce._map, backfill._packets
+_done = {}
+
+
+def _once(kind, key, compute):
+    if (kind, key) not in _done:
+        _done[kind, key] = compute()
+    return _done[kind, key]
+
+
+def cut(shards, ranges):
+    return _once("cut", (shards.job, shards.count, *ranges.items()), lambda: micro_batch(shards, "events", LOG, ranges))
+
+
+def map_once(job, cuts, sought, task):
+    """A file is named after its events."""
+    key = job, task.file.path.name, sought.rows.tobytes(), *getattr(cuts[0], "batches", ["all"])
+    return _once("map", key, lambda: _map(job, cuts, sought, task))._replace(file=task.file)
+
+
+def packets_once(job, parts, due, shards, horizons):
+    parts, last = list(parts), (FIRST_DAY + timedelta(days=2)).timestamp() * 1000
+    key = job, *(frozenset(cells.rows()) for _, cells in parts), frozenset(due), shards, min(*horizons.values(), last)
+    return iter(_once("packets", key, lambda: list(_packets(job, iter(parts), due, shards, horizons))))

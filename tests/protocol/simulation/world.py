@@ -1,0 +1,89 @@
+"""The events, and the processes that work on them. Each process is the product's own code."""
+
+from itertools import islice
+
+from streambird.batch.backfill.backfill import backfill
+from streambird.batch.backfill.plan import Policy
+from streambird.batch.engines.mapreduce import File, Settings
+from streambird.client.client import Client
+from streambird.errors import StoreUnavailable
+from streambird.protocol.expiry import Expiry
+from streambird.protocol.streaming.commit import commit
+from streambird.protocol.streaming.positions import Position, Positions
+from tests.protocol.feeding import write_lines
+from tests.protocol.simulation import jobs, script
+from tests.protocol.simulation.invariants import require
+from tests.protocol.simulation.script import BAD, FIRST_DAY, KEYS, PARTITIONS, RECORDS
+
+HOUR = 3_600_000
+
+
+class World:
+    def __init__(self, random, folder):
+        self.random, self.folder = random, folder
+        self.shards, self.version = random.choice([1, 2]), 1
+        self.now = int(FIRST_DAY.timestamp()) * 1000 + 33 * HOUR
+        self.log, self.events = {partition: [] for partition in PARTITIONS}, []
+        self._coming = iter(RECORDS)
+
+    def produce(self, count):
+        for partition, record in islice(self._coming, count):
+            self.log[partition].append(record)
+            if record != BAD:
+                self.events.append(record)
+
+    async def newest_event(self, shards, now):
+        """The script's events end on the second day, but time goes on as if more were coming."""
+        return self.now
+
+    def client(self, store, version=None):
+        client = Client(jobs.version(version or self.version), store)
+        client.shards.count, store.description = self.shards, client.shards.description
+        return client
+
+    async def stream(self, shards, partitions, commits):
+        await shards.register(shards=self.shards)
+        positions, expiry, offsets = Positions(shards, "events"), Expiry(shards), None
+        for _ in range(commits):
+            try:
+                if offsets is None:
+                    stored = await positions.begin(dict.fromkeys(PARTITIONS, Position(0, 0)))
+                    offsets = {partition: stored[partition].offset for partition in partitions}
+                if ranges := self._next_ranges(offsets):
+                    outcome = await commit(shards, script.cut(shards, ranges))
+                    offsets = None if outcome.behind else offsets | {name: r.stop for name, r in ranges.items()}
+                if not ranges or self.random.random() < 0.2:
+                    await expiry.advance(self.now)
+            except StoreUnavailable:
+                continue
+
+    def _next_ranges(self, offsets):
+        """A few records of one partition, or now and then one record of each."""
+        waiting = {name: rest for name, at in offsets.items() if (rest := range(at, len(self.log[name])))}
+        if not waiting or self.random.random() < 0.1:
+            return {name: rest[:1] for name, rest in waiting.items()}
+        name = self.random.choice(list(waiting))
+        return {name: waiting[name][: self.random.randint(1, 3)]}
+
+    async def backfill(self, shards, *, complete):
+        """The same events make the same file, so that some batches are found unchanged."""
+        missing = None if complete else self.random.choice([1, 3])
+        events = [event for number, event in enumerate(self.events) if number != missing]
+        path = self.folder / f"{sum(event['weight'] for event in events)}.jsonl"
+        if not path.exists():
+            write_lines(path, events)
+        return await backfill(shards, [File("events", path)], Settings(workers=1), Policy(shards=self.shards))
+
+    async def read(self, client):
+        if self.random.random() < 0.5:
+            sums = (await client.scan("totals", values=["weights"])).rows()
+        else:
+            answers = await client.get_many("totals", KEYS, values=["weights"])
+            sums = [(key, answer["weights"]) for key, answer in zip(KEYS, answers, strict=True)]
+        for key, found in sums:
+            produced = sum(event["weight"] for event in self.events if event["key"] == key)
+            require(found & ~produced == 0, "no read exceeds what was produced")
+
+    def truth(self, key, start, end):
+        weights = [event["weight"] for event in self.events if event["key"] == key and start <= event["ts"] < end]
+        return {"weights": sum(weights), "count": len(weights)}

@@ -1,0 +1,116 @@
+"""Races too narrow for a random schedule to meet often. Each is run with its guard, and without it."""
+
+from contextlib import nullcontext
+
+import pytest
+
+import streambird as sb
+from streambird.protocol.expiry import Expiry
+from streambird.protocol.layout import RUNS, CellMap, stage
+from streambird.protocol.streaming.commit import commit
+from streambird.protocol.streaming.positions import Position
+from streambird.store.contract import Change
+from tests.protocol.clicks import clicks, instant
+from tests.protocol.feeding import micro_batch
+from tests.protocol.simulation.guards import Without, step_of
+
+USERS = {"n": sb.Count(), "users": sb.HyperLogLog("user")}
+
+
+@pytest.fixture(autouse=True)
+def one_shard_on_the_second_day(monkeypatch, set_clock, events_keep_coming):
+    monkeypatch.setattr("streambird.protocol.shards.DEFAULT_SHARDS", 1)
+    set_clock(30)
+
+
+@pytest.fixture(params=[True, False], ids=["guarded", "unguarded"])
+def guarded(request):
+    return request.param
+
+
+@pytest.fixture
+def interrupt(guarded):
+    """Has `rival` run between the read and the write of a site's next `step`, which checks `entry` if guarded."""
+
+    def interrupt(site, step, entry, rival):
+        apply, rivals, without = site.store.apply, [rival], Without() if guarded else Without(step, entry)
+
+        async def interrupted(shard, change):
+            if step_of(change) == step and rivals:
+                await rivals.pop()()
+            return await apply(shard, without.change(change, {}))
+
+        site.store.apply = interrupted
+
+    return interrupt
+
+
+async def test_a_late_event_is_added_if_another_worker_completes_the_match(open_site, interrupt, guarded):
+    site, other = await open_site(), await open_site()
+
+    async def match():
+        await other.positions.begin({"1": Position(0, 0)})
+        await commit(other.shards, micro_batch(other.shards, "clicks", {"1": clicks(1, 3)}, {"1": range(2)}))
+
+    interrupt(site, "commit", "ledgers", match)
+    await site.backfill(clicks(1, 3))
+    await site.stream(clicks(2))
+    short = (2, "batch", 3, "the stream counted more events than the files")
+    assert await site.day() == ((3, "batch+stream", 0, None) if guarded else short)
+
+
+@pytest.mark.parametrize(("step", "write"), [("commit", "stream"), ("swap", "backfill")])
+async def test_a_write_is_fenced_at_the_last_moment(open_site, interrupt, guarded, step, write):
+    site, newer = await open_site(), await open_site(values=USERS)
+    interrupt(site, step, "definition", newer.shards.register)
+    with pytest.raises(sb.JobError, match="newer version") if guarded else nullcontext():
+        await getattr(site, write)(clicks(1))
+    assert (await newer.day())[0] == (0 if guarded else 1)
+
+
+@pytest.mark.parametrize(("step", "write"), [("commit", "stream"), ("swap", "backfill")])
+async def test_a_bucket_that_expires_at_the_last_moment_stays_dead(open_site, interrupt, guarded, step, write):
+    site, other = await open_site(keep="2d"), await open_site(keep="2d")
+    interrupt(site, step, "horizons", lambda: Expiry(other.shards).advance(instant(72)))
+    await getattr(site, write)(clicks(1))
+    assert len(await site.stored(str(CellMap("pages", "1h", instant(1), "n")))) == (0 if guarded else 1)
+
+
+async def test_a_smaller_backfill_does_not_overtake_a_larger(open_site, interrupt, guarded):
+    site, other = await open_site(), await open_site()
+    await other.backfill(clicks(1))
+    interrupt(site, "swap", "seams", lambda: other.backfill(clicks(1, 2, 3)))
+    await site.backfill(clicks(1, 2))
+    assert (await site.client.scan("pages")).rows() == [("/", 3 if guarded else 2)]
+
+
+async def test_of_two_new_versions_each_gets_its_own_number(open_site, interrupt, guarded):
+    await (await open_site()).shards.register()
+    first, second = await open_site(values=USERS), await open_site(keep="9d")
+    interrupt(second, "register", "definition", first.shards.register)
+    assert (await second.shards.register()).version == (3 if guarded else 2)
+
+
+async def test_a_swap_counts_its_chunks(open_site, interrupt, guarded, monkeypatch):
+    """The shard loses the second chunk of a map, and keeps the first."""
+    monkeypatch.setattr("streambird.batch.backfill.backfill._CELLS_A_PACKET", 1)
+    monkeypatch.setattr("streambird.protocol.publishing.swap._CHUNK_BYTES", 1)
+    site, other = await open_site(), await open_site()
+
+    async def roll_back():
+        (run,) = map(bytes.decode, await site.stored(RUNS))
+        cells = stage(run, CellMap("pages", "1h", instant(1), "n"))
+        lost = [(stage(run), b"chunk:1"), (cells, max(await site.stored(cells)))]
+        await other.store.apply(0, Change(put=dict.fromkeys(lost)))
+
+    interrupt(site, "swap", "chunk", roll_back)
+    with pytest.raises(sb.StoreError, match="lost what this backfill had staged") if guarded else nullcontext():
+        await site.backfill([*clicks(1, page="/a"), *clicks(1, page="/b")])
+    assert (await site.client.scan("pages")).height == (0 if guarded else 1)
+
+
+async def test_an_event_that_a_swap_has_just_published_is_not_added_again(open_site, interrupt, guarded):
+    site, other = await open_site(), await open_site()
+    interrupt(site, "commit", "seams", lambda: other.backfill(clicks(1)))
+    await site.stream(clicks(1))
+    assert (await site.day())[0] == (1 if guarded else 2)
