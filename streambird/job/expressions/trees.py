@@ -18,8 +18,8 @@ Node = Any
 """A part of an expression in Polars' JSON form: a dict with one key, which is its kind, or a bare word."""
 
 _NOT_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0\xf8]\0{6}|\xca[\x7f\xff][\x80\xc0]\0{2}")  # In MessagePack.
-_REFERENCE = b"cstreambird.job.trees\n_callback\n(I%d\nI%d\ntR."  # A pickle that calls _callback(tree, index).
-_REFERENCE_AT_END = re.compile(rb"...cstreambird\.job\.trees\n_callback\n\(I\d+\nI(\d+)\ntR\.$", re.DOTALL)
+_REFERENCE = b"c%s\n_callback\n(I%%d\nI%%d\ntR." % __name__.encode()  # A pickle that calls _callback(tree, index).
+_REFERENCE_AT_END = re.compile(rb"...c%s\n_callback\n\(I\d+\nI(\d+)\ntR\.$" % re.escape(__name__.encode()), re.DOTALL)
 _trees: WeakValueDictionary[int, "Tree"] = WeakValueDictionary()
 _replacing = threading.Lock()
 
