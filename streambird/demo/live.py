@@ -11,11 +11,11 @@ import polars as pl
 
 import streambird as sb
 from streambird.job import periods
-from streambird.job.periods import DAY
+from streambird.job.periods import DAY_MS
 from streambird.online.files import FileLog
 from streambird.online.log import MOST_RECORDS, Delivery
 
-HOUR = DAY // 24
+HOUR = DAY_MS // 24
 PAGES = ["/", "/docs", "/pricing", "/blog/launch", "/signup", "/changelog", "/search", "/login"]
 COUNTRIES = ["US", "DE", "IN", "BR", "JP", "GB"]
 BAD = [
@@ -121,5 +121,7 @@ class SiteLog(FileLog):
 
     async def read(self, interval: float, most: int = MOST_RECORDS) -> Delivery | None:
         if delivery := await super().read(interval, most):
-            return delivery._replace(spans=[one._replace(lag=self.site.lines + 1 - one.end) for one in delivery.spans])
+            return delivery._replace(
+                offset_ranges=[one._replace(lag=self.site.lines + 1 - one.end) for one in delivery.offset_ranges]
+            )
         return None

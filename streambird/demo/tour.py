@@ -11,7 +11,7 @@ from streambird.algebra.exact.count import Count
 from streambird.algebra.sketches.hyperloglog import HyperLogLog
 from streambird.algebra.sketches.quantiles import Quantiles
 from streambird.job.job import Job
-from streambird.job.periods import DAY
+from streambird.job.periods import DAY_MS
 
 DAYS = 3
 PAGES = ["/", "/pricing", "/docs", "/blog", "/signup", "/health"]
@@ -36,9 +36,9 @@ job.source("views", PageView, time="ts").filter(pl.col("url") != "/health").sum_
 
 def write_events(folder: Path, now: int) -> tuple[Path, Path, pl.DataFrame]:
     """A Parquet file of the past days and a log of today. Returns both, and the exact answer for each page."""
-    random, midnight = np.random.default_rng(1), now - now % DAY
+    random, midnight = np.random.default_rng(1), now - now % DAY_MS
     times = np.append(
-        random.integers(midnight - DAYS * DAY, midnight, DAYS * 100_000), random.integers(midnight, now + 1, 50_000)
+        random.integers(midnight - DAYS * DAY_MS, midnight, DAYS * 100_000), random.integers(midnight, now + 1, 50_000)
     )
     weights = 1 / np.arange(1, len(PAGES) + 1)
     events = pl.DataFrame(

@@ -163,7 +163,7 @@ def _event_times(column: pl.Series, scalar: Scalar, faults: Faults) -> pl.Series
     if scalar.python is datetime:
         micros = column.cast(pl.Int64)
     elif scalar.python is date:
-        micros = zones.from_local(column.cast(pl.Int64) * times.DAY, scalar.tz)
+        micros = zones.from_local(column.cast(pl.Int64) * times.DAY_US, scalar.tz)
     else:
         micros = times.from_numbers(column, scalar.unit)
     if micros.has_nulls():
@@ -182,7 +182,7 @@ def _refuse_future(micros: pl.Series, received: np.ndarray | None, name: str, fa
         then = "in the future" if received is None else "after the record was received"
         return f"field {name!r}: {when.isoformat()} is over a day {then}; check the sender's clock and the unit"
 
-    limit = (_now() if received is None else _or_now(received, FIRST_REAL_TIMESTAMP)) * 1000 + times.DAY
+    limit = (_now() if received is None else _or_now(received, FIRST_REAL_TIMESTAMP)) * 1000 + times.DAY_US
     faults.add_where(micros.to_numpy() > limit, "time", micros, reason)
 
 

@@ -15,14 +15,14 @@ from streambird.errors import UsageError
 
 Moment = str | datetime | date
 
-DAY = 86_400_000
+DAY_MS = 86_400_000
 _ELAPSED = {"h": 3_600_000, "m": 60_000, "s": 1000}
 _DAYS = {"d": 1, "w": 7}
 _MONTHS = {"mo": 1, "y": 12}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _A_MONDAY = -719_162  # The first day of year 1, in days since 1970.
 
-EARLIEST, LATEST = (_A_MONDAY + 1) * DAY, 2_932_896 * DAY
+EARLIEST, LATEST = (_A_MONDAY + 1) * DAY_MS, 2_932_896 * DAY_MS
 """The instants that a datetime can show in any zone. A bucket's edge may lie beyond them."""
 
 
@@ -78,7 +78,7 @@ class Period:
         if unit in _ELAPSED:
             length = count * _ELAPSED[unit]
             count, unit = next((length // size, name) for name, size in _ELAPSED.items() if length % size == 0)
-            return cls(count, unit, zone, local and length < DAY and DAY % length == 0)
+            return cls(count, unit, zone, local and length < DAY_MS and DAY_MS % length == 0)
         return cls(count, unit, zone, True)
 
     def __str__(self) -> str:
@@ -87,16 +87,16 @@ class Period:
     @property
     def length(self) -> int:
         """Exact for elapsed time, and the usual length for the calendar."""
-        return self.count * (_ELAPSED.get(self.unit) or DAY * (_DAYS.get(self.unit) or 30 * _MONTHS[self.unit]))
+        return self.count * (_ELAPSED.get(self.unit) or DAY_MS * (_DAYS.get(self.unit) or 30 * _MONTHS[self.unit]))
 
     def divides(self, other: "Period") -> bool:
         """Whether each of `other`'s buckets is a whole number of ours."""
         if self.local != other.local and self.zone.key != "UTC":
             return False
         if other.unit in _MONTHS and self.unit not in _MONTHS:
-            return DAY % self.length == 0
+            return DAY_MS % self.length == 0
         if (self.unit in _MONTHS) != (other.unit in _MONTHS) or (self.unit == "w") != (other.unit == "w"):
-            return self.unit not in _MONTHS and DAY % self.length == 0 and other.length % self.length == 0
+            return self.unit not in _MONTHS and DAY_MS % self.length == 0 and other.length % self.length == 0
         return other.length % self.length == 0
 
     def floor(self, instant: int) -> int:
@@ -143,8 +143,8 @@ class Period:
         start, end = self.bucket(int(instants.min()))
         if instants.max() < end:
             return np.full(len(instants), start)
-        days = (np.unique(instants // DAY) * DAY).tolist()
-        edges = np.array(sorted({edge for day in days for edge in self.starts(day, day + DAY)}))
+        days = (np.unique(instants // DAY_MS) * DAY_MS).tolist()
+        edges = np.array(sorted({edge for day in days for edge in self.starts(day, day + DAY_MS)}))
         return edges[np.searchsorted(edges, instants, side="right") - 1]
 
     def before(self, instant: int) -> int:
@@ -179,7 +179,7 @@ class Period:
 
     def _number(self, instant: int) -> int:
         offset = to_datetime(instant, self.zone).utcoffset() or timedelta()
-        day = (instant + offset // timedelta(milliseconds=1)) // DAY
+        day = (instant + offset // timedelta(milliseconds=1)) // DAY_MS
         if self.unit in _DAYS:
             return (day - self._first_day) // (self.count * _DAYS[self.unit])
         return (_convert(day, "D", "M") + 1970 * 12) // (self.count * _MONTHS[self.unit])
@@ -189,8 +189,8 @@ class Period:
             day = self._first_day + number * self.count * _DAYS[self.unit]
         else:
             day = _convert(number * self.count * _MONTHS[self.unit] - 1970 * 12, "M", "D")
-        nearest = min(max(day, EARLIEST // DAY), LATEST // DAY)
-        return to_instant(datetime(1970, 1, 1) + timedelta(nearest), self.zone) + (day - nearest) * DAY
+        nearest = min(max(day, EARLIEST // DAY_MS), LATEST // DAY_MS)
+        return to_instant(datetime(1970, 1, 1) + timedelta(nearest), self.zone) + (day - nearest) * DAY_MS
 
 
 def _convert(count: int, unit: str, wanted: str) -> int:

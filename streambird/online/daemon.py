@@ -223,9 +223,9 @@ class _Feed:
 
         outcome = await self._patiently(attempt, self._make_room)
         self.rewind |= outcome.behind
-        for span in micro.spans:
-            if span.partition not in outcome.behind:
-                self.reached[span.partition] = span.epoch, span.end
+        for offset_range in micro.offset_ranges:
+            if offset_range.partition not in outcome.behind:
+                self.reached[offset_range.partition] = offset_range.epoch, offset_range.end
         self.meter.committed(micro, outcome, time.monotonic() - began)
         self._count(outcome)
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from streambird.job.records import Records
-from streambird.protocol.streaming.microbatch import Span
+from streambird.protocol.streaming.microbatch import OffsetRange
 from streambird.protocol.streaming.positions import Break, Position, Positions
 
 MOST_RECORDS = 250_000
@@ -14,7 +14,7 @@ class Delivery(NamedTuple):
     """The raw records of one micro-batch."""
 
     records: Records
-    spans: Sequence[Span]
+    offset_ranges: Sequence[OffsetRange]
 
 
 class Log(Protocol):

@@ -7,7 +7,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from streambird import UsageError
-from streambird.job.periods import DAY, Period, to_datetime, to_instant, zone_named
+from streambird.job.periods import DAY_MS, Period, to_datetime, to_instant, zone_named
 
 CHANGES = [
     ("UTC", "2024-02-29"),
@@ -35,7 +35,7 @@ def moments(draw, changes=CHANGES):
     """A zone and an instant, most often near a change of its clocks."""
     name, day = draw(st.sampled_from(changes))
     near = st.integers(-192, 192).map(lambda quarters: quarters * 900_000)
-    offset = draw(st.one_of(near, near.map(lambda at: at - 1), st.integers(-4000 * DAY, 4000 * DAY)))
+    offset = draw(st.one_of(near, near.map(lambda at: at - 1), st.integers(-4000 * DAY_MS, 4000 * DAY_MS)))
     return ZoneInfo(name), to_instant(day, UTC) + offset
 
 
@@ -64,7 +64,7 @@ def test_buckets_tile_time_and_columns_agree(moment, text, local):
     assert start <= instant < end
     assert period.bucket(start) == period.bucket(end - 1) == (start, end)
     assert period.after(start - 1) == start
-    instants = [instant, start - 1, start, end - 1, end, instant + 400 * DAY]
+    instants = [instant, start - 1, start, end - 1, end, instant + 400 * DAY_MS]
     assert period.floors(np.array(instants)).tolist() == list(map(period.floor, instants))
 
 

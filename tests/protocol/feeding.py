@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from streambird.protocol.streaming.microbatch import MicroBatch, Span
+from streambird.protocol.streaming.microbatch import MicroBatch, OffsetRange
 
 
 def encode(event):
@@ -37,7 +37,7 @@ def micro_batch(shards, source, log, ranges, epoch=0):
     """`log` has each partition's events, and `ranges` the offsets to take from some of them."""
     values, places, spans = [], [], []
     for partition, offsets in ranges.items():
-        spans.append(Span(partition, epoch, offsets.start, offsets.stop, len(values) - offsets.start, None))
+        spans.append(OffsetRange(partition, epoch, offsets.start, offsets.stop, len(values) - offsets.start, None))
         values += [encode(log[partition][offset]) for offset in offsets]
         places += [f"{partition}@{offset}" for offset in offsets]
     return MicroBatch(shards.job, shards.count, source, Messages(values, places), spans)

@@ -73,7 +73,7 @@ class Flush(NamedTuple):
     epoch: int
     """How many lives came before."""
 
-    mark: str | None
+    bookmark: str | None
     """The mark of the position at `end`."""
 
 

@@ -91,14 +91,14 @@ def avro_blocks(
             raise
         make = _maker(path, container.metadata["avro.schema"], decoder)
         row, position = (after[0], int(after[1].partition(":")[0])) if after else (1, file.tell())
-        if after and _mark(file, position) != after[1]:
+        if after and _bookmark(file, position) != after[1]:
             raise Rewritten.of(path)
         parts = _parts(container, file, length if growing else None)
         while True:
             data, count, end = _take(parts, size)
             if not count:
                 return
-            yield make(start=row, end=row + count, size=end - position, mark=_mark(file, end), data=data)
+            yield make(start=row, end=row + count, size=end - position, bookmark=_bookmark(file, end), data=data)
             row, position = row + count, end
 
 
@@ -145,7 +145,7 @@ def _take(parts: Iterator[tuple[bytes, int, int]], size: int) -> tuple[bytes, in
     return bytes(data), count, end
 
 
-def _mark(file: Any, position: int) -> str:
+def _bookmark(file: Any, position: int) -> str:
     """This leaves the file at `position`."""
     file.seek(position - _SYNC)
     return f"{position}:{xxhash.xxh3_64_hexdigest(file.read(_SYNC))}"

@@ -35,7 +35,7 @@ class Block(abc.ABC):
     start: int
     end: int
     size: int
-    mark: str
+    bookmark: str
     unterminated: bool = False
 
     @abc.abstractmethod

@@ -16,7 +16,7 @@ from streambird.formats.files.byte_stream import ByteStream
 from streambird.formats.files.text_files import TextBlock
 from streambird.formats.text import MAX_RECORD, line_starts
 
-MARK = "array:"
+BOOKMARK = "array:"
 
 _OPENING = re.compile(rb"(?:\xef\xbb\xbf)?\s*\[(?=\s*[{\]])")
 _UNDECIDED = re.compile(rb"(?:\xef\xbb\xbf)?\s*\[?\s*")
@@ -55,13 +55,13 @@ def array_blocks(stream: ByteStream, after: tuple[int, str] | None, growing: boo
         lines = _as_lines(data, ends)
         digest.update(lines[:begin].translate(None, b" \t"))
         row += known
-        if known and after and row == first and MARK + digest.hexdigest() != after[1]:
+        if known and after and row == first and BOOKMARK + digest.hexdigest() != after[1]:
             raise Rewritten.of(stream.path)
         if count := len(ends) - known:
             digest.update(lines[begin:].translate(None, b" \t"))
-            mark, share = MARK + digest.hexdigest(), stream.on_disk - counted
+            bookmark, share = BOOKMARK + digest.hexdigest(), stream.on_disk - counted
             text: dict[str, Any] = {"data": lines[begin:], "line_starts": line_starts(lines[begin:]), "spans": []}
-            yield ArrayBlock(path=stream.path, start=row, end=row + count, size=share, mark=mark, **text)
+            yield ArrayBlock(path=stream.path, start=row, end=row + count, size=share, bookmark=bookmark, **text)
             row, counted = row + count, stream.on_disk
     if row < first and not growing:
         raise Rewritten.of(stream.path)

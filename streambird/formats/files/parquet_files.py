@@ -99,10 +99,10 @@ def parquet_blocks(
 ) -> Iterator[Block]:
     import pyarrow.parquet as pq
 
-    mark = footer_hash(path, growing)
-    if mark is None:
+    bookmark = footer_hash(path, growing)
+    if bookmark is None:
         return
-    if after and after[1] != mark:
+    if after and after[1] != bookmark:
         raise Rewritten.of(path)
     with _reading(path), path.open("rb") as file:
         metadata, size = pq.read_metadata(file), file.seek(0, os.SEEK_END)
@@ -115,7 +115,7 @@ def parquet_blocks(
     names, total = declared_names(decoder, columns), metadata.num_rows
     for start, end in itertools.pairwise(_bounds(after[0] - 1 if after else 0, total, _group_ends(metadata), rows)):
         share = size * end // total - size * start // total
-        yield make(path=path, start=start + 1, end=end + 1, size=share, mark=mark, columns=columns, names=names)
+        yield make(path=path, start=start + 1, end=end + 1, size=share, bookmark=bookmark, columns=columns, names=names)
 
 
 def footer_hash(path: Location, growing: bool) -> str | None:

@@ -128,7 +128,7 @@ def identify(path: Location, *, growing: bool, columns_of: Decoder | None = None
 def _text_blocks(
     path: Location, after: tuple[int, str] | None, growing: bool, decoder: Decoder | None, size: int
 ) -> Iterator[Block]:
-    in_lines = after is not None and not after[1].startswith(json_arrays.MARK)
+    in_lines = after is not None and not after[1].startswith(json_arrays.BOOKMARK)
     cutter = Cutter(path, after if in_lines else None, growing)
     is_json = decoder is None or isinstance(decoder.for_text().format, Json)
     if not in_lines and is_json and _extension(path) in (".json", "") and json_arrays.opens_array(cutter.stream):

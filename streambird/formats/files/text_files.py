@@ -145,7 +145,7 @@ class Cutter:
         self._position += len(data)
         self._tail = (self._tail + data[-_TAIL:])[-_TAIL:]
 
-    def _mark(self) -> str:
+    def _bookmark(self) -> str:
         return f"{self._position}:{xxhash.xxh3_64_hexdigest(self._tail)}"
 
     def _bounds(self, data: bytes) -> dict[str, Any]:
@@ -158,17 +158,17 @@ class Cutter:
             "start": start,
             "end": self._line,
             "size": size,
-            "mark": self._mark(),
+            "bookmark": self._bookmark(),
             "data": data,
             "line_starts": starts,
         }
 
-    def _resume(self, mark: str) -> None:
+    def _resume(self, bookmark: str) -> None:
         self._tail = self.stream.take(min(self._position, _TAIL))
         self._counted = self.stream.on_disk if self.stream.codec else self._position
         if self.stream.incomplete and len(self._tail) < min(self._position, _TAIL):
             return
-        if self._mark() != mark:
+        if self._bookmark() != bookmark:
             raise Rewritten.of(self.stream.path)
         if not self._tail.endswith(b"\n"):
             # The last record was taken without its line end, so nothing else may come next.

@@ -42,14 +42,14 @@ def to_scalar(values: pl.Series, scalar: Scalar, path: str, faults: Faults) -> p
 def _convert(values: pl.Series, scalar: Scalar) -> pl.Series:
     dtype = values.dtype
     if dtype == pl.Date and scalar.python in (date, str):
-        return (times.from_temporal(values) // times.DAY).cast(pl.Date).cast(scalar.dtype)
+        return (times.from_temporal(values) // times.DAY_US).cast(pl.Date).cast(scalar.dtype)
     is_time = scalar.python in (datetime, date)
     if dtype.is_nested() or dtype in (pl.Null, pl.Duration, pl.Time) or (dtype.is_temporal() and not is_time):
         return pl.Series(dtype=scalar.dtype).clear(len(values))
     if is_time:
         micros = _micros(values, scalar)
         if scalar.python is date:
-            return (zones.to_local(micros, scalar.tz) // times.DAY).cast(pl.Date)
+            return (zones.to_local(micros, scalar.tz) // times.DAY_US).cast(pl.Date)
         return micros.cast(pl.Datetime("us", scalar.tz))
     if scalar.python is float:
         return _floats(values)

@@ -18,7 +18,7 @@ from streambird.kernels import times as kernels
 
 Reader = Callable[[pl.Series], pl.Series]
 
-DAY = 86_400_000_000
+DAY_US = 86_400_000_000
 DAY_OR_MONTH_FIRST = r"^\d{1,2}[-/.]\d{1,2}[-/.](?:\d{2}|\d{4})(?:$|[^\d.])"
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -162,7 +162,7 @@ def _wall_clock() -> pl.Expr:
     hour = pl.coalesce(_number("H"), _number("I") % 12 + 12 * afternoon, 0)
     seconds = (hour * 60 + _number("M").fill_null(0)) * 60 + _number("S").fill_null(0)
     fraction = _number(pl.col("f").str.head(6).str.pad_end(6, "0")).fill_null(0)
-    return pl.when(exists).then(date.cast(pl.Int64) * DAY + seconds * 10**6 + fraction)
+    return pl.when(exists).then(date.cast(pl.Int64) * DAY_US + seconds * 10**6 + fraction)
 
 
 def _offset() -> pl.Expr:

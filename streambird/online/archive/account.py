@@ -66,11 +66,13 @@ class Account:
         times = [part.latest for part in new]
         for part in self.relies_on:  # Each is listed by a file that is no older, which pruning takes no sooner.
             relied[min(bisect_left(times, part.latest), len(new) - 1)].append((part, written_by(part.latest)))
-        spans = [
+        offset_ranges = [
             _span(Stretch(p.first, p.last + 1, until) for p, until in [(part, written_by(part.latest)), *others])
             for part, others in zip(new, relied, strict=True)
         ]
-        rising, falling = (list(accumulate(some, lambda *pair: _span(pair))) for some in (spans, spans[::-1]))
+        rising, falling = (
+            list(accumulate(some, lambda *pair: _span(pair))) for some in (offset_ranges, offset_ranges[::-1])
+        )
         flush = Flush(
             secrets.token_hex(6),
             len(new),
@@ -81,9 +83,9 @@ class Account:
             self.life,
             tuple(self.past),
             self.epoch,
-            position.mark,
+            position.bookmark,
         )
-        self.add_step(position.offset, _span([*spans, *self.lost]).until)
+        self.add_step(position.offset, _span([*offset_ranges, *self.lost]).until)
         self.start, self.lost, self.relies_on = position.offset, [], []
         sides = zip(new, [None, *rising[:-1]], [*reversed(falling[:-1]), None], relied, strict=True)
         return [

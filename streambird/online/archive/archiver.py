@@ -177,23 +177,27 @@ class _Archiver:
         log.warning("%s; going on from %d", found.message, found.offset)
         old = self.positions[found.partition]
         if found.replaced:
-            new = Position(found.offset, found.offset, found.time, old.epoch + 1, found.mark, topic_id=found.topic_id)
+            new = Position(
+                found.offset, found.offset, found.time, old.epoch + 1, found.bookmark, topic_id=found.topic_id
+            )
         else:
-            new = replace(old, offset=found.offset, mark=found.mark)
+            new = replace(old, offset=found.offset, bookmark=found.bookmark)
             self.lost[found.partition].append(Stretch(old.offset, found.offset, found.time))
         self.positions[found.partition] = new
 
     async def _read(self) -> None:
-        for span, runs in zip(*await self.log.read_runs(_READ_SECONDS), strict=True):
-            partition = int(span.partition.rpartition("/")[2])
+        for offset_range, runs in zip(*await self.log.read_runs(_READ_SECONDS), strict=True):
+            partition = int(offset_range.partition.rpartition("/")[2])
             for table in (_table(partition, run) for run in runs if len(run.offsets)):
                 self.held[partition].append(table)
                 self.bytes += table.nbytes + _TABLE_BYTES
-            if span.removed is not None:
-                self.lost[span.partition] += fewer(span.removed)
-            old = self.positions[span.partition]
-            topic_id = span.topic_id or old.topic_id
-            self.positions[span.partition] = replace(old, offset=span.end, mark=span.mark, topic_id=topic_id)
+            if offset_range.removed is not None:
+                self.lost[offset_range.partition] += fewer(offset_range.removed)
+            old = self.positions[offset_range.partition]
+            topic_id = offset_range.topic_id or old.topic_id
+            self.positions[offset_range.partition] = replace(
+                old, offset=offset_range.end, bookmark=offset_range.bookmark, topic_id=topic_id
+            )
 
     async def _flush(self) -> None:
         """Begin to write. If the flush before has failed, so does this and every later one."""

@@ -74,7 +74,7 @@ class Folder(ExitStack):
         if (offset := found.first_lacking(oldest)) is None:
             return position
         self._accounts[partition] = found.account(offset)
-        return replace(position, offset=offset, mark=None)
+        return replace(position, offset=offset, bookmark=None)
 
     def flush(
         self,
@@ -119,7 +119,7 @@ class Folder(ExitStack):
 
     def _dump(self, positions: Mapping[str, Position]) -> bytes:
         stored = {
-            name: {"offset": at.offset, "mark": at.mark, "account": vars(self._accounts[name])}
+            name: {"offset": at.offset, "mark": at.bookmark, "account": vars(self._accounts[name])}
             for name, at in positions.items()
         }
         return json.dumps({"topic": self.topic, "partitions": stored}).encode()
@@ -130,7 +130,7 @@ class Folder(ExitStack):
             stored = json.loads(self._checkpoint.read_bytes())
             topic = stored["topic"]
             for name, at in stored["partitions"].items():
-                positions[name] = Position(int(at["offset"]), 0, mark=at["mark"])
+                positions[name] = Position(int(at["offset"]), 0, bookmark=at["mark"])
                 if "account" in at:
                     account = self._accounts[name] = Account.load(at["account"])
                     positions[name] = replace(positions[name], epoch=account.epoch, topic_id=account.life.topic_id)

@@ -8,7 +8,7 @@ import polars as pl
 from streambird.formats.archive.offsets import Extent, extents_of
 from streambird.formats.archive.receipts import Life, Receipt
 from streambird.online.archive.account import Account
-from streambird.online.kafka.messages import Mark, written_by
+from streambird.online.kafka.messages import Bookmark, written_by
 from streambird.protocol.streaming.positions import Position
 
 
@@ -28,11 +28,13 @@ class Survey:
     def position(self) -> Position:
         """Return the position after the last file."""
         if self._last:
-            return Position(self.end, 0, epoch=self._last.epoch, mark=self._last.mark, topic_id=self._life.topic_id)
+            return Position(
+                self.end, 0, epoch=self._last.epoch, bookmark=self._last.bookmark, topic_id=self._life.topic_id
+            )
         path = max(self._receipts, key=lambda path: self._receipts[path].part.last)
         records = pl.scan_parquet(path, glob=False, hive_partitioning=False)
         last = records.select("offset", pl.col("timestamp").dt.epoch("ms"), "value").tail(1).collect().row(0)
-        return Position(self.end, 0, mark=str(Mark.of(*last)))
+        return Position(self.end, 0, bookmark=str(Bookmark.of(*last)))
 
     def first_lacking(self, oldest: int) -> int | None:
         """Return the first offset from `oldest` on that lies in a hole."""
@@ -53,9 +55,9 @@ class Survey:
 
     def continuing(self, position: Position) -> Account:
         """Return the account for a position of version 0.3.0. Only markers lie between its mark and its offset."""
-        mark = Mark.parse(position.mark)
-        account = self.account(mark.offset + 1 if position.mark else position.offset)
+        bookmark = Bookmark.parse(position.bookmark)
+        account = self.account(bookmark.offset + 1 if position.bookmark else position.offset)
         account.life = Life(adopts=position.offset)
-        if position.mark:
-            account.add_step(account.start, written_by(mark.timestamp))
+        if position.bookmark:
+            account.add_step(account.start, written_by(bookmark.timestamp))
         return account

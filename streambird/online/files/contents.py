@@ -30,7 +30,7 @@ START = Position(1, 1)
 _FINGERPRINT_BYTES = 2**20
 
 
-class Mark(NamedTuple):
+class Bookmark(NamedTuple):
     """What a file's position keeps in its `mark`."""
 
     block: str
@@ -43,10 +43,10 @@ class Mark(NamedTuple):
     """Whether the file was seen to go on."""
 
     @classmethod
-    def of(cls, position: Position) -> "Mark | None":
-        if not position.mark:
+    def of(cls, position: Position) -> "Bookmark | None":
+        if not position.bookmark:
             return None
-        block, checksum, more, *_ = *position.mark.split(" "), "", ""
+        block, checksum, more, *_ = *position.bookmark.split(" "), "", ""
         return cls(block, int(checksum, 16) if checksum else None, bool(more))
 
     @property
@@ -79,22 +79,22 @@ def is_lines(block: Block) -> bool:
     return isinstance(block, TextBlock) and not isinstance(block, ArrayBlock)
 
 
-def mark_after(block: Block, position: Position) -> Mark:
+def mark_after(block: Block, position: Position) -> Bookmark:
     """The mark after a block that goes on from this position."""
-    before = Mark.of(position) or Mark("", 0)
-    mark = Mark(block.mark)
+    before = Bookmark.of(position) or Bookmark("", 0)
+    bookmark = Bookmark(block.bookmark)
     if not is_lines(block) or before.checksum is None:
-        return mark
+        return bookmark
     assert isinstance(block, TextBlock) and isinstance(block.path, Path)
-    if len(block.data) == mark.byte - before.byte and not block.unterminated:
-        return mark._replace(checksum=zlib.crc32(block.data, before.checksum))
-    return mark._replace(checksum=_checksum(block.path, before.byte, mark.byte, before.checksum))
+    if len(block.data) == bookmark.byte - before.byte and not block.unterminated:
+        return bookmark._replace(checksum=zlib.crc32(block.data, before.checksum))
+    return bookmark._replace(checksum=_checksum(block.path, before.byte, bookmark.byte, before.checksum))
 
 
 def still_follows(path: Path, position: Position) -> bool:
     """Whether a file of lines still has the bytes just before this position."""
     try:
-        Cutter(path, (position.offset, mark.block) if (mark := Mark.of(position)) else None, growing=True)
+        Cutter(path, (position.offset, bookmark.block) if (bookmark := Bookmark.of(position)) else None, growing=True)
     except Rewritten:
         return False
     return True
@@ -117,7 +117,7 @@ class Contents:
         self.decoder = decoder
 
     def blocks(self, path: Path, position: Position, *, growing: bool = True) -> Iterator[Block]:
-        after = (position.offset, mark.block) if (mark := Mark.of(position)) else None
+        after = (position.offset, bookmark.block) if (bookmark := Bookmark.of(position)) else None
         return read_blocks(path, after=after, growing=growing, columns_of=self.decoder)
 
     def family(self, path: Path, *, growing: bool = True) -> str | None:
@@ -134,7 +134,7 @@ class Contents:
             elif isinstance(block, AvroBlock):
                 lines += replace(block, wanted=None, names={}).records()["value"].head(depth).to_list()
             else:
-                lines, depth = [block.mark.encode()], 1
+                lines, depth = [block.bookmark.encode()], 1
             if len(lines) >= depth:
                 break
         return base64.b64encode(b"".join(xxhash.xxh3_64_digest(line)[:3] for line in lines[:depth])).decode()
@@ -143,22 +143,22 @@ class Contents:
         """The position after the last whole line."""
         end = START
         for block in self.blocks(path, end):
-            end = Position(block.end, 1, mark=str(mark_after(block, end)))
+            end = Position(block.end, 1, bookmark=str(mark_after(block, end)))
         return end
 
     def continues(self, path: Path, position: Position, *, thoroughly: bool = True) -> bool:
         """Whether a file begins with what was read up to a position. It checks all the bytes, or else the last ones."""
-        if (mark := Mark.of(position)) is None:
+        if (bookmark := Bookmark.of(position)) is None:
             return True
         try:
             following = next(self.blocks(path, position), None)
         except Rewritten:
             return False
-        if mark.checksum is not None and thoroughly:
-            return _checksum(path, 0, mark.byte, 0) == mark.checksum
+        if bookmark.checksum is not None and thoroughly:
+            return _checksum(path, 0, bookmark.byte, 0) == bookmark.checksum
         # A compressed file or an array that is being written raises nothing if it ends before the position.
-        if following is None and mark.byte:
-            return bool(ByteStream(path, growing=True, start=mark.byte - 1).read())
+        if following is None and bookmark.byte:
+            return bool(ByteStream(path, growing=True, start=bookmark.byte - 1).read())
         return following is not None or self.end(path).offset >= position.offset
 
     def is_beginning(self, path: Path, of: Path) -> bool:

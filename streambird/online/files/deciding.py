@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from streambird.online.files import losses, site
 from streambird.online.files.admission import Admission
-from streambird.online.files.contents import START, Mark
+from streambird.online.files.contents import START, Bookmark
 from streambird.online.files.doubts import KINDS, Doubts
 from streambird.online.files.listing import File, absolute, in_families
 from streambird.online.files.losses import Losses
@@ -51,8 +51,8 @@ class Decision:
         for file in gone:
             assert file.family
             if file.holds in records:
-                mark = Mark.of(self.extents.get(file.holds, Extent(START, START)).high)
-                grown = not file.drained and not file.compressed and mark and 0 < mark.byte < file.stamp.size
+                bookmark = Bookmark.of(self.extents.get(file.holds, Extent(START, START)).high)
+                grown = not file.drained and not file.compressed and bookmark and 0 < bookmark.byte < file.stamp.size
                 if grown and file.holds not in placement.holders:
                     records[file.holds] = replace(records[file.holds], state="unread")
             elif file.named and file.head and not file.placed:

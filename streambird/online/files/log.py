@@ -86,10 +86,12 @@ class FileLog:
             self._deliveries = self._read_all()
         if self._deliveries is not None:
             if delivery := await asyncio.to_thread(next, self._deliveries, None):
-                (span,) = delivery.spans
-                position = replace(self._positions[span.partition], offset=span.end, mark=span.mark)
-                self._positions[span.partition] = position
-                self._locator.delivered(span.partition, position)
+                (offset_range,) = delivery.offset_ranges
+                position = replace(
+                    self._positions[offset_range.partition], offset=offset_range.end, bookmark=offset_range.bookmark
+                )
+                self._positions[offset_range.partition] = position
+                self._locator.delivered(offset_range.partition, position)
                 return delivery
             self._deliveries = None
         if self.moved:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from streambird.job import periods
 from streambird.online.files import site
-from streambird.online.files.contents import LINE, Mark
+from streambird.online.files.contents import LINE, Bookmark
 from streambird.online.files.listing import QUIET_SECONDS, File, Listing, origins_of
 from streambird.protocol.streaming.followed import FileRecord
 from streambird.protocol.streaming.positions import Extent
@@ -72,8 +72,8 @@ class Losses:
             return record
         if not ours:
             return with_gap(record, None) if record.gap == LOST_WRITES else record
-        mark = Mark.of(low)
-        more = mark.more if mark else bool(record.head) and low.offset == 1
+        bookmark = Bookmark.of(low)
+        more = bookmark.more if bookmark else bool(record.head) and low.offset == 1
         if (
             record.state == "live"
             and not more
@@ -81,11 +81,11 @@ class Losses:
         ):
             record = replace(record, state="finished", reached=reached)
         gap = record.gap if record.gap in (SKIPPED, REPEATED) else UNREAD
-        if (mark is None or mark.can_grow) and self._is_displaced(record):
+        if (bookmark is None or bookmark.can_grow) and self._is_displaced(record):
             if record.state != "unread" and not more and self._is_dated_name_taken(path):
                 gap = REPEATED
             record = replace(record, state="unread")
-        unread = record.state == "unread" and bool(record.head or mark)
+        unread = record.state == "unread" and bool(record.head or bookmark)
         if unread or (more and (record.state != "finished" or low.offset > record.reached)):
             missed_by = sorted({*record.missed_by, site.host()})
             return with_gap(replace(record, missed_by=missed_by), gap)

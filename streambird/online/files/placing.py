@@ -145,7 +145,7 @@ class Placer:
     def _rewrites(self, file: File, name: str) -> bool:
         """Whether the file has taken the place of this partition's, and has some of its events, banners aside."""
         record, position = self.members[name], self._position(name)
-        if name in self.holders or not position.mark:
+        if name in self.holders or not position.bookmark:
             return False
         in_place = record.path == str(file.absolute) and site.is_local(record)
         if not record.head:  # Only its first record is known.
@@ -165,7 +165,7 @@ class Placer:
             "but goes on differently or ends sooner, so the stream can only go on from its end"
         )
         end = self.contents.end(file.path)
-        self.found.breaks[name] = Break(name, message, end.offset, periods.now(), replaced=True, mark=end.mark)
+        self.found.breaks[name] = Break(name, message, end.offset, periods.now(), replaced=True, bookmark=end.bookmark)
         self.holders[name] = file
 
     def _is_older_copy(self, file: File) -> bool:

@@ -9,10 +9,10 @@ from itertools import chain, pairwise
 from streambird.errors import InputError
 from streambird.formats import Block, Decoded, Decoder, Rewritten
 from streambird.job import periods
-from streambird.online.files.contents import Mark, goes_on, is_lines, mark_after, still_follows
+from streambird.online.files.contents import Bookmark, goes_on, is_lines, mark_after, still_follows
 from streambird.online.files.listing import QUIET_SECONDS, File, Listing, Stamp, is_in_place, origins_of
 from streambird.online.log import Delivery
-from streambird.protocol.streaming.microbatch import Span
+from streambird.protocol.streaming.microbatch import OffsetRange
 from streambird.protocol.streaming.positions import Position
 
 log = logging.getLogger(__name__)
@@ -69,8 +69,8 @@ class Reader:
                     raise
                 file.whole = False  # If it is corrupt, and not merely cut short, reading it as it grows says so.
         yield from self._read(growing=True)
-        mark = Mark.of(self.position)
-        file.whole &= not self._has_rest(mark.byte) if mark and mark.byte else bool(mark)
+        bookmark = Bookmark.of(self.position)
+        file.whole &= not self._has_rest(bookmark.byte) if bookmark and bookmark.byte else bool(bookmark)
 
     def _read(self, *, growing: bool) -> Iterator[Delivery]:
         file = self.file
@@ -83,12 +83,16 @@ class Reader:
                 )
                 file.whole = False
                 break
-            mark = mark_after(block, self.position)
-            mark = mark._replace(more=following is not None or (is_lines(block) and self._has_rest(mark.byte)))
+            bookmark = mark_after(block, self.position)
+            bookmark = bookmark._replace(
+                more=following is not None or (is_lines(block) and self._has_rest(bookmark.byte))
+            )
             self._check(block)
-            self.position = replace(self.position, offset=block.end, mark=str(mark))
-            span = Span(self.partition, self.position.epoch, block.start, block.end, 0, str(mark), file=str(file.path))
-            yield Delivery(_Arrived(block, periods.now()), [span])
+            self.position = replace(self.position, offset=block.end, bookmark=str(bookmark))
+            offset_range = OffsetRange(
+                self.partition, self.position.epoch, block.start, block.end, 0, str(bookmark), file=str(file.path)
+            )
+            yield Delivery(_Arrived(block, periods.now()), [offset_range])
         if not is_in_place(file):  # It may have been the end of another file.
             raise Rewritten.of(file.path)
 

@@ -8,9 +8,9 @@ from functools import partial
 import numpy as np
 
 from streambird.columns.blobs import Array
-from streambird.online.kafka.messages import Mark, written_by
+from streambird.online.kafka.messages import Bookmark, written_by
 from streambird.online.kafka.record_batches import NOT_YET_KNOWN, Run
-from streambird.protocol.streaming.microbatch import Span
+from streambird.protocol.streaming.microbatch import OffsetRange
 from streambird.protocol.streaming.positions import Position
 
 MOST_BYTES = 24 * 2**20
@@ -23,7 +23,7 @@ class Buffered:
     epoch: int
     topic_id: str | None
     offset: int
-    mark: Mark
+    bookmark: Bookmark
     """It and `offset` are those after the last micro-batch."""
     heard: int
     runs: list[Run] = field(default_factory=list)
@@ -38,12 +38,12 @@ class Buffered:
     def unpacked(self) -> Position:
         """The position after all that has been unpacked."""
         end = self.runs[-1].end if self.runs else self.offset
-        return Position(end, 0, mark=str(self.mark.after(self.runs)), topic_id=self.topic_id)
+        return Position(end, 0, bookmark=str(self.bookmark.after(self.runs)), topic_id=self.topic_id)
 
     def is_replaced_by(self, topic_id: str | None) -> bool:
         return bool(topic_id and self.topic_id and topic_id != self.topic_id)
 
-    def take(self, partition: str, records: int, row: int) -> tuple[Span, list[Run]] | None:
+    def take(self, partition: str, records: int, row: int) -> tuple[OffsetRange, list[Run]] | None:
         """Take up to this many records for a micro-batch, in which their offsets count on from `row`."""
         taken = []
         while self.runs and len(self.runs[0].offsets) <= records:
@@ -54,10 +54,12 @@ class Buffered:
             taken.append(first)
         if not taken:
             return None
-        leader_epochs = [(self.offset, self.mark.leader_epoch), *((run.end, run.leader_epoch) for run in taken)]
-        start, self.offset, self.mark = self.offset, taken[-1].end, self.mark.after(taken)
-        span = Span(partition, self.epoch, start, self.offset, row - start, str(self.mark), topic_id=self.topic_id)
-        return span._replace(removed=self._removed(taken), continues=partial(_has_epoch, leader_epochs)), taken
+        leader_epochs = [(self.offset, self.bookmark.leader_epoch), *((run.end, run.leader_epoch) for run in taken)]
+        start, self.offset, self.bookmark = self.offset, taken[-1].end, self.bookmark.after(taken)
+        offset_range = OffsetRange(
+            partition, self.epoch, start, self.offset, row - start, str(self.bookmark), topic_id=self.topic_id
+        )
+        return offset_range._replace(removed=self._removed(taken), continues=partial(_has_epoch, leader_epochs)), taken
 
     def _removed(self, taken: Sequence[Run]) -> Array | None:
         if not any(len(run.removed) for run in taken):
@@ -89,5 +91,5 @@ def unpack(partitions: Collection[Buffered], most: int) -> None:
 def _has_epoch(leader_epochs: Sequence[tuple[int, int]], position: Position) -> bool:
     """Tell whether the same leader wrote what comes before a position, here and in the log that it was read from."""
     here = next(epoch for end, epoch in leader_epochs if position.offset <= end)
-    there = Mark.parse(position.mark).leader_epoch
+    there = Bookmark.parse(position.bookmark).leader_epoch
     return here == there or min(here, there) < 0

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from aiokafka import TopicPartition
 
 from streambird.job import periods
-from streambird.online.kafka.messages import Mark, written_by
+from streambird.online.kafka.messages import Bookmark, written_by
 from streambird.online.kafka.topic import Probe, name_of
 from streambird.protocol.streaming.positions import Break, Position
 
@@ -38,33 +38,35 @@ async def find_breaks(
     if not positions:
         return []
     bounds, breaks = await probe.bounds(list(positions)), []
-    marks = {partition: Mark.parse(position.mark) for partition, position in positions.items()}
+    bookmarks = {partition: Bookmark.parse(position.bookmark) for partition, position in positions.items()}
     ends = {
-        partition: await probe.epoch_end(partition, marks[partition].leader_epoch)
+        partition: await probe.epoch_end(partition, bookmarks[partition].leader_epoch)
         for partition, position in positions.items()
-        if marks[partition].leader_epoch >= 0 and topic_id and position.topic_id == topic_id
+        if bookmarks[partition].leader_epoch >= 0 and topic_id and position.topic_id == topic_id
     }
-    unproven = {p: mark.offset for p, mark in marks.items() if not ends.get(p) and mark.offset in bounds[p]}
+    unproven = {
+        p: bookmark.offset for p, bookmark in bookmarks.items() if not ends.get(p) and bookmark.offset in bounds[p]
+    }
     records = await probe.first_in({partition: range(offset, offset + 1) for partition, offset in unproven.items()})
-    same = {p: Mark.of(r.offset, r.timestamp, r.value)[:3] == marks[p][:3] for p, r in records.items()}
+    same = {p: Bookmark.of(r.offset, r.timestamp, r.value)[:3] == bookmarks[p][:3] for p, r in records.items()}
     for partition, position in positions.items():
-        name, held, mark, end = name_of(partition), bounds[partition], marks[partition], ends.get(partition)
+        name, held, bookmark, end = name_of(partition), bounds[partition], bookmarks[partition], ends.get(partition)
         other = f"{name} is not the partition that was read up to offset {position.offset:,}"
         if topic_id and position.topic_id and position.topic_id != topic_id:
             message = f"{other}: the topic was created again (its id was {position.topic_id}, and is {topic_id})"
             if resume_copies and same.get(partition):
-                breaks.append(Break(name, message, mark.offset + 1, periods.now(), True, topic_id=topic_id))
+                breaks.append(Break(name, message, bookmark.offset + 1, periods.now(), True, topic_id=topic_id))
             else:
-                until = await _replaced_by(probe, partition, held, mark)
+                until = await _replaced_by(probe, partition, held, bookmark)
                 breaks.append(Break(name, message, held.start, until, True, topic_id=topic_id))
-        elif end and (end[0] < mark.leader_epoch or end[1] < position.offset):
+        elif end and (end[0] < bookmark.leader_epoch or end[1] < position.offset):
             offset = min(end[1], position.offset)
             message = f"{other}: a new leader cut it back to offset {offset:,}"
-            until = await _replaced_by(probe, partition, range(max(offset, held.start), held.stop), mark)
-            rest = Mark(timestamp=mark.timestamp, leader_epoch=end[0])
+            until = await _replaced_by(probe, partition, range(max(offset, held.start), held.stop), bookmark)
+            rest = Bookmark(timestamp=bookmark.timestamp, leader_epoch=end[0])
             breaks.append(Break(name, message, offset, until, True, str(rest), topic_id))
         elif not end and (position.offset > held.stop or not same.get(partition, True)):
-            offset = await probe.first_after(partition, mark.timestamp + 1, held.stop)
+            offset = await probe.first_after(partition, bookmark.timestamp + 1, held.stop)
             message = f"{other}: the topic was created again, or cut back"
             breaks.append(Break(name, message, offset, periods.now(), True, topic_id=topic_id))
         elif position.offset < held.start:
@@ -80,11 +82,11 @@ async def written_before(probe: Probe, wanted: Mapping[TopicPartition, range]) -
     return {partition: written_by(records[partition].timestamp if partition in records else 0) for partition in wanted}
 
 
-async def _replaced_by(probe: Probe, partition: TopicPartition, new: range, mark: Mark) -> int:
+async def _replaced_by(probe: Probe, partition: TopicPartition, new: range, bookmark: Bookmark) -> int:
     """Return a time that covers the old log's lost records, and any of its records that the new log has again.
 
     If the new records begin after the last one that was read, their first timestamp is such a time. If not, they may
     be copies, and only the present is.
     """
     first = (await written_before(probe, {partition: new}))[partition]
-    return first if first > mark.timestamp else max(periods.now(), mark.timestamp)
+    return first if first > bookmark.timestamp else max(periods.now(), bookmark.timestamp)

@@ -15,11 +15,11 @@ from streambird.online.kafka import wire
 from streambird.online.kafka.assignor import ByStore
 from streambird.online.kafka.buffered import Buffered, are_full, unpack
 from streambird.online.kafka.continuity import find_breaks, find_origins, written_before
-from streambird.online.kafka.messages import Mark, Messages
+from streambird.online.kafka.messages import Bookmark, Messages
 from streambird.online.kafka.record_batches import NOT_YET_KNOWN, Fetch, Run, take_runs
 from streambird.online.kafka.topic import PATIENCE, Probe, Topic, name_of
 from streambird.online.log import MOST_RECORDS, Delivery
-from streambird.protocol.streaming.microbatch import Span
+from streambird.protocol.streaming.microbatch import OffsetRange
 from streambird.protocol.streaming.positions import Break, Position
 
 log = logging.getLogger(__name__)
@@ -115,17 +115,19 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
                 continue
             at = wanted[partition]
             self.consumer.seek(partition, at.offset)
-            self._reading[partition] = Buffered(at.epoch, topic_id, at.offset, Mark.parse(at.mark), periods.now())
+            self._reading[partition] = Buffered(
+                at.epoch, topic_id, at.offset, Bookmark.parse(at.bookmark), periods.now()
+            )
             if topic_id and not at.topic_id:  # An empty span has the id stored, even if no record ever comes.
                 self._reading[partition].runs.append(Run.empty(at.offset))
             self.unsettled.discard(name_of(partition))
         return breaks or []
 
     async def read(self, interval: float, most: int = MOST_RECORDS) -> Delivery | None:
-        spans, runs = await self.read_runs(interval, most)
-        return Delivery(Messages(spans, runs), spans) if spans else None
+        offset_ranges, runs = await self.read_runs(interval, most)
+        return Delivery(Messages(offset_ranges, runs), offset_ranges) if offset_ranges else None
 
-    async def read_runs(self, interval: float, most: int = MOST_RECORDS) -> tuple[list[Span], list[list[Run]]]:
+    async def read_runs(self, interval: float, most: int = MOST_RECORDS) -> tuple[list[OffsetRange], list[list[Run]]]:
         """A span for each partition that has moved, and its runs."""
         if time.monotonic() - self._fetched > 1:  # A member that never fetches leaves its group.
             await self.idle()
@@ -138,16 +140,18 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
             if (lag := self._lag()) > MOST_RECORDS:  # Nothing is fresh anyway, and larger commits catch up sooner.
                 deadline = began + _CATCHING_UP * interval
             pause = 0 if lag else interval / _FETCHES  # Or each small batch of a producer's would be a fetch.
-        spans: dict[TopicPartition, Span] = {}
+        offset_ranges: dict[TopicPartition, OffsetRange] = {}
         runs, row = [], 0
         share = most / max(most, sum(reading.records for reading in self._reading.values()))
         for partition, reading in self._reading.items():
             if taken := reading.take(name_of(partition), math.ceil(share * reading.records), row):
-                span = spans[partition] = taken[0]._replace(lag=max(0, self._end_of(partition) - taken[0].end))
+                offset_range = offset_ranges[partition] = taken[0]._replace(
+                    lag=max(0, self._end_of(partition) - taken[0].end)
+                )
                 runs.append(taken[1])
-                row += span.end - span.start
-        await self._date_removed(spans)
-        return list(spans.values()), runs
+                row += offset_range.end - offset_range.start
+        await self._date_removed(offset_ranges)
+        return list(offset_ranges.values()), runs
 
     async def idle(self) -> None:
         self.consumer.pause(*self.consumer.assignment())
@@ -174,14 +178,16 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
         ends = {partition: reading.runs[-1].end for partition, reading in self._reading.items() if reading.runs}
         return sum(max(0, self._end_of(partition) - end) for partition, end in ends.items())
 
-    async def _date_removed(self, spans: Mapping[TopicPartition, Span]) -> None:
+    async def _date_removed(self, offset_ranges: Mapping[TopicPartition, OffsetRange]) -> None:
         """Where a span ends in offsets that compaction removed, ask for the timestamp of the next record."""
         undated = {
-            p: s.removed for p, s in spans.items() if s.removed is not None and s.removed[-1, 2] == NOT_YET_KNOWN
+            p: s.removed
+            for p, s in offset_ranges.items()
+            if s.removed is not None and s.removed[-1, 2] == NOT_YET_KNOWN
         }
         if undated:
             times = dict.fromkeys(undated, periods.now())
-            rest = {p: range(spans[p].end, spans[p].end + (spans[p].lag or 0)) for p in undated}
+            rest = {p: range(offset_ranges[p].end, offset_ranges[p].end + (offset_ranges[p].lag or 0)) for p in undated}
             with contextlib.suppress(KafkaError, OSError):  # The present is a true bound too.
                 times = await written_before(self.probe, rest)
             for partition, removed in undated.items():
@@ -225,8 +231,14 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
 
     def _with_new_leaders(self, fetched: Mapping[TopicPartition, Sequence[Fetch]]) -> set[TopicPartition]:
         """Return the partitions whose next batch is another leader's, who may have lacked what was read before it."""
-        marks = {p: self._reading[p].mark.after(self._reading[p].runs) for p in fetched.keys() & self._reading.keys()}
-        return {p for p, mark in marks.items() if mark != Mark() and mark.leader_epoch != fetched[p][0].leader_epoch}
+        bookmarks = {
+            p: self._reading[p].bookmark.after(self._reading[p].runs) for p in fetched.keys() & self._reading.keys()
+        }
+        return {
+            p
+            for p, bookmark in bookmarks.items()
+            if bookmark != Bookmark() and bookmark.leader_epoch != fetched[p][0].leader_epoch
+        }
 
     def _silent(self) -> set[TopicPartition]:
         """Return the partitions that are heard from after a silence, in which much can have happened to them."""

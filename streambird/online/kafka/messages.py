@@ -11,7 +11,7 @@ from streambird.formats import Decoded, Decoder
 from streambird.formats.decoder import FIRST_REAL_TIMESTAMP
 from streambird.job import periods
 from streambird.online.kafka.record_batches import Run
-from streambird.protocol.streaming.microbatch import Span
+from streambird.protocol.streaming.microbatch import OffsetRange
 
 
 def written_by(timestamp: int | None) -> int:
@@ -19,7 +19,7 @@ def written_by(timestamp: int | None) -> int:
     return int(timestamp) if timestamp is not None and timestamp >= FIRST_REAL_TIMESTAMP else periods.now()
 
 
-class Mark(NamedTuple):
+class Bookmark(NamedTuple):
     """What was last read from a partition, known well enough to tell whether the partition still has it."""
 
     offset: int = -1
@@ -30,19 +30,19 @@ class Mark(NamedTuple):
     """The epoch of the last batch, which may be a transaction's marker. It is -1 if it is unknown."""
 
     @classmethod
-    def of(cls, offset: int, timestamp: int | None, value: bytes | None) -> "Mark":
+    def of(cls, offset: int, timestamp: int | None, value: bytes | None) -> "Bookmark":
         return cls(int(offset), -1 if timestamp is None else int(timestamp), xxhash.xxh3_64_intdigest(value or b""))
 
     @classmethod
-    def parse(cls, text: str | None) -> "Mark":
+    def parse(cls, text: str | None) -> "Bookmark":
         return cls(*map(int, text.split(":"))) if text else cls()
 
-    def after(self, runs: Sequence[Run]) -> "Mark":
+    def after(self, runs: Sequence[Run]) -> "Bookmark":
         """Return the mark once these runs have been read too."""
         last = next((run for run in reversed(runs) if len(run.offsets)), None)
-        mark = Mark.of(last.offsets[-1], last.timestamps[-1], last.values[-1]) if last else self
+        bookmark = Bookmark.of(last.offsets[-1], last.timestamps[-1], last.values[-1]) if last else self
         epoch = next((run.leader_epoch for run in reversed(runs) if run.end > run.start), self.leader_epoch)
-        return mark._replace(leader_epoch=epoch)
+        return bookmark._replace(leader_epoch=epoch)
 
     def __str__(self) -> str:
         return ":".join(map(str, self))
@@ -51,10 +51,14 @@ class Mark(NamedTuple):
 class Messages:
     """`runs[n]` are the consecutive runs of `spans[n]`."""
 
-    def __init__(self, spans: Sequence[Span], runs: Sequence[Sequence[Run]]) -> None:
-        self.spans = spans
+    def __init__(self, offset_ranges: Sequence[OffsetRange], runs: Sequence[Sequence[Run]]) -> None:
+        self.offset_ranges = offset_ranges
         self.rows = np.concatenate(
-            [run.offsets + span.shift for span, some in zip(spans, runs, strict=True) for run in some]
+            [
+                run.offsets + offset_range.shift
+                for offset_range, some in zip(offset_ranges, runs, strict=True)
+                for run in some
+            ]
         )
         self.timestamps = np.concatenate([run.timestamps for some in runs for run in some])
         self.values = pl.concat([run.values for some in runs for run in some])
@@ -63,8 +67,10 @@ class Messages:
         return decoder.messages(self.values, pl.Series(self.rows), received=pl.Series(self.timestamps))
 
     def place(self, row: int) -> str:
-        span = next(span for span in self.spans if row < span.end + span.shift)
-        return f"{span.partition}@{row - span.shift}"
+        offset_range = next(
+            offset_range for offset_range in self.offset_ranges if row < offset_range.end + offset_range.shift
+        )
+        return f"{offset_range.partition}@{row - offset_range.shift}"
 
     def payloads(self, rows: Sequence[int]) -> list[bytes]:
         return self.values.gather(np.searchsorted(self.rows, rows)).to_list()

@@ -82,10 +82,14 @@ class Meter:
         self.backlog.stored({partition: position.offset for partition, position in stored.items()})
 
     def committed(self, micro: MicroBatch, outcome: Outcome, seconds: float) -> None:
-        spans = [span for span in micro.spans if span.partition not in outcome.behind and span.lag is not None]
-        self.backlog.stored({span.partition: span.end for span in spans})
-        for span in spans:
-            self.backlog.reaches(span.partition, span.end + (span.lag or 0))
+        offset_ranges = [
+            offset_range
+            for offset_range in micro.offset_ranges
+            if offset_range.partition not in outcome.behind and offset_range.lag is not None
+        ]
+        self.backlog.stored({offset_range.partition: offset_range.end for offset_range in offset_ranges})
+        for offset_range in offset_ranges:
+            self.backlog.reaches(offset_range.partition, offset_range.end + (offset_range.lag or 0))
         EVENTS.labels(*self.labels).inc(outcome.events)
         for reason, count in outcome.rejects.items():
             REJECTS.labels(*self.labels, reason).inc(count)
@@ -104,10 +108,10 @@ async def claim(shards: Shards, micro: MicroBatch, outcome: Outcome, seconds: fl
     if outcome.events or outcome.rejects or outcome.behind or not len(micro.instants) + len(micro.rejected):
         return
     began = periods.now() - 1000 * seconds - 1
-    places = [positions.place(micro.source, span.partition) for span in micro.spans]
+    places = [positions.place(micro.source, offset_range.partition) for offset_range in micro.offset_ranges]
     first = await shards.read(0, {layout.POSITIONS: [field for _, field in places]})
-    stored = zip(map(Position.load, map(first.at, places)), micro.spans, strict=True)
-    if all(at and at.offset == span.end and (at.updated or 0) >= began for at, span in stored):
+    stored = zip(map(Position.load, map(first.at, places)), micro.offset_ranges, strict=True)
+    if all(at and at.offset == offset_range.end and (at.updated or 0) >= began for at, offset_range in stored):
         outcome.events, outcome.rejects = len(micro.instants), Tally(micro.prepared.rejects["kind"])
 
 

@@ -37,3 +37,8 @@ def file_ledgers(record: dict[str, Any], paths: Mapping[str, str]) -> dict[str, 
         for field, ledger in files.items()
     ]
     return {"fields": {}, "entries": entries}
+
+
+def position(record: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 calls the bookmark `mark`."""
+    return record | {"bookmark": record["mark"]} if "mark" in record else record

@@ -22,7 +22,7 @@ DEAD_AFTER = 120_000
 """Milliseconds with no sign of life, after which another run clears a run's stage. A mistake only makes it fail."""
 
 _SIGN_EVERY = 10.0
-_ABANDONED_AFTER = 2 * periods.DAY  # For a run that has never given a sign.
+_ABANDONED_AFTER = 2 * periods.DAY_MS  # For a run that has never given a sign.
 _CHUNK_BYTES = 96 * 1024  # About 5,000 small cells, over which Redis takes 10 ms.
 _MAPS_AT_ONCE = 1000
 _STAGED, _SWAPPED, _CLOSED = b"staged", b"swapped", b"closed"

@@ -15,7 +15,7 @@ from streambird.protocol.gaps import Gap
 from streambird.protocol.seam import EMPTY, Seam, Streamed
 from streambird.protocol.shards import Shards, Snapshot, together
 from streambird.protocol.streaming import positions, rejects
-from streambird.protocol.streaming.microbatch import Admission, MicroBatch, Share, Span
+from streambird.protocol.streaming.microbatch import Admission, MicroBatch, OffsetRange, Share
 from streambird.protocol.streaming.positions import Position
 from streambird.store.contract import Change, Place, Shortening
 from streambird.store.frames import frame
@@ -52,9 +52,11 @@ class _Commit:
         """Returns the cells that are now overgrown."""
         micro = self.micro
         batches = list(map(layout.batch_field, micro.batches))
-        partitions = [positions.place(micro.source, span.partition)[1] for span in micro.spans]
+        partitions = [positions.place(micro.source, offset_range.partition)[1] for offset_range in micro.offset_ranges]
         wanted = {layout.POSITIONS: partitions, layout.SEAMS: batches, layout.LEDGERS: batches}
-        if gaps := [self._gap_place(span)[1] for span in micro.spans if span.removed is not None]:
+        if gaps := [
+            self._gap_place(offset_range)[1] for offset_range in micro.offset_ranges if offset_range.removed is not None
+        ]:
             wanted[layout.GAPS] = gaps
         while True:
             snapshot, definition = await self.shards.read_to_write(shard, wanted)
@@ -87,50 +89,56 @@ class _Commit:
     def _advance(self, change: Change, snapshot: Snapshot) -> tuple[tuple[int, int], ...]:
         """Move the shard's positions to the ends of the spans, and return the rows that this takes in."""
         taken = []
-        for span in self.micro.spans:
-            place = positions.place(self.micro.source, span.partition)
+        for offset_range in self.micro.offset_ranges:
+            place = positions.place(self.micro.source, offset_range.partition)
             old = Position.load(snapshot.at(place))
-            if old is None or not _leads_to(old, span):
-                self.outcome.behind.add(span.partition)
-            elif old.offset < span.end or (old.offset == span.end and span.topic_id and not old.topic_id):
-                rows = old.offset + span.shift, span.end + span.shift
+            if old is None or not _leads_to(old, offset_range):
+                self.outcome.behind.add(offset_range.partition)
+            elif old.offset < offset_range.end or (
+                old.offset == offset_range.end and offset_range.topic_id and not old.topic_id
+            ):
+                rows = old.offset + offset_range.shift, offset_range.end + offset_range.shift
                 longest, streak = self.micro.streaks(*rows, old.streak)
                 if longest >= LONGEST_STREAK and not self.accept_rejects:
                     raise self._wrong_schema(rows)
                 event_time = self.micro.earliest(*rows) or old.event_time
                 new = replace(
                     old,
-                    offset=span.end,
-                    mark=span.mark,
+                    offset=offset_range.end,
+                    bookmark=offset_range.bookmark,
                     streak=streak,
                     event_time=event_time,
-                    lag=span.lag,
-                    file=span.file,
+                    lag=offset_range.lag,
+                    file=offset_range.file,
                     updated=self.now,
-                    topic_id=span.topic_id or old.topic_id,
+                    topic_id=offset_range.topic_id or old.topic_id,
                 )
                 change.expect |= snapshot.guard(place)
                 change.put[place] = new.dump()
-                self._note_removed(change, snapshot, span, old)
+                self._note_removed(change, snapshot, offset_range, old)
                 taken.append(rows)
         return tuple(taken)
 
-    def _note_removed(self, change: Change, snapshot: Snapshot, span: Span, old: Position) -> None:
+    def _note_removed(self, change: Change, snapshot: Snapshot, offset_range: OffsetRange, old: Position) -> None:
         """Record the offsets that compaction took before the shard had them. One gap takes in all of a partition's."""
-        if span.removed is None or not len(removed := span.removed[span.removed[:, 1] > old.offset]):
+        if offset_range.removed is None or not len(
+            removed := offset_range.removed[offset_range.removed[:, 1] > old.offset]
+        ):
             return
         starts, ends, until = removed[:, 0].clip(min=old.offset), removed[:, 1], int(removed[:, 2].max())
-        gap = Gap("compaction removed unread records", self.micro.source, span.partition, old.event_time, until)
-        gap = replace(gap, topic_id=span.topic_id, first=int(starts[0]), records=0)
-        if stored := snapshot.at(place := self._gap_place(span)):
+        gap = Gap("compaction removed unread records", self.micro.source, offset_range.partition, old.event_time, until)
+        gap = replace(gap, topic_id=offset_range.topic_id, first=int(starts[0]), records=0)
+        if stored := snapshot.at(place := self._gap_place(offset_range)):
             gap = Gap.load(place[1], stored)
         records = (gap.records or 0) + int((ends - starts).sum())
         gap = replace(gap, until=max(gap.until, until), end=int(ends[-1]), records=records, left=None)
         change.expect |= snapshot.guard(place)
         change.put[place] = gap.dump()
 
-    def _gap_place(self, span: Span) -> Place:
-        return layout.GAPS, positions.place(self.micro.source, span.partition)[1] + b"/%d/compacted" % span.epoch
+    def _gap_place(self, offset_range: OffsetRange) -> Place:
+        return layout.GAPS, positions.place(self.micro.source, offset_range.partition)[
+            1
+        ] + b"/%d/compacted" % offset_range.epoch
 
     def _enter(self, change: Change, snapshot: Snapshot, batch: int, seam: Seam, share: Share, version: int) -> None:
         """Add the share to the batch's ledger."""
@@ -164,10 +172,10 @@ class _Commit:
         )
 
 
-def _leads_to(position: Position, span: Span) -> bool:
+def _leads_to(position: Position, offset_range: OffsetRange) -> bool:
     """Tell whether a shard at this position has all that comes before the span, and has it from the same log."""
-    if position.epoch != span.epoch or position.offset < span.start:
+    if position.epoch != offset_range.epoch or position.offset < offset_range.start:
         return False
-    if position.topic_id and span.topic_id and position.topic_id != span.topic_id:
+    if position.topic_id and offset_range.topic_id and position.topic_id != offset_range.topic_id:
         return False
-    return span.continues is None or position.offset > span.end or span.continues(position)
+    return offset_range.continues is None or position.offset > offset_range.end or offset_range.continues(position)

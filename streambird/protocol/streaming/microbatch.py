@@ -19,7 +19,7 @@ from streambird.protocol.seam import Ledger
 from streambird.protocol.streaming.positions import Position
 
 
-class Span(NamedTuple):
+class OffsetRange(NamedTuple):
     """The offsets of one partition that a micro-batch accounts for. Not each of them need have a record."""
 
     partition: str
@@ -28,7 +28,7 @@ class Span(NamedTuple):
     end: int
     shift: int
     """A record's ROW is its offset plus this."""
-    mark: str | None
+    bookmark: str | None
     lag: int | None = None
     file: str | None = None
     topic_id: str | None = None
@@ -64,8 +64,10 @@ class Share:
 class MicroBatch:
     """Making one does all the work of the usual case, so that it can be done ahead of the commit, in a thread."""
 
-    def __init__(self, job: Job, shards: int, source: str, records: Records, spans: Sequence[Span]) -> None:
-        self.job, self.shards, self.source, self.spans = job, shards, source, spans
+    def __init__(
+        self, job: Job, shards: int, source: str, records: Records, offset_ranges: Sequence[OffsetRange]
+    ) -> None:
+        self.job, self.shards, self.source, self.offset_ranges = job, shards, source, offset_ranges
         decoded = records.decode(job.sources[source].decoder)
         self.prepared = fold.prepare(job, source, decoded)
         self.rows, self.instants = decoded.events[ROW].to_numpy(), fold.instants(decoded.events)
@@ -75,7 +77,12 @@ class MicroBatch:
         self._rejected_in = self._place_rejects()
         self._records = records if len(self.rejected) else None  # They take far more memory than all the rest.
         self._shares: dict[Admission, Share] = {}
-        everything = Admission(tuple((span.start + span.shift, span.end + span.shift) for span in spans))
+        everything = Admission(
+            tuple(
+                (offset_range.start + offset_range.shift, offset_range.end + offset_range.shift)
+                for offset_range in offset_ranges
+            )
+        )
         self.cells = self.share(everything).cells
 
     def knows(self, admission: Admission) -> bool:

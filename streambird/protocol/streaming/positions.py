@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from streambird.protocol import layout
+from streambird.protocol.format_1 import records as format_1
 from streambird.protocol.gaps import Gap
 from streambird.protocol.shards import Shards, Snapshot, together
 from streambird.store.contract import Change, Place
@@ -28,7 +29,7 @@ class Position:
     epoch: int = 0
     """How often the partition has been replaced by another of the same name."""
 
-    mark: str | None = None
+    bookmark: str | None = None
     """Lets the log check that it still has the last record that was read."""
 
     streak: int = 0
@@ -54,7 +55,7 @@ class Position:
 
     @classmethod
     def load(cls, data: bytes | None) -> "Position | None":
-        return layout.build(cls, layout.load(data)) if data else None
+        return layout.build(cls, format_1.position(layout.load(data))) if data else None
 
 
 class Extent(NamedTuple):
@@ -74,7 +75,7 @@ class Break(NamedTuple):
     time: int
     """By when the lost records had been written."""
     replaced: bool
-    mark: str | None = None
+    bookmark: str | None = None
     """Of the record before `offset`, if the log needs one to go on from there."""
     topic_id: str | None = None
     """The id of the topic that has replaced the one that was read."""
@@ -92,7 +93,7 @@ def file_revision(source: str) -> Place:
 def stored_in(snapshot: Snapshot) -> dict[tuple[str, str], Position]:
     """A shard's positions, by source and partition."""
     stored = snapshot[layout.POSITIONS].items()
-    return {_name_of(field): layout.build(Position, layout.load(data)) for field, data in stored}
+    return {_name_of(field): layout.build(Position, format_1.position(layout.load(data))) for field, data in stored}
 
 
 def lowest(snapshots: Collection[Snapshot]) -> dict[tuple[str, str], Position]:
@@ -185,10 +186,10 @@ class Positions:
                 gap = replace(gap, topic_id=old.topic_id, first=old.offset)
                 if found.replaced:
                     new = Position(
-                        found.offset, found.offset, found.time, old.epoch + 1, found.mark, topic_id=found.topic_id
+                        found.offset, found.offset, found.time, old.epoch + 1, found.bookmark, topic_id=found.topic_id
                     )
                 else:
-                    new = replace(old, offset=found.offset, mark=found.mark)
+                    new = replace(old, offset=found.offset, bookmark=found.bookmark)
                     reason = "the stream skipped lost offsets"
                     gap = replace(gap, reason=reason, end=found.offset, records=found.offset - old.offset)
                 put = {where: new.dump(), (layout.GAPS, where[1] + b"/%d/%d" % old.rank): gap.dump()}

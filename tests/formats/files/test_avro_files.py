@@ -82,7 +82,7 @@ def test_following_a_file_that_grows(path):
         identities.add(identify(path, growing=True))
         for block in read_blocks(path, after=after, growing=True):
             numbers += block.records()[ROW].to_list()
-            after = block.end, block.mark
+            after = block.end, block.bookmark
     assert numbers == list(range(1, 51))
     assert len(identities - {None}) == 1
     path.write_bytes(container(SCHEMA, RECORDS, sync_interval=100))

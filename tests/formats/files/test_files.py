@@ -61,7 +61,7 @@ def values(blocks):
 
 
 def after(blocks):
-    return blocks[-1].end, blocks[-1].mark
+    return blocks[-1].end, blocks[-1].bookmark
 
 
 def test_find_files(write, tmp_path):

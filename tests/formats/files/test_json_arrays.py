@@ -87,7 +87,7 @@ def test_following_an_array_that_is_written_again_with_more(path):
         identities.add(identify(path, growing=True))
         for block in read_blocks(path, after=after, growing=True, size=100):
             numbers += block.decode(NOTES).events["n"].to_list()
-            after = block.end, block.mark
+            after = block.end, block.bookmark
     assert (numbers, len(identities)) == ([0, 1, 2, 3, 4], 1)
     path.write_text(json.dumps(ITEMS[::-1]))
     with pytest.raises(Rewritten):

@@ -7,7 +7,7 @@ import pytest
 from streambird.cli.options import opened
 from streambird.formats import identify, read_blocks
 from streambird.protocol.streaming.commit import commit
-from streambird.protocol.streaming.microbatch import MicroBatch, Span
+from streambird.protocol.streaming.microbatch import MicroBatch, OffsetRange
 from streambird.protocol.streaming.positions import Position, Positions
 from tests.cli.support import clicks, write_lines
 from tests.online.files.logs import RotatedLog, marks
@@ -23,7 +23,7 @@ def stream_as_before(app, path):
             await shards.register()
             partition, (block,) = identify(path, growing=True), read_blocks(path)
             await Positions(shards, "clicks").begin({partition: Position(1, 1)})
-            span = Span(partition, 0, block.start, block.end, 0, block.mark, file=str(path))
+            span = OffsetRange(partition, 0, block.start, block.end, 0, block.bookmark, file=str(path))
             await commit(shards, MicroBatch(app.job, shards.count, "clicks", block, [span]))
 
     asyncio.run(stream())
@@ -31,7 +31,10 @@ def stream_as_before(app, path):
 
 def test_the_name_of_a_partition_and_its_mark_are_as_they_were(tmp_path):
     path = write_lines(tmp_path / "app.log", clicks(3))
-    assert (identify(path, growing=True), next(read_blocks(path)).mark) == ("9557dbd28f751cd9", "171:5680201f071737ee")
+    assert (identify(path, growing=True), next(read_blocks(path)).bookmark) == (
+        "9557dbd28f751cd9",
+        "171:5680201f071737ee",
+    )
 
 
 @pytest.mark.parametrize("rotations", [0, 3])

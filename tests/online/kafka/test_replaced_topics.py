@@ -14,7 +14,7 @@ from streambird.online.kafka import log as kafka_log
 from streambird.online.kafka import replay, requests
 from streambird.online.kafka import topic as topic_module
 from streambird.online.kafka.buffered import Buffered
-from streambird.online.kafka.messages import Mark, Messages
+from streambird.online.kafka.messages import Bookmark, Messages
 from streambird.online.kafka.record_batches import Run
 from streambird.online.kafka.topic import Topic
 from streambird.online.monitoring.monitor import monitoring
@@ -106,7 +106,7 @@ def test_a_position_of_0_3_0_gets_the_id_though_no_record_comes(app, kafka, topi
         async with opened(app.job, app.store) as shards:
             await shards.register()
             (position,) = (await Positions(shards, "clicks").read()).values()
-            old = replace(position, topic_id=None, mark=position.mark.rpartition(":")[0])
+            old = replace(position, topic_id=None, bookmark=position.bookmark.rpartition(":")[0])
             for shard in range(shards.count):
                 await shards.store.apply(shard, Change({}, put={positions.place("clicks", f"{topic}/0"): old.dump()}))
 
@@ -207,7 +207,7 @@ async def test_a_shard_that_has_records_of_another_log_takes_no_more(app, topic_
     def micro(shards, topic_id, leader_epoch, count):
         values = pl.Series(clicks(count))
         run = Run(0, count, 0, np.arange(count), np.full(count, TEN), values, values, leader_epoch)
-        span, runs = Buffered(0, topic_id, 0, Mark(), 0, [run]).take("t/0", count, 0)
+        span, runs = Buffered(0, topic_id, 0, Bookmark(), 0, [run]).take("t/0", count, 0)
         return MicroBatch(app.job, shards.count, "clicks", Messages([span], [runs]), [span])
 
     async with opened(app.job, app.store) as shards:

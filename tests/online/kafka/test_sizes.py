@@ -4,7 +4,7 @@ import asyncio
 
 from streambird.online import daemon
 from streambird.online.kafka.log import KafkaLog
-from streambird.online.kafka.messages import Mark
+from streambird.online.kafka.messages import Bookmark
 from streambird.online.kafka.topic import Topic
 from streambird.protocol.streaming.positions import Position
 from tests.cli.support import click
@@ -22,10 +22,10 @@ async def test_cuts_leave_out_nothing_and_each_is_marked_by_its_last_record(kafk
             while end < 27:
                 await log.seek(dict.fromkeys(log.unsettled, Position(0, 0)))
                 if delivery := await log.read(0.05, most=3):
-                    (span,), messages = delivery.spans, delivery.records
+                    (span,), messages = delivery.offset_ranges, delivery.records
                     read += messages.values.to_list()
                     assert (span.start, len(messages.values) <= 3) == (end, True)
-                    assert Mark.parse(span.mark).digest == Mark.of(0, 0, read[-1]).digest
+                    assert Bookmark.parse(span.bookmark).digest == Bookmark.of(0, 0, read[-1]).digest
                     end = span.end
     finally:
         await log.close()

@@ -109,7 +109,7 @@ class Operator:
             return None
         files = [File("clicks", Relative(path)) for path in sorted(Path().glob("*.clicks.*"))]
         results = await backfill(self.client.shards, files, Settings(), Policy(shards=2, **policy))
-        return {(result.batch - instant(0)) // periods.DAY: result.outcome for result in results}
+        return {(result.batch - instant(0)) // 86_400_000: result.outcome for result in results}
 
     async def days(self):
         """The count, the layer and the mark of each day so far, and of the day before the first."""

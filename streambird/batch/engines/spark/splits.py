@@ -92,12 +92,12 @@ def divide(job: Job, whole: Split, size: int) -> list[Split]:
     file, splits, after, taken = whole.file, [], None, 0
     piece = partial(replace, whole, file_size=whole.size)
     for block in read_blocks(file.path, columns_of=job.sources[file.source].decoder, size=min(size, _BLOCK)):
-        if block.mark.startswith(json_arrays.MARK):
+        if block.bookmark.startswith(json_arrays.BOOKMARK):
             return [whole]
         taken += block.size
         if taken >= size and not block.unterminated:
             splits.append(piece(size=taken, after=after, end=block.end))
-            after, taken = (block.end, block.mark), 0
+            after, taken = (block.end, block.bookmark), 0
     return [*splits, piece(size=taken, after=after)] if taken or not splits else splits
 
 
