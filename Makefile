@@ -8,7 +8,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 # Each process starts its own servers, hence the limit. ARGS="-n 0" runs the tests in one.
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: help demo test quick lowest lint bench bench-peers life chaos soak pins services
+.PHONY: help demo test quick lowest lint bench bench-peers life chaos soak fuzz pins services
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-12s %s\n", $$1, $$2 }'
@@ -46,6 +46,9 @@ chaos: $(VENV)/.installed-dev services ## Run those lives, then a seeded schedul
 
 soak: $(VENV)/.installed-dev services ## Watch memory for 20 minutes, with Redis away for two
 	$(BIN)/python -m tests.chaos.soak $(ARGS)
+
+fuzz: $(VENV)/.installed-dev ## Fuzz the compiled parsers against guard pages for ten minutes; ARGS="--seconds 60" shortens it
+	$(BIN)/python -m tests.kernels.fuzz $(ARGS)
 
 services: $(VENV)/.installed-dev ## Install what is missing of Redis, Kafka, Prometheus, Compose and Chromium
 	$(BIN)/python -m streambird.kernels
