@@ -19,9 +19,11 @@ from streambird.cli.logs import LogFormat
 from streambird.cli.messages import JsonLines, say
 from streambird.errors import UsageError
 from streambird.job import periods
+from streambird.job.inputs import open_registry, with_lookups
 from streambird.job.job import Job
 from streambird.job.loading import load
 from streambird.job.questions.question import edges
+from streambird.protocol.opening import open_shards
 
 
 def backfill(
@@ -63,16 +65,16 @@ def backfill(
     """Give it the whole archive: it reads only new or changed files, and those that share a batch with them."""
     if allow_shrink and keep_stored:
         raise UsageError("give --allow-shrink to take the files' word, or --keep-stored to take the store's, not both")
-    job, limit = load(address).using(o.registry(registry, registry_ca)), o.max_bad(max_bad)
+    job, limit = load(address).using(open_registry(registry, registry_ca)), o.max_bad(max_bad)
     low, high = edges(start, end, job.batch, "batches")
     policy = Policy(low, high, allow_shrink, shards, revert, keep_stored, dry_run, force, accept_files)
     chosen = o.engine(engine, master, conf, workers, store)
 
     async def work() -> list[Result]:
-        async with o.opened(job, store) as opened, backfills.failure_recorded(opened, Tally(), policy):
-            bound, rest = o.with_lookups(job, inputs)
+        async with open_shards(job, store) as opened, backfills.failure_recorded(opened, Tally(), policy):
+            bound, rest = with_lookups(job, inputs)
             files = o.files(bound, rest)
-        async with o.opened(bound, store) as opened:
+        async with open_shards(bound, store) as opened:
             with reports.reading([], limit, workers) as settings:
                 results = await backfills.backfill(opened, files, settings, policy, chosen)
         say(f"read {settings.tally.files:,} of {len(files):,} files")

@@ -13,9 +13,11 @@ from streambird.cli import options as o
 from streambird.cli import reports
 from streambird.cli.messages import say
 from streambird.errors import JobError
+from streambird.job.inputs import open_registry, with_lookups
 from streambird.job.job import Job
 from streambird.job.loading import load
 from streambird.protocol.expiry import check_keep
+from streambird.protocol.opening import open_shards
 from streambird.testing import Counterexample
 from streambird.testing.jobs import check_job
 
@@ -28,7 +30,7 @@ def check(
     registry_ca: o.RegistryCa = None,
 ) -> None:
     """Its own monoids are checked against the laws. Nothing is written."""
-    job = load(address).using(o.registry(registry, registry_ca))
+    job = load(address).using(open_registry(registry, registry_ca))
     tables = [
         {
             "table": name,
@@ -41,7 +43,7 @@ def check(
     stored = asyncio.run(_against_store(job, store))
     files: list[File] = []
     if inputs:
-        job, inputs = o.with_lookups(job, inputs)
+        job, inputs = with_lookups(job, inputs)
         files = o.files(job, inputs)
         with reports.reading(files, o.max_bad("1%"), None) as settings:
             run_files(job, files, ask(job, None, {}), settings)
@@ -59,7 +61,7 @@ def check(
 
 
 async def _against_store(job: Job, url: str | None) -> str:
-    async with o.opened(job, url) as shards:
+    async with open_shards(job, url) as shards:
         shards.description.check_seen()
         await shards.store.check_durable()
         stored, _ = await shards.survey()

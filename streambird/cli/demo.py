@@ -22,6 +22,7 @@ from streambird.errors import StreambirdError
 from streambird.job import periods
 from streambird.online import daemon
 from streambird.online.files import FileLog
+from streambird.protocol.opening import open_shards
 from streambird.protocol.shards import together
 
 
@@ -36,7 +37,7 @@ def demo(
 
 async def _tour(folder: Path) -> None:
     past, today, exact = tour.write_events(folder, periods.now())
-    async with o.opened(tour.job, f"sqlite:///{folder / 'store.sqlite'}") as shards:
+    async with open_shards(tour.job, f"sqlite:///{folder / 'store.sqlite'}") as shards:
         results = await backfill(shards, [File("views", past)], Settings())
         events = sum(result.events or 0 for result in results)
         say(f"1. Backfilled {events:,} page views of the last {len(results)} days from Parquet.")
@@ -66,7 +67,7 @@ async def _live(folder: Path, listen: str | None) -> None:
     token, site, url = read_token(), live.Site(folder), f"sqlite:///{folder / 'store.sqlite'}"
     address, stop = server.Address.parse(listen or server.DEFAULT_ADDRESS, token), stop_on_signal()
     with address.bind() as listener, open_lanes(live.job, url) as lanes:
-        async with o.opened(live.job, url) as shards:
+        async with open_shards(live.job, url) as shards:
             await asyncio.to_thread(site.write_history)
             results = await backfill(shards, [File("views", site.past)], Settings())
             events = sum(result.events or 0 for result in results)

@@ -20,6 +20,7 @@ from streambird.cli import reports
 from streambird.cli.messages import say
 from streambird.cli.printing import write
 from streambird.errors import UsageError
+from streambird.job.inputs import open_registry, with_lookups
 from streambird.job.job import Job
 from streambird.job.loading import load
 from streambird.job.questions.keys import check_item
@@ -55,13 +56,13 @@ def hadoop(
 ) -> None:
     """Give each stage the same job and options. `map | sort | reduce` prints the rows of `run --format jsonl`."""
     with _output(stage) as out:
-        job, inputs = load(address).using(o.registry(registry, registry_ca)), inputs or []
+        job, inputs = load(address).using(open_registry(registry, registry_ca)), inputs or []
         questions = ask(job, table, Options(start=start, end=end, by=by, group=group, item=item, values=values))
         check_item(questions)
         lookups = [given for given in inputs if "=" in given and given.partition("=")[0] in job.lookups]
         others = [given for given in inputs if given not in lookups]
         if stage == "map":
-            job, _ = o.with_lookups(job, [*lookups, "-"])
+            job, _ = with_lookups(job, [*lookups, "-"])
             given = _input(job, others, source or [], listed)
             with _counting(given if isinstance(given, list) else [], o.max_bad(max_bad), workers) as settings:
                 stages.map_(job, questions, given, settings, out.buffer)

@@ -1,9 +1,7 @@
 """The arguments and options that several commands share."""
 
 import re
-from collections import defaultdict
-from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
@@ -13,12 +11,9 @@ from typer import Argument, Option
 from streambird.batch.engines.contract import Engine, local
 from streambird.batch.engines.mapreduce import File
 from streambird.errors import UsageError
-from streambird.formats import Registry, find_files
-from streambird.job import lookup_files as lookups
+from streambird.formats import find_files
+from streambird.job.inputs import by_source
 from streambird.job.job import Job
-from streambird.job.table import unknown
-from streambird.protocol.shards import Shards
-from streambird.store import open_store
 
 Format = Literal["table", "jsonl", "csv", "json"]
 
@@ -136,39 +131,6 @@ def max_bad(text: str) -> float | int:
     raise UsageError(f"--max-bad takes a count such as 10, or a share such as 0.5%, not {text!r}")
 
 
-def registry(url: str | None, ca: Path | None, *, patience: float = 60) -> Registry | None:
-    return Registry(url, ca, patience) if url else None
-
-
-def with_lookups(job: Job, inputs: Sequence[str]) -> tuple[Job, list[str]]:
-    """The job with its lookups read, and the inputs that are left for its sources."""
-    tables, others = defaultdict(list), []
-    for given in inputs:
-        name, equals, rest = given.partition("=")
-        if equals and name in job.lookups:
-            tables[name].append(rest)
-        else:
-            others.append(given)
-    if not others:
-        raise UsageError(f"give an input for {' and '.join(job.sources)}")
-    return lookups.bind_files(job, tables), others
-
-
-def by_source(job: Job, inputs: Sequence[str]) -> dict[str, list[str]]:
-    bound = defaultdict(list)
-    for given in inputs:
-        name, equals, rest = given.partition("=")
-        if equals and name in job.sources:
-            bound[name].append(rest)
-        elif len(job.sources) == 1:
-            bound[next(iter(job.sources))].append(given)
-        elif equals:
-            raise unknown("source", name, job.sources)
-        else:
-            raise UsageError(f"job {job.name} has several sources: write {' '.join(f'{s}=INPUT' for s in job.sources)}")
-    return dict(bound)
-
-
 def files(job: Job, inputs: Sequence[str], needed: Iterable[str] = ()) -> list[File]:
     bound = by_source(job, inputs)
     if any(given.startswith("kafka://") for some in bound.values() for given in some):
@@ -176,12 +138,3 @@ def files(job: Job, inputs: Sequence[str], needed: Iterable[str] = ()) -> list[F
     if lacking := [source for source in needed if source not in bound]:
         raise UsageError(f"source {lacking[0]} has no input: add {lacking[0]}=INPUT")
     return [File(source, path) for source, some in bound.items() for path in find_files(some)]
-
-
-@asynccontextmanager
-async def opened(job: Job, url: str | None) -> AsyncIterator[Shards]:
-    store = open_store(url, job.name)
-    try:
-        yield Shards(job, store)
-    finally:
-        await store.close()

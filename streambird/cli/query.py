@@ -15,6 +15,7 @@ from streambird.job.job import Job
 from streambird.job.loading import load
 from streambird.job.questions.keys import check_item, parse_keys
 from streambird.job.questions.question import Options, Question
+from streambird.protocol.opening import open_shards
 
 
 def query(
@@ -57,5 +58,5 @@ def query(
 
 
 async def _query(job: Job, url: str | None, question: Question) -> Rows:
-    async with o.opened(job, url) as shards:
+    async with open_shards(job, url) as shards:
         return await Client(job, shards.store).answer(question, printable=True)

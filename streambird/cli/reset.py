@@ -11,6 +11,7 @@ from streambird.cli import options as o
 from streambird.cli.messages import say
 from streambird.errors import UsageError
 from streambird.job.loading import load
+from streambird.protocol.opening import open_shards
 
 
 def reset(
@@ -26,7 +27,7 @@ def reset(
         typer.confirm(f"Delete all data of job {job.name}?", abort=True, err=True)
 
     async def clear() -> None:
-        async with o.opened(job, store) as shards:
+        async with open_shards(job, store) as shards:
             await shards.store.clear()
 
     asyncio.run(clear())

@@ -13,6 +13,7 @@ from streambird.cli import reports
 from streambird.cli.printing import choose_format, emit
 from streambird.client.answer import Extent
 from streambird.errors import UsageError
+from streambird.job.inputs import open_registry, with_lookups
 from streambird.job.loading import load
 from streambird.job.questions.keys import check_item
 from streambird.job.questions.question import Options
@@ -43,8 +44,8 @@ def run(
     registry_ca: o.RegistryCa = None,
 ) -> None:
     start_work = o.engine(engine, master, conf, workers)
-    job = load(address).using(o.registry(registry, registry_ca))
-    (job, inputs), chosen = o.with_lookups(job, inputs), choose_format(format, out)
+    job = load(address).using(open_registry(registry, registry_ca))
+    (job, inputs), chosen = with_lookups(job, inputs), choose_format(format, out)
     options = Options(start=start, end=end, last=last, by=by, group=group, top=top, sort=sort, item=item, values=values)
     questions = ask(job, table, options)
     check_item(questions)

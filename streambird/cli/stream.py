@@ -16,12 +16,14 @@ from streambird.cli.messages import say
 from streambird.cli.signals import stop_on_signal
 from streambird.errors import UsageError
 from streambird.job import periods
+from streambird.job.inputs import by_source, open_registry, with_lookups
 from streambird.job.job import Job
 from streambird.job.loading import load
 from streambird.metrics import expose
 from streambird.online import daemon
 from streambird.online.bindings import check_topics
 from streambird.online.log import Log
+from streambird.protocol.opening import open_shards
 
 if TYPE_CHECKING:
     from streambird.online.kafka.topic import Topic
@@ -125,14 +127,14 @@ class _Order:
         return await self._stream(*self._load(), stop)
 
     def _load(self) -> tuple[Job, dict[str, list[str]]]:
-        registry = o.registry(self.registry, self.registry_ca, patience=0)  # The daemon retries by itself.
-        job, inputs = o.with_lookups(load(self.address).using(registry), self.inputs)
-        return job, o.by_source(job, inputs)
+        registry = open_registry(self.registry, self.registry_ca, patience=0)  # The daemon retries by itself.
+        job, inputs = with_lookups(load(self.address).using(registry), self.inputs)
+        return job, by_source(job, inputs)
 
     async def _check(self, job: Job, sources: dict[str, list[str]]) -> None:
         """Before it joins the group, so that a wrong store or topic does not disturb the workers that are there."""
         topics = {source: self._topic(source, given).name for source, given in sources.items() if _is_topic(given)}
-        async with o.opened(job, self.store) as opened:
+        async with open_shards(job, self.store) as opened:
             await check_topics(opened, topics)
 
     async def _stream(self, job: Job, sources: dict[str, list[str]], stop: asyncio.Event) -> daemon.Totals:
@@ -140,7 +142,7 @@ class _Order:
             source: (self._kafka if _is_topic(given) else self._files)(job, source, given)
             for source, given in sources.items()
         }
-        async with o.opened(job, self.store) as opened:
+        async with open_shards(job, self.store) as opened:
             with self._monitoring(job, by_source) if self.metrics else nullcontext():
                 return await daemon.stream(opened, by_source, self.settings, stop)
 

@@ -9,13 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
 import streambird as sb
-from streambird.cli.options import opened
 from streambird.job.loading import load
 from streambird.online import daemon
 from streambird.online.archive import archiver as archive
 from streambird.online.files import FileLog
 from streambird.online.kafka.log import KafkaLog
 from streambird.online.kafka.topic import Topic
+from streambird.protocol.opening import open_shards
 from tests.cli.support import streambird, write_job
 from tests.services.process import kill, wait_until
 
@@ -134,7 +134,7 @@ class Worker:
                 loop.call_later(0.02, relay)
 
         relay()
-        async with opened(self.job, self.store) as shards:
+        async with open_shards(self.job, self.store) as shards:
             return await daemon.stream(shards, {"clicks": self.log}, daemon.Settings(self.interval), stop)
 
     def wait_for_partitions(self, topic, count):

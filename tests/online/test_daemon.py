@@ -4,10 +4,10 @@ import asyncio
 
 import pytest
 
-from streambird.cli.options import opened
 from streambird.errors import InputError
 from streambird.online import daemon
 from streambird.online.files import FileLog
+from streambird.protocol.opening import open_shards
 from tests.protocol.clicks import make_job
 
 
@@ -35,7 +35,7 @@ async def test_an_error_in_one_task_ends_the_other_whatever_it_is_doing(tmp_path
     log = FailingLog([str(tmp_path / "*.log")], job.sources["clicks"].decoder, follow=True)
     log.turns = turns
     rescue = asyncio.get_running_loop().call_later(5, stop.set)
-    async with opened(job, f"sqlite:///{tmp_path / 'store.db'}") as shards:
+    async with open_shards(job, f"sqlite:///{tmp_path / 'store.db'}") as shards:
         with pytest.raises(InputError, match="the end"):
             await daemon.stream(shards, {"clicks": log}, daemon.Settings(), stop)
     rescue.cancel()

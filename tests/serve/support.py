@@ -10,10 +10,10 @@ import httpx
 
 from streambird.batch.backfill.backfill import backfill
 from streambird.batch.engines.mapreduce import File, Settings
-from streambird.cli.options import opened
 from streambird.job.loading import load
 from streambird.online import daemon
 from streambird.online.files import FileLog
+from streambird.protocol.opening import open_shards
 from streambird.serve import server
 from streambird.serve.app import create_app
 from streambird.serve.gauges import parse_exports
@@ -89,7 +89,7 @@ class Shop(NamedTuple):
 
     def write(self, step):
         async def run():
-            async with opened(load(self.job), self.store) as shards:
+            async with open_shards(load(self.job), self.store) as shards:
                 await step(shards)
 
         with ThreadPoolExecutor(1) as pool:  # Playwright may have an event loop in this thread.

@@ -5,8 +5,8 @@ import pytest
 from streambird.batch.backfill.backfill import backfill
 from streambird.batch.backfill.plan import Policy
 from streambird.batch.engines.mapreduce import File, Settings
-from streambird.cli.options import opened
 from streambird.protocol import layout
+from streambird.protocol.opening import open_shards
 from streambird.store.contract import Change
 from tests.protocol.clicks import clicks, make_job
 from tests.protocol.feeding import write_lines
@@ -16,7 +16,7 @@ BEFORE = {"a": (1, 2), "b": (5, 7), "c": (4, 9)}
 
 @pytest.fixture
 async def shards(tmp_path, job_name):
-    async with opened(make_job(job_name), f"sqlite:///{tmp_path / 'store.db'}") as shards:
+    async with open_shards(make_job(job_name), f"sqlite:///{tmp_path / 'store.db'}") as shards:
         yield shards
 
 

@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from streambird.cli.options import opened
 from streambird.formats import identify, read_blocks
+from streambird.protocol.opening import open_shards
 from streambird.protocol.streaming.commit import commit
 from streambird.protocol.streaming.microbatch import MicroBatch, OffsetRange
 from streambird.protocol.streaming.positions import Position, Positions
@@ -19,7 +19,7 @@ def stream_as_before(app, path):
     """A partition was named by its first record alone, its mark was the block's, and it had no other record."""
 
     async def stream():
-        async with opened(app.job, app.store) as shards:
+        async with open_shards(app.job, app.store) as shards:
             await shards.register()
             partition, (block,) = identify(path, growing=True), read_blocks(path)
             await Positions(shards, "clicks").begin({partition: Position(1, 1)})

@@ -4,11 +4,11 @@ import asyncio
 
 import pytest
 
-from streambird.cli.options import opened
 from streambird.online import daemon
 from streambird.online.kafka import record_batches
 from streambird.protocol import layout
 from streambird.protocol.gaps import Gap
+from streambird.protocol.opening import open_shards
 from tests.cli.support import click, clicks, streambird
 from tests.online.archive.archives import HOUR, TEN, extents_in, send
 from tests.online.kafka.topics import compacted, transact
@@ -20,7 +20,7 @@ def gaps(app):
     """The gaps of each shard, which must all be the same."""
 
     async def read():
-        async with opened(app.job, app.store) as shards:
+        async with open_shards(app.job, app.store) as shards:
             return await shards.read_all({layout.GAPS: None})
 
     (found,) = {tuple(Gap.load(*entry) for entry in shard[layout.GAPS].items()) for shard in asyncio.run(read())}

@@ -6,9 +6,9 @@ import shutil
 import pytest
 from aiokafka import TopicPartition
 
-from streambird.cli.options import opened
 from streambird.online.kafka.log import KafkaLog
 from streambird.online.kafka.topic import Topic
+from streambird.protocol.opening import open_shards
 from streambird.protocol.streaming.positions import Position
 from tests.cli.support import clicks
 from tests.online.support import Deployment
@@ -54,7 +54,10 @@ def test_each_store_of_a_group_gets_every_partition(kafka, tmp_path, job_name, c
 
 
 async def test_a_store_is_known_by_more_than_its_address_and_stays_known_through_a_wipe(store_url, job_name):
-    async with opened(make_job(job_name), store_url) as first, opened(make_job(job_name), store_url) as second:
+    async with (
+        open_shards(make_job(job_name), store_url) as first,
+        open_shards(make_job(job_name), store_url) as second,
+    ):
         await first.register()
         await first.store.clear()
         await second.register()

@@ -9,7 +9,6 @@ import polars as pl
 import pytest
 from aiokafka.protocol.metadata import MetadataRequest_v4
 
-from streambird.cli.options import opened
 from streambird.online.kafka import log as kafka_log
 from streambird.online.kafka import replay, requests
 from streambird.online.kafka import topic as topic_module
@@ -18,6 +17,7 @@ from streambird.online.kafka.messages import Bookmark, Messages
 from streambird.online.kafka.record_batches import Run
 from streambird.online.kafka.topic import Topic
 from streambird.online.monitoring.monitor import monitoring
+from streambird.protocol.opening import open_shards
 from streambird.protocol.streaming import positions
 from streambird.protocol.streaming.commit import commit
 from streambird.protocol.streaming.microbatch import MicroBatch
@@ -103,7 +103,7 @@ def test_a_copy_of_the_topic_is_refused_and_once_accepted_doubles_nothing(app, k
 
 def test_a_position_of_0_3_0_gets_the_id_though_no_record_comes(app, kafka, topic):
     async def strip():
-        async with opened(app.job, app.store) as shards:
+        async with open_shards(app.job, app.store) as shards:
             await shards.register()
             (position,) = (await Positions(shards, "clicks").read()).values()
             old = replace(position, topic_id=None, bookmark=position.bookmark.rpartition(":")[0])
@@ -210,7 +210,7 @@ async def test_a_shard_that_has_records_of_another_log_takes_no_more(app, topic_
         span, runs = Buffered(0, topic_id, 0, Bookmark(), 0, [run]).take("t/0", count, 0)
         return MicroBatch(app.job, shards.count, "clicks", Messages([span], [runs]), [span])
 
-    async with opened(app.job, app.store) as shards:
+    async with open_shards(app.job, app.store) as shards:
         await shards.register()
         await Positions(shards, "clicks").begin({"t/0": Position(0, 0)})
         await commit(shards, micro(shards, "A", 0, 5))

@@ -1,0 +1,46 @@
+"""Binds the inputs that a user names to a job's sources and lookups, and opens the registry of their schemas."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from streambird.errors import UsageError
+from streambird.formats import Registry
+from streambird.job.job import Job
+from streambird.job.lookup_files import bind_files
+from streambird.job.table import unknown
+
+
+def open_registry(url: str | None, ca: Path | None, *, patience: float = 60) -> Registry | None:
+    """Return the schema registry at `url`, if one is given. A request to it is retried for `patience` seconds."""
+    return Registry(url, ca, patience) if url else None
+
+
+def with_lookups(job: Job, inputs: Sequence[str]) -> tuple[Job, list[str]]:
+    """Return the job with its lookup tables read, and the inputs that are left for its sources."""
+    tables, others = defaultdict(list), []
+    for given in inputs:
+        name, equals, rest = given.partition("=")
+        if equals and name in job.lookups:
+            tables[name].append(rest)
+        else:
+            others.append(given)
+    if not others:
+        raise UsageError(f"give an input for {' and '.join(job.sources)}")
+    return bind_files(job, tables), others
+
+
+def by_source(job: Job, inputs: Sequence[str]) -> dict[str, list[str]]:
+    """Group the inputs by source. Each is written `source=INPUT`, or just `INPUT` if the job has one source."""
+    bound = defaultdict(list)
+    for given in inputs:
+        name, equals, rest = given.partition("=")
+        if equals and name in job.sources:
+            bound[name].append(rest)
+        elif len(job.sources) == 1:
+            bound[next(iter(job.sources))].append(given)
+        elif equals:
+            raise unknown("source", name, job.sources)
+        else:
+            raise UsageError(f"job {job.name} has several sources: write {' '.join(f'{s}=INPUT' for s in job.sources)}")
+    return dict(bound)
