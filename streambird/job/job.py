@@ -120,7 +120,7 @@ class Job:
         inspector = Inspector(self.file, self.modules)
         for name in new:
             shared = [inspector.inspect(None if self.version is None else str(self.version))]
-            shared.append(inspector.of_routes(self.routes[name]))
+            shared.append(combine(part for route in self.routes[name] for part in route.identities(inspector)))
             values = self.tables[name].values
             self.identities[name] = {label: combine([*shared, inspector.of_value(values[label])]) for label in values}
 

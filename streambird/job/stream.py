@@ -11,6 +11,7 @@ from streambird.errors import JobError
 from streambird.formats import Decoder
 from streambird.job import steps
 from streambird.job.expressions.checks import checking
+from streambird.job.identity import Identity, Inspector
 from streambird.job.lookup import Lookup
 from streambird.job.periods import Period
 from streambird.job.steps import Function, Shape, Step
@@ -29,6 +30,14 @@ class Route:
 
     source: Source
     steps: tuple[Step, ...] = ()
+
+    def identities(self, inspector: Inspector) -> Iterator[Identity]:
+        """Yield the identity of the source, and then that of each step."""
+        decoder = self.source.decoder
+        source = [self.source.name, len(self.steps), decoder.describe(), inspector.if_own(decoder.format)]
+        yield inspector.inspect_once(self, source)
+        for step in self.steps:
+            yield inspector.inspect_once(step, [step.recipe, step.row_classes])
 
 
 @dataclass(frozen=True, eq=False)

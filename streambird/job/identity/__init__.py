@@ -15,7 +15,6 @@ import sys
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import polars as pl
 
@@ -35,9 +34,6 @@ from streambird.job.identity.digests import (
 )
 from streambird.job.identity.origins import Origins
 from streambird.job.identity.paths import Paths
-
-if TYPE_CHECKING:
-    from streambird.job.stream import Route
 
 __all__ = [
     "TOOLCHAIN",
@@ -68,30 +64,22 @@ class Inspector:
         paths.consult(self._sources)
         return walk.inspect(thing, self.origins, paths)
 
-    def of_routes(self, routes: Iterable["Route"]) -> Identity:
-        parts = []
-        for route in routes:
-            decoder = route.source.decoder
-            source = [route.source.name, len(route.steps), decoder.describe(), self._if_own(decoder.format)]
-            parts.append(self._once(route, source))
-            parts += [self._once(step, [step.recipe, step.row_classes]) for step in route.steps]
-        return combine(parts)
+    def inspect_once(self, part: object, recipe: object) -> Identity:
+        """Inspect the recipe of a part of the job, and remember the result, since a step may feed many tables."""
+        if id(part) not in self._known:
+            self._known[id(part)] = part, self.inspect(recipe)
+        return self._known[id(part)][1]
 
     def of_value(self, value: Value) -> Identity:
         recipe = [value.x, value.where, value.monoid] if isinstance(value, Fold) else value.recipe()
-        return self.inspect([recipe, self._if_own(value)])
+        return self.inspect([recipe, self.if_own(value)])
 
     def text(self) -> str | None:
         """A digest of the syntax of the user's modules that make the job, which holds under any toolchain."""
         return syntax.text_digest(self.modules, self.origins)
 
-    def _once(self, part: object, recipe: object) -> Identity:
-        """A step may feed many tables."""
-        if id(part) not in self._known:
-            self._known[id(part)] = part, self.inspect(recipe)
-        return self._known[id(part)][1]
-
-    def _if_own(self, thing: object) -> object:
+    def if_own(self, thing: object) -> object:
+        """Return the object if its class is the user's, and None if it is a library's."""
         return None if classes.is_library_class(type(thing), self.origins) else thing
 
 
