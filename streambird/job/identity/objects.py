@@ -35,16 +35,20 @@ _WITHOUT_EFFECT = (
     *(weakref.WeakKeyDictionary, weakref.WeakSet),
 )
 _MODULES_WITHOUT_EFFECT = re.compile(
-    r"(logging|structlog|loguru|prometheus_client|opentelemetry|statsd|datadog|sentry_sdk|tqdm|concurrent|_json"
-    r"|streambird\.job)(\.|$)"
+    r"(logging|structlog|loguru|prometheus_client|opentelemetry|statsd|datadog|sentry_sdk|tqdm|concurrent|_json)(\.|$)"
 )
+_PARTS_OF_A_JOB = {"Job", "Source", "Stream", "Route", "Table", "Period", "Identity"}
+"""These classes of streambird's are known by name and not by module, so moving one changes no job."""
 
 
 def has_no_effect(thing: object) -> bool:
     """Loggers, metrics, locks, output files and the job itself decide no result."""
     if isinstance(thing, io.IOBase):
         return any(thing is stream for stream in (sys.stdout, sys.stderr)) or thing.closed or not thing.readable()
-    return isinstance(thing, _WITHOUT_EFFECT) or is_module_without_effect(type(thing).__module__)
+    cls = type(thing)
+    if isinstance(thing, _WITHOUT_EFFECT) or is_module_without_effect(cls.__module__):
+        return True
+    return str(cls.__module__).startswith("streambird.") and cls.__name__ in _PARTS_OF_A_JOB
 
 
 def is_module_without_effect(name: object) -> bool:

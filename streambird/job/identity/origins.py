@@ -13,10 +13,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
+import streambird
 from streambird.job.identity.digests import hash_text
 
 _STANDARD_LIBRARY = tuple({sysconfig.get_path("stdlib") + os.sep, str(Path(os.__file__).parent) + os.sep})
-_STREAMBIRD = str(Path(__file__).parents[2]) + os.sep
+_STREAMBIRD = str(Path(streambird.__file__).parent) + os.sep
 _SITES = {*site.getsitepackages(), site.getusersitepackages()}
 
 
@@ -61,6 +62,15 @@ class Origins:
         if name.partition(".")[0] in sys.stdlib_module_names and name != "__main__":
             return PLATFORM
         return self.of_module(name.rpartition(".")[0]) if "." in name else USER  # Extensions make modules of no file.
+
+
+def stable_name(module: ModuleType) -> str:
+    """Return the name that stands for a library's module in a digest.
+
+    One of streambird's modules is named without its folders, as in "streambird.blobs", so moving it changes no job.
+    """
+    package, *inside = module.__name__.split(".")
+    return ".".join([package, *inside[-1:]]) if package == "streambird" else module.__name__
 
 
 @cache

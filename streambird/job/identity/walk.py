@@ -31,7 +31,7 @@ from streambird.job.identity import caches, classes, objects, syntax
 from streambird.job.identity.digests import LIBRARY_OBJECTS, Identity, add_facts, hash_file
 from streambird.job.identity.expressions import Expression
 from streambird.job.identity.functions import LOOKUP_METHODS, Function
-from streambird.job.identity.origins import Origin, Origins
+from streambird.job.identity.origins import Origin, Origins, stable_name
 from streambird.job.identity.outside import ASKS_OTHERS, READS_FILE, short_name
 from streambird.job.identity.paths import Paths
 
@@ -286,7 +286,7 @@ class _Walk:
         if not origin.own and objects.is_module_without_effect(module.__name__):
             return "no effect"
         if not origin.own:
-            return self._library_state(origin, module.__name__) if origin.third_party else module.__name__
+            return self._library_state(origin, module.__name__) if origin.third_party else stable_name(module)
         file = str(vars(module).get("__file__"))
         if file.endswith((".so", ".pyd")):
             self._compiled(file)
