@@ -92,8 +92,8 @@ async def test_a_new_toolchain_fences_nobody_and_outdates_nothing(open_site, mon
     await site.stream(clicks(1))
     with monkeypatch.context() as patched:
         patched.setattr(identity, "TOOLCHAIN", "python 4.0, polars 9.0")
-        inspect = identity.walk.inspect
-        patched.setattr(identity.walk, "inspect", lambda *given: inspect(*given)._replace(exact="another form"))
+        inspect = identity.describe.inspect
+        patched.setattr(identity.describe, "inspect", lambda *given: inspect(*given)._replace(exact="another form"))
         upgraded = await open_site()
         assert (await upgraded.shards.register()).version == 1
         assert await upgraded.day() == (1, "stream", 0, None)

@@ -3,6 +3,7 @@
 | Module | Its job |
 |---|---|
 | `walk` | visits all that a step or a value reaches |
+| `describe` | says how each kind of object is described |
 | `functions`, `classes`, `objects`, `expressions` | take one of those things apart |
 | `syntax`, `scope`, `outside` | read a function's source: its form, its names, and its files and variables |
 | `origins` | tells the user's code from libraries |
@@ -21,7 +22,7 @@ import polars as pl
 from streambird.algebra.fold import Fold
 from streambird.algebra.value import Value
 from streambird.job.expressions.trees import Tree
-from streambird.job.identity import caches, classes, syntax, walk
+from streambird.job.identity import caches, classes, describe, syntax
 from streambird.job.identity.caches import settle as settle_caches
 from streambird.job.identity.digests import (
     TOOLCHAIN,
@@ -62,7 +63,7 @@ class Inspector:
     def inspect(self, thing: object) -> Identity:
         paths = Paths(self.folder)  # A walk adds to it, and must not affect the next.
         paths.consult(self._sources)
-        return walk.inspect(thing, self.origins, paths)
+        return describe.inspect(thing, self.origins, paths)
 
     def inspect_once(self, part: object, recipe: object) -> Identity:
         """Inspect the recipe of a part of the job, and remember the result, since a step may feed many tables."""

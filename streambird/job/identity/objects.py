@@ -1,6 +1,7 @@
 """The state of the objects of Python and of libraries."""
 
 import copyreg
+import functools
 import io
 import ipaddress
 import re
@@ -8,11 +9,11 @@ import struct
 import sys
 import threading
 import weakref
-from datetime import date, timedelta, timezone
+from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import PurePath
-from types import EllipsisType, NoneType, NotImplementedType
+from types import EllipsisType, NoneType, NotImplementedType, SimpleNamespace
 from typing import Any, ForwardRef
 from uuid import UUID
 from zoneinfo import ZoneInfo
@@ -30,6 +31,7 @@ _PLAIN = {
 }
 """The types whose repr says all."""
 
+_CACHED_FUNCTION = type(functools.cache(abs))
 _WITHOUT_EFFECT = (
     *(type(threading.Lock()), type(threading.RLock()), threading.Condition, threading.Event, threading.Semaphore),
     *(weakref.WeakKeyDictionary, weakref.WeakSet),
@@ -70,7 +72,27 @@ def describe_plain(thing: Any, paths: Paths) -> str | None:
     return None
 
 
-def contents(thing: Any) -> tuple[Any, ...] | None:
+def parts(thing: Any) -> tuple[Any, ...] | None:
+    """The parts of the objects that wrap a function, and of others that every toolchain takes apart alike."""
+    match thing:
+        case property():
+            return thing.fget, thing.fset, thing.fdel
+        case staticmethod() | classmethod() | _CACHED_FUNCTION():
+            return (thing.__wrapped__,)
+        case functools.cached_property():
+            return (thing.func,)
+        case functools.partial():
+            return thing.func, thing.args, tuple(thing.keywords.items())
+        case SimpleNamespace():
+            return (vars(thing),)
+        case datetime() | time() if type(thing) in (datetime, time):
+            return thing.replace(tzinfo=None).isoformat(), thing.fold, thing.tzinfo
+    if type(thing).__module__.startswith("numba") and hasattr(thing, "py_func"):  # Its pickle has a random id.
+        return (thing.py_func,)
+    return _contents(thing)
+
+
+def _contents(thing: Any) -> tuple[Any, ...] | None:
     """What decides the behaviour of an object whose pickle is lacking, or differs from one process to the next."""
     match thing:
         case re.Pattern():

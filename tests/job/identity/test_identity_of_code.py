@@ -569,8 +569,8 @@ def test_the_users_own_code_is_read_though_it_is_installed(tmp_path, how):
     ],
 )
 def test_an_edit_is_noticed_across_an_upgrade_of_python_or_polars(tmp_path, monkeypatch, steps, files):
-    definition, inspect = stored(describe(tmp_path, steps, files)), identity.walk.inspect
+    definition, inspect = stored(describe(tmp_path, steps, files)), identity.describe.inspect
     monkeypatch.setattr(identity, "TOOLCHAIN", "python 4.0, polars 9.0")
-    monkeypatch.setattr(identity.walk, "inspect", lambda *given: inspect(*given)._replace(exact="another form"))
+    monkeypatch.setattr(identity.describe, "inspect", lambda *given: inspect(*given)._replace(exact="another form"))
     assert definition.taken_over_by(describe(tmp_path, steps, files)).version == 1
     assert definition.taken_over_by(describe(tmp_path, *edited(steps, files, "111", "112"))).version == 2
