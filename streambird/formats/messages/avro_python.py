@@ -9,25 +9,25 @@ from typing import IO, Any
 from fastavro import _read_py, parse_schema
 from fastavro.io.binary_decoder import BinaryDecoder
 
-from streambird.formats.messages.avro_schemas import MOST_WEIGHTLESS
 
-
-def read(data: IO[bytes], written: Any, wanted: Any) -> Any:
+def read(data: IO[bytes], written: Any, wanted: Any, *, max_empty_items: int) -> Any:
     """As `schemaless_reader`, which takes no decoder."""
     named: Any = {"writer": {}, "reader": {}}
     written, wanted = parse_schema(written, named["writer"]), wanted and parse_schema(wanted, named["reader"])
-    return _read_py.read_data(_Counting(data), written, named, wanted)  # type: ignore[no-untyped-call]
+    decoder = _Counting(data, max_empty_items)
+    return _read_py.read_data(decoder, written, named, wanted)  # type: ignore[no-untyped-call]
 
 
 class _Counting(BinaryDecoder):
-    def __init__(self, data: IO[bytes]) -> None:
+    def __init__(self, data: IO[bytes], max_empty_items: int) -> None:
         super().__init__(data)  # type: ignore[no-untyped-call]
-        self.weightless = 0
+        self._max_empty_items = max_empty_items
+        self._empty_items = 0
 
     def iter_array(self) -> Iterator[None]:
         for _ in super().iter_array():  # type: ignore[no-untyped-call]
             start = self.fo.tell()
             yield
-            self.weightless += self.fo.tell() == start
-            if self.weightless > MOST_WEIGHTLESS:
-                raise ValueError(f"it has over {MOST_WEIGHTLESS:,} items that take no bytes")
+            self._empty_items += self.fo.tell() == start
+            if self._empty_items > self._max_empty_items:
+                raise ValueError(f"it has over {self._max_empty_items:,} items that take no bytes")

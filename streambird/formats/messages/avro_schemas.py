@@ -28,7 +28,8 @@ def reader(written: tuple[str, ...], wanted: str | None) -> Reader:
 
     schemas = parse(*written, strict=False)  # Java's writers allow such defaults, and a writer's are never used.
     resolved = parse(wanted)[0] if wanted and written != (wanted,) else None
-    read: Any = avro_python.read if _is_unbounded(schemas, {}) else schemaless_reader
+    bounded = functools.partial(avro_python.read, max_empty_items=MOST_WEIGHTLESS)
+    read: Any = bounded if _is_unbounded(schemas, {}) else schemaless_reader
     return lambda data: read(data, schemas[-1], resolved)
 
 
