@@ -55,12 +55,9 @@ class ByteStream:
                 file = cast(io.BufferedReader, opened)
                 yield from self._plain(file, start) if self.codec is None else self._decompressed(file, start)
         except OSError as error:
-            if self._growing and "Truncated" in str(error):
-                self.incomplete = True
-            elif error.strerror:
+            if error.strerror:
                 raise InputError(f"{self.path} cannot be read: {error.strerror}") from error
-            else:
-                raise InputError(f"{self.path} is not a whole {self.codec} file: {error}") from error
+            raise InputError(f"{self.path} is not a whole {self.codec} file: {error}") from error
 
     def _plain(self, file: io.BufferedReader, start: int) -> Iterator[bytes]:
         if start:
@@ -71,9 +68,35 @@ class ByteStream:
 
     def _decompressed(self, file: io.BufferedReader, start: int) -> Iterator[bytes]:
         self.incomplete = self._growing and not file.peek(1)
-        with pa.CompressedInputStream(file, self.codec) as stream:
-            while chunk := stream.read(_CHUNK):
-                self.on_disk = file.tell()
-                if start < len(chunk):
-                    yield chunk[start:]
-                start = max(start - len(chunk), 0)
+        source = _CompressedSource(file)
+        try:
+            with pa.CompressedInputStream(source, self.codec) as stream:
+                while chunk := stream.read(_CHUNK):
+                    self.on_disk = file.tell()
+                    if start < len(chunk):
+                        yield chunk[start:]
+                    start = max(start - len(chunk), 0)
+        except OSError:
+            if not (self._growing and source.exhausted):
+                raise
+            self.incomplete = True
+
+
+class _CompressedSource(io.BufferedIOBase):
+    """A file that remembers whether its last read found nothing, which tells a cut stream from a corrupt one.
+
+    Arrow raises a plain OSError for both. But it asks for more bytes only when it has accepted all earlier ones, so an
+    error that follows an empty read means that the stream is sound as far as it goes.
+    """
+
+    def __init__(self, file: io.BufferedReader) -> None:
+        self._file = file
+        self.exhausted = False
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int | None = -1) -> bytes:
+        data = self._file.read(size)
+        self.exhausted = not data
+        return data
