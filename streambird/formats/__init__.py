@@ -1,4 +1,8 @@
-"""Event types, and how bytes, files and Python objects become columns and rejects."""
+"""This package turns messages, files and Python objects into typed columns of events, and into rejects.
+
+`schema` holds the types of an event's fields, `messages` the formats of a single record, and `files` the readers that
+cut files into blocks. They meet in `Decoder`. `archive` works out which Kafka offsets an archive holds.
+"""
 
 from streambird.formats.decoder import Decoder
 from streambird.formats.files.blocks import Block, Rewritten

@@ -1,12 +1,12 @@
-"""The one decoder that files, Kafka and memory share."""
+"""The decoder turns records into events and rejects, by the same rules for files, Kafka and Python objects."""
 
 from __future__ import annotations
 
 import copy
-import time as clock
 from collections.abc import Callable, Iterable
 from datetime import UTC, date, datetime, timedelta
 from itertools import islice
+from time import time_ns
 from typing import Any
 
 import numpy as np
@@ -24,14 +24,17 @@ from streambird.formats.schema.fields import Raw, Scalar, record_of
 from streambird.formats.text import screen
 
 _DEFAULT_FORMATS = {Request: AccessLog(), Line: Lines()}
-OBJECTS_AT_ONCE = 256  # So few that a generator's objects are freed before they wake the garbage collector.
+OBJECTS_AT_ONCE = 256
+"""Objects are decoded in chunks this small so that a generator's are freed before they trigger garbage collection."""
 
 FIRST_REAL_TIMESTAMP = 10**10
-"""A Kafka timestamp below this, in April 1970, tells no time: the producer left it at -1 or 0, or gave seconds."""
+"""A Kafka timestamp below this many milliseconds (April 1970) is not real: it is -1 or 0, or counts seconds."""
 
 
 class Decoder:
-    """Turns records into the columns of a dataclass, and rejects. It has no state, so threads can share one.
+    """A decoder turns records into rejects and into columns that have the types of a dataclass's fields.
+
+    It keeps no state between calls, so threads can share one.
 
     >>> from dataclasses import dataclass
     >>> @dataclass
@@ -63,47 +66,57 @@ class Decoder:
         self.format = _format_for(event, format)
         self._time_type = None if time is None else self._check_time(time)
         names = self.format.names()
-        if names is not None and (lacking := self._lacking(names)):
-            raise JobError(f"{type(self.format).__name__} gives no {lacking}, only {', '.join(names)}")
+        if names is not None and (missing := self._missing_fields(names)):
+            raise JobError(f"{type(self.format).__name__} gives no {missing}, only {', '.join(names)}")
 
     def describe(self) -> object:
-        """Plain data that changes when decoding would."""
+        """Return plain data that changes whenever decoding would.
+
+        Stored jobs hold a hash of it, so it must stay the same from one release to the next.
+        """
         time = [self.time, self._time_type.describe()] if self._time_type else []
         return {"fields": self.record.describe(), "format": self.format.describe(), "time": time}
 
     def using(self, registry: Registry) -> Decoder:
+        """Return a copy of this decoder whose format looks schemas up in `registry`."""
         return self._with(self.format.using(registry))
 
     def for_text(self) -> Decoder:
-        """The decoder for a text file. Avro and Protobuf do not come in lines, so their sources take JSON there."""
+        """Return the decoder to use on a text file.
+
+        Avro and Protobuf messages do not come in lines, so their sources read a text file as JSON.
+        """
         return self._with(Json()) if self.format.binary else self
 
     def messages(
         self, values: pl.Series, rows: pl.Series, *, received: pl.Series | None = None, file: str | None = None
     ) -> Decoded:
-        """Decode Binary messages, skipping null and blank ones. `received` is each one's epoch milliseconds."""
+        """Decode a Binary column of messages. Null ones are skipped, as are blank ones in a text format.
+
+        `rows` numbers the messages, and `received` gives the time at which each arrived, in epoch milliseconds.
+        """
         values, rows, kept, faults = screen(values.cast(pl.Binary), rows, binary=self.format.binary)
         arrival = None if received is None else blobs.fill(received.cast(pl.Int64), -1).to_numpy()
         arrival = arrival if arrival is None or kept.all() else arrival[kept]
         return self._finish(self.format.fields(values, self.record, faults, file), rows, faults, arrival)
 
     def objects(self, events: Iterable[Any] | pl.DataFrame) -> Decoded:
-        """Decode dicts, dataclasses or the rows of a DataFrame. `ROW` counts from 0."""
+        """Decode dicts, dataclasses or the rows of a DataFrame, and number them from 0 in `ROW`."""
         faults = Faults()
         if isinstance(events, pl.DataFrame):
             if events.width:
                 self.require(events.columns, "the DataFrame")
             return self.table(events, pl.Series(np.arange(events.height)), faults)
         remaining, count, fields = iter(events), 0, [list[Any]() for _ in self.record.members]
-        while some := list(islice(remaining, OBJECTS_AT_ONCE)):
-            found = python_values.members(some, self.record, "", faults.among(np.arange(count, count + len(some))))
+        while chunk := list(islice(remaining, OBJECTS_AT_ONCE)):
+            found = python_values.members(chunk, self.record, "", faults.among(np.arange(count, count + len(chunk))))
             for field, values in zip(fields, found, strict=True):
                 field += values
-            count += len(some)
+            count += len(chunk)
         return self._finish(list(fields), pl.Series(np.arange(count)), faults, None)
 
     def table(self, frame: pl.DataFrame, rows: pl.Series, faults: Faults, received: int | None = None) -> Decoded:
-        """Decode records that already are columns, of text or of any type."""
+        """Decode records that are already in columns, whether those hold text or typed values."""
         arrival = None if received is None else np.broadcast_to(np.int64(received), len(rows))
         return self._finish(columns_of(frame, self.record), rows, faults, arrival)
 
@@ -114,10 +127,10 @@ class Decoder:
 
     def require(self, columns: list[str], where: str) -> None:
         """Raise one error for a table that lacks a required column, in place of a reject for each row."""
-        if lacking := self._lacking(columns):
+        if missing := self._missing_fields(columns):
             present = ", ".join(map(shown, columns[:50])) + ", ..." * (len(columns) > 50)
             raise InputError(
-                f"{where} has no column {lacking}; its columns are {present}. "
+                f"{where} has no column {missing}; its columns are {present}. "
                 "To read a field from a column of another name, use sb.Field(name=...)"
             )
 
@@ -126,7 +139,8 @@ class Decoder:
         decoder.format = format
         return decoder
 
-    def _lacking(self, columns: Iterable[str]) -> str:
+    def _missing_fields(self, columns: Iterable[str]) -> str:
+        """Name the required fields that these columns lack, for an error message. The text is empty if none do."""
         found = self.record.match(columns)
         required = [member for member in self.record.members if not member.optional or member.name == self.time]
         return " or ".join(repr(member.source) for member in required if member not in found)
@@ -140,10 +154,11 @@ class Decoder:
         return member.type
 
     def _finish(self, fields: list[Raw], rows: pl.Series, faults: Faults, received: np.ndarray | None) -> Decoded:
+        """Convert the raw fields to their types, add `ROW` and `TIME`, and separate the events from the rejects."""
         events = pl.DataFrame([convert(*pair, faults) for pair in zip(fields, self.record.members, strict=True)])
         if self.time is not None and self._time_type is not None:
             micros = _event_times(events[self.time], self._time_type, faults)
-            _refuse_future(micros, received, self.time, faults)
+            _reject_future(micros, received, self.time, faults)
         else:
             micros = pl.Series(np.zeros(len(rows), np.int64) if received is None else _or_now(received) * 1000)
         return faults.separate(events.hstack([rows.cast(pl.Int64).alias(ROW), micros.alias(TIME)]))
@@ -160,6 +175,7 @@ def _format_for(event: type, format: object) -> Format:
 
 
 def _event_times(column: pl.Series, scalar: Scalar, faults: Faults) -> pl.Series:
+    """Return the time field as epoch microseconds, and add a fault for each record that has no valid time."""
     if scalar.python is datetime:
         micros = column.cast(pl.Int64)
     elif scalar.python is date:
@@ -176,20 +192,22 @@ def _event_times(column: pl.Series, scalar: Scalar, faults: Faults) -> pl.Series
     return micros
 
 
-def _refuse_future(micros: pl.Series, received: np.ndarray | None, name: str, faults: Faults) -> None:
+def _reject_future(micros: pl.Series, received: np.ndarray | None, name: str, faults: Faults) -> None:
+    """Add a fault for each event whose time is over a day after its arrival, or after now if that is unknown."""
+
     def reason(value: int) -> str:
         when = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=value)
         then = "in the future" if received is None else "after the record was received"
         return f"field {name!r}: {when.isoformat()} is over a day {then}; check the sender's clock and the unit"
 
-    limit = (_now() if received is None else _or_now(received, FIRST_REAL_TIMESTAMP)) * 1000 + times.DAY_US
+    limit = (_now_ms() if received is None else _or_now(received, FIRST_REAL_TIMESTAMP)) * 1000 + times.DAY_US
     faults.add_where(micros.to_numpy() > limit, "time", micros, reason)
 
 
-def _or_now(received: np.ndarray, least: int = 0) -> np.ndarray:
-    """Put the present in place of each timestamp below `least`. Kafka gives -1 for a record with no timestamp."""
-    return np.where(received < least, _now(), received) if received.min(initial=least) < least else received
+def _or_now(received: np.ndarray, minimum: int = 0) -> np.ndarray:
+    """Replace each timestamp below `minimum` with the current time. Kafka gives -1 for a record that has none."""
+    return np.where(received < minimum, _now_ms(), received) if received.min(initial=minimum) < minimum else received
 
 
-def _now() -> int:
-    return clock.time_ns() // 10**6
+def _now_ms() -> int:
+    return time_ns() // 10**6

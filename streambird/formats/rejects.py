@@ -1,4 +1,4 @@
-"""What decoding gives: each record is one event, or one reject."""
+"""Decoding makes each record either one event or one reject. This module collects the faults that decide which."""
 
 from __future__ import annotations
 
@@ -27,16 +27,19 @@ _REPR.maxstring = _REPR.maxother = 80
 
 @dataclass(frozen=True)
 class Decoded:
-    """`events` has the event's columns, `ROW` and `TIME`. `rejects` has the schema `REJECTS`."""
+    """The events and the rejects that some records were decoded into.
+
+    `events` has a column for each field of the event, and `ROW` and `TIME`. `rejects` has the schema `REJECTS`.
+    """
 
     events: pl.DataFrame
     rejects: pl.DataFrame
 
 
 class Faults:
-    """The first thing found wrong with each record of a batch, by the record's position.
+    """A collection of the first fault found in each record, keyed by the record's position.
 
-    Decoding keeps a faulty record in place, with nulls, so that all columns stay aligned until the end.
+    While decoding goes on, a faulty record stays in place with nulls, so that all columns stay aligned until the end.
     """
 
     def __init__(self) -> None:
@@ -44,7 +47,7 @@ class Faults:
         self._records: Positions | None = None
 
     def among(self, positions: Positions) -> Faults:
-        """The same faults, for a column whose value `i` comes from position `positions[i]`."""
+        """Return a view of these faults for a column whose value `i` comes from the record at `positions[i]`."""
         view = Faults()
         view._found = self._found
         view._records = positions if self._records is None else self._records[positions]
@@ -54,7 +57,7 @@ class Faults:
         self._found.setdefault(self._record(position), (kind, reason))
 
     def add_where(self, wrong: pl.Series | Mask, kind: Kind, values: pl.Series, reason: Callable[[Any], str]) -> None:
-        """Add a fault wherever `wrong` is true, worded from the value there."""
+        """Add a fault at each position where `wrong` is true. `reason` words it from the value at that position."""
         positions = wrong.arg_true().to_numpy() if isinstance(wrong, pl.Series) else np.flatnonzero(wrong)
         if len(positions):
             for position, value in zip(positions.tolist(), blobs.take(values, positions).to_list(), strict=True):
@@ -66,19 +69,19 @@ class Faults:
         self._found.setdefault(self._record(position), None)
 
     def separate(self, events: pl.DataFrame) -> Decoded:
-        """Part the sound records from the faulty ones."""
+        """Split decoded rows into the events, which have no fault, and the rejects."""
         if not self._found:
             return Decoded(events, pl.DataFrame(schema=REJECTS))
-        sound = np.ones(events.height, dtype=bool)
-        sound[list(self._found)] = False
+        valid = np.ones(events.height, dtype=bool)
+        valid[list(self._found)] = False
         rows = events[ROW].to_numpy()
         rejects = [(int(rows[position]), *fault) for position, fault in sorted(self._found.items()) if fault]
-        return Decoded(events.filter(sound), pl.DataFrame(rejects, schema=REJECTS, orient="row"))
+        return Decoded(events.filter(valid), pl.DataFrame(rejects, schema=REJECTS, orient="row"))
 
     def _record(self, position: int) -> int:
         return position if self._records is None else int(self._records[position])
 
 
 def shown(value: object) -> str:
-    """A value as a reason quotes it: short, and with control characters escaped."""
+    """Return a value as a reject's reason quotes it: shortened, and with control characters escaped."""
     return _REPR.repr(value)

@@ -1,4 +1,4 @@
-"""Bytes to lines and text, a column at a time."""
+"""These functions cut bytes into lines and turn them into text, a whole column at a time."""
 
 import numpy as np
 import polars as pl
@@ -19,35 +19,41 @@ _UTF8 = (
 
 
 def line_starts(data: bytes) -> np.ndarray:
-    """Where each line starts, and then where the last one ends. `data` is empty or ends with a line end."""
+    """Return the position at which each line starts, followed by the position at which the last one ends.
+
+    `data` must be empty or end with a line end.
+    """
     starts = np.empty(len(data) + 1, np.int64)
     starts[0] = 0
     return starts[: 1 + records.line_starts(np.frombuffer(data, np.uint8), len(data), starts[1:])].copy()
 
 
 def cut(data: bytes, starts: np.ndarray) -> pl.Series:
-    """The records from each start to the next, without their line end or a byte-order mark. No bytes are copied."""
+    """Return the records between consecutive `starts`, without line ends or byte-order marks. No bytes are copied."""
     array, found = np.frombuffer(data, np.uint8), views.blank(len(starts) - 1)
     records.lines(array, starts, len(found), found)
     return views.to_column(found, array).alias("value")
 
 
 def matches(values: pl.Series, pattern: str) -> Mask:
-    """Which Binary values match a regular expression over bytes. Null does not."""
+    """Return a mask of the Binary values that match a regular expression over bytes. A null never matches."""
     import pyarrow.compute as pc
 
     return np.asarray(pc.match_substring_regex(values.to_arrow(), pattern).fill_null(False))
 
 
 def screen(values: pl.Series, rows: pl.Series, *, binary: bool = False) -> tuple[pl.Series, pl.Series, Mask, Faults]:
-    """Drop null records, and blank ones unless `binary`. Null those that are too large. Also gives which were kept."""
+    """Drop null records, and blank ones unless `binary` is set. Replace oversized records with null and a fault.
+
+    The result is the remaining values, their rows, a mask of the records that were kept, and the faults.
+    """
     values = values.rechunk()
     found = views.Views.of(blobs.fill(values, b""))
     sizes = found.sizes.copy()
     kept, large = values.is_not_null().to_numpy() if binary else sizes > 0, sizes > MAX_RECORD
-    doubtful = np.flatnonzero(kept & (found.first_bytes <= ord(" ")) & ~large)
-    if len(doubtful) and not binary:
-        kept[doubtful] = ~matches(values.gather(doubtful), r"^\s*$")
+    maybe_blank = np.flatnonzero(kept & (found.first_bytes <= ord(" ")) & ~large)
+    if len(maybe_blank) and not binary:
+        kept[maybe_blank] = ~matches(values.gather(maybe_blank), r"^\s*$")
     if not kept.all():
         values, rows, large = values.filter(kept), rows.filter(kept), large[kept]
     faults = Faults()
@@ -58,7 +64,7 @@ def screen(values: pl.Series, rows: pl.Series, *, binary: bool = False) -> tuple
 
 
 def to_text(values: pl.Series, faults: Faults, prefix: str = "") -> pl.Series:
-    """Binary to String. A value that is not UTF-8 becomes null, with a fault."""
+    """Cast a Binary column to String. A value that is not UTF-8 becomes null, and gets a fault."""
     try:
         return values.cast(pl.String)
     except pl.exceptions.ComputeError:
@@ -72,7 +78,7 @@ def not_utf8(data: bytes) -> str:
 
 
 def _undecodable(values: pl.Series) -> Mask:
-    """The pattern is slow, so it sees only the values that are not ASCII."""
+    """Return a mask of the values that are not UTF-8. The pattern is slow, so ASCII values bypass it."""
     import pyarrow.compute as pc
 
     wrong = ~np.asarray(pc.string_is_ascii(values.to_arrow().view(pa.large_string())).fill_null(True))
@@ -81,5 +87,5 @@ def _undecodable(values: pl.Series) -> Mask:
 
 
 def without(values: pl.Series, unwanted: pl.Series | Mask) -> pl.Series:
-    """A column with nulls in place of some values."""
+    """Return the column with a null wherever `unwanted` is true."""
     return pl.select(pl.when(~pl.Series(unwanted)).then(values)).to_series()

@@ -1,1 +1,1 @@
-"""The offsets that the files of an archive account for."""
+"""This package works out which Kafka offsets the files of an archive hold, from the receipts in their footers."""

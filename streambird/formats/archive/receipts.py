@@ -1,9 +1,9 @@
-"""Receipts: what each file of an archive says in its footer about the offsets around it.
+"""A receipt is what a file of an archive says in its footer about the offsets in it and around it.
 
 One flush of a partition accounts for a range of offsets, and spreads their records over a file for each hour. The range
-also takes in transaction markers and aborted records, which no file holds. Each file names the range, its own place
-among the flush's files, and the offsets of the files before and after it. So any one of them shows what is missing if
-others are, and a receipt stays small however many hours the flush touched.
+also includes transaction markers and aborted records, which no file holds. Each file names the range, its own place
+among the flush's files, and the offsets of the files before and after it. So if some files are missing, any remaining
+one shows which offsets went with them, and a receipt stays small however many hours the flush touched.
 """
 
 from typing import Any, NamedTuple
@@ -22,14 +22,17 @@ class Stretch(NamedTuple):
 
 
 class Part(NamedTuple):
-    """The records of one file. No other file has the same, so this identifies a file wherever it is copied."""
+    """A summary of one file's records: their first and last offsets, their number, and their range of timestamps.
+
+    No other file has the same summary, so it identifies a file wherever that is copied.
+    """
 
     first: int
     last: int
     rows: int
     earliest: int
     latest: int
-    """The greatest of their timestamps. Both are 0 if the records have none."""
+    """Both `earliest` and `latest` are 0 if the records have no timestamps."""
 
     @classmethod
     def of(cls, records: pa.Table) -> "Part":
@@ -39,63 +42,69 @@ class Part(NamedTuple):
 
 
 class Life(NamedTuple):
-    """A period in which a partition used no offset twice. It ends when the topic is created again or cut back."""
+    """A period in which a partition used no offset twice. It ends when the topic is recreated or truncated."""
 
     topic_id: str | None = None
     cuts: int = 0
-    """How often the partition had been cut back under this id."""
+    """This counts how often the partition had been truncated under this topic id."""
 
     base: int = 0
-    """The offset that it was last cut back to. Lower ones belong to the life before."""
+    """The partition was last truncated to this offset. Lower offsets belong to the life before."""
 
     adopts: int | None = None
-    """If the archive was begun without the topic's id, the offset that it had reached by then."""
+    """If the archive was begun without the topic's id, this is the offset that it had reached on learning the id."""
 
 
 class Flush(NamedTuple):
-    """What all files of one flush of a partition say alike."""
+    """The facts about one flush of a partition, which every file of that flush repeats."""
 
     id: str
     files: int
     start: int
     end: int
     lost: tuple[Stretch, ...]
-    """The offsets in its range that Kafka deleted before they were read."""
+    """Kafka deleted these offsets of the flush's range before they were read."""
 
     steps: tuple[tuple[int, int], ...]
-    """Pairs of an offset and a time, for the records before `start`: the first pair whose offset lies above a record's
-    gives a time by which that record and all later ones had been written."""
+    """These pairs of an offset and a time date the records before `start`.
+
+    The first pair whose offset is above a record's gives a time by which that record and all later ones were written.
+    For example, `((100, t1), (200, t2))` says that offsets 0 to 199 were written by `t1`, and 100 to 199 by `t2`.
+    """
 
     life: Life
     past: tuple[tuple[Life, int], ...]
-    """The lives before, each with a time by which its records had all been written."""
+    """These are the earlier lives, each with a time by which its records had all been written."""
 
     epoch: int
-    """How many lives came before."""
+    """The epoch is the number of earlier lives."""
 
     bookmark: str | None
-    """The mark of the position at `end`."""
+    """This is the bookmark from which reading resumes at `end`."""
 
 
 class Receipt(NamedTuple):
-    """A file of version 0.3.0 has only a partition and a part."""
+    """What one file says about itself and its flush. A file of version 0.3.0 gives only a partition and a part."""
 
     partition: str
     part: Part
     flush: Flush | None = None
     number: int = 0
-    """The file's place in its flush, in the order of their hours."""
+    """The files of a flush are numbered from 0, in the order of their hours."""
 
     before: Stretch | None = None
     after: Stretch | None = None
-    """These two span the files of the flush that have lower and higher numbers, with the files that those rely on."""
+    """`before` and `after` cover the flush's files with lower and higher numbers, and the files that those rely on."""
 
     relies_on: tuple[tuple[Part, int], ...] = ()
-    """Older files that already held some of the flush's records, as after a crash, each with its `until`."""
+    """These older files already held some of the flush's records, as after a crash. Each comes with its `until`."""
 
     @classmethod
     def of(cls, footer: Any) -> "Receipt | None":
-        """Return None for a Parquet file that is not an archive's, or whose footer does not tell its offsets."""
+        """Return the receipt in a Parquet footer.
+
+        The result is None if the file does not belong to an archive, or if its footer does not give its offsets.
+        """
         if not (topic := archive_files.topic_of(footer)):
             return None
         partitions, offsets, times = (_extremes(footer, column) for column in range(3))
@@ -107,12 +116,13 @@ class Receipt(NamedTuple):
         return written if written[:2] == seen[:2] else seen  # A tool that drops rows may keep the metadata.
 
     def dump(self) -> dict[str, Any]:
+        """Return the receipt as data for JSON, without the fields that are empty."""
         record = self._asdict() | {"flush": self.flush and self.flush._asdict()}
         return {name: value for name, value in record.items() if value}
 
     @classmethod
     def load(cls, record: Any) -> "Receipt":
-        """Read what `dump` gave, before or after a trip through JSON. Unknown fields are left out."""
+        """Rebuild a receipt from what `dump` returned, directly or through JSON. Unknown fields are ignored."""
         flush = None
         if stored := record.get("flush"):
             flush = Flush(*(stored[name] for name in Flush._fields))._replace(
@@ -127,6 +137,7 @@ class Receipt(NamedTuple):
 
 
 def _extremes(footer: Any, column: int) -> tuple[int, int] | None:
+    """Return a column's minimum and maximum from the footer's statistics, or None if there are none."""
     groups = (footer.row_group(number).column(column).statistics for number in range(footer.num_row_groups))
     known = [statistics for statistics in groups if statistics and statistics.has_min_max]
     return (min(one.min_raw for one in known), max(one.max_raw for one in known)) if known else None

@@ -1,1 +1,1 @@
-"""Finds files, and cuts each kind into blocks of whole records."""
+"""This package finds files, and cuts each kind of file into blocks of whole records."""

@@ -1,4 +1,4 @@
-"""What a file of an archive is: Parquet of Kafka's raw records, with the topic's name and a receipt in its footer."""
+"""An archive's file is Parquet of Kafka's raw records, with the topic's name and a receipt in its footer."""
 
 import json
 from typing import Any, BinaryIO
@@ -21,6 +21,7 @@ _GROUP_BYTES = 8 * 2**20  # A row group is read back as one block.
 
 
 def write(file: BinaryIO, topic: str, records: pa.Table, receipt: object) -> None:
+    """Write records of `SCHEMA` as one file of an archive. `receipt` is stored as JSON."""
     import pyarrow.parquet as pq
 
     pq.write_table(
@@ -36,7 +37,10 @@ def write(file: BinaryIO, topic: str, records: pa.Table, receipt: object) -> Non
 
 
 def topic_of(footer: Any) -> str | None:
-    """None for any other Parquet file, even one that was made from an archive and has kept its metadata."""
+    """Return the topic that a file archives, or None if this is any other Parquet file.
+
+    A file that was derived from an archive may have kept its metadata, so the columns are checked too.
+    """
     topic = (footer.metadata or {}).get(_TOPIC)
     return topic.decode(errors="replace") if topic and footer.num_rows and footer.schema.names == SCHEMA.names else None
 

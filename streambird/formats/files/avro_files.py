@@ -1,4 +1,4 @@
-"""Avro container files. A block is some of the file's own blocks, decompressed, with the schema from its header."""
+"""This module reads Avro container files. One of our blocks joins several of the container's, decompressed."""
 
 import contextlib
 import io
@@ -24,16 +24,20 @@ from streambird.formats.text import MAX_RECORD
 
 EXTENSION = ".avro"
 
-_SYNC = 16
+_SYNC_MARKER_BYTES = 16
 
 
 @dataclass(frozen=True, kw_only=True)
 class AvroBlock(Block):
-    """`data` is records of `schema`, to be read as `wanted`. `names` has the event's own spelling of their fields."""
+    """A block of Avro records.
+
+    `data` holds records that were written with `schema`, and are resolved to `reader_schema` if there is one. `names`
+    maps their fields to the names that the event declares.
+    """
 
     data: bytes = field(repr=False)
     schema: str
-    wanted: str | None
+    reader_schema: str | None
     names: dict[str, str]
 
     def decode(self, decoder: Decoder, received: int | None = None) -> Decoded:
@@ -42,10 +46,12 @@ class AvroBlock(Block):
         return decoder.dicts(records, self._rows(), faults, received)
 
     def records(self) -> pl.DataFrame:
-        # A broken record is sent as it is, so that it is a reject there too.
+        # A broken record keeps its bytes, so that whoever decodes the message rejects it too.
         values = [
-            self.data[span] if record is None else json.dumps(record, default=_as_text, ensure_ascii=False).encode()
-            for record, span in self._read(Faults())
+            self.data[byte_range]
+            if record is None
+            else json.dumps(record, default=_as_text, ensure_ascii=False).encode()
+            for record, byte_range in self._read(Faults())
         ]
         return pl.DataFrame([self._rows(), pl.Series("value", values, pl.Binary)])
 
@@ -53,14 +59,14 @@ class AvroBlock(Block):
         return pl.Series(ROW, np.arange(self.start, self.end))
 
     def _read(self, faults: Faults) -> Iterator[tuple[dict[str, Any] | None, slice]]:
-        """Each record, or None if it has a fault, and where it is in `data`."""
-        stream, read = io.BytesIO(self.data), avro_schemas.reader((self.schema,), self.wanted)
-        renamed = {name: ours for name, ours in self.names.items() if name != ours}
+        """Yield each record, or None for one that cannot be read, with the slice of `data` that it takes up."""
+        stream, read = io.BytesIO(self.data), avro_schemas.reader((self.schema,), self.reader_schema)
+        renamed = {name: declared for name, declared in self.names.items() if name != declared}
         for position in range(self.end - self.start):
             start = stream.tell()
             try:
                 record = read(stream)
-                record.update({ours: record.pop(name) for name, ours in renamed.items()})
+                record.update({declared: record.pop(name) for name, declared in renamed.items()})
             except Exception as error:
                 faults.add(position, "decode", f"the Avro record cannot be read: {shown(str(error) or error)}")
                 record = None
@@ -77,7 +83,10 @@ class AvroBlock(Block):
 def avro_blocks(
     path: Location, after: tuple[int, str] | None, growing: bool, decoder: Decoder | None, size: int
 ) -> Iterator[Block]:
-    """A mark is a position in the file, and a hash of the bytes before it, which end with the file's sync marker."""
+    """Cut an Avro container into blocks of about `size` decompressed bytes.
+
+    A bookmark is a position in the file and a hash of the 16 bytes before it, which are the file's sync marker.
+    """
     import fastavro
 
     with _reading(path), path.open("rb") as file:
@@ -89,11 +98,11 @@ def avro_blocks(
             if growing and file.tell() >= length:
                 return
             raise
-        make = _maker(path, container.metadata["avro.schema"], decoder)
+        make = _block_factory(path, container.metadata["avro.schema"], decoder)
         row, position = (after[0], int(after[1].partition(":")[0])) if after else (1, file.tell())
         if after and _bookmark(file, position) != after[1]:
             raise Rewritten.of(path)
-        parts = _parts(container, file, length if growing else None)
+        parts = _container_blocks(container, file, length if growing else None)
         while True:
             data, count, end = _take(parts, size)
             if not count:
@@ -103,41 +112,49 @@ def avro_blocks(
 
 
 def identity(path: Location, growing: bool) -> str | None:
-    """A hash of the first record, or None if there is none yet."""
+    """Return a hash of the file's first record, or None if it has none yet."""
     for block in avro_blocks(path, None, growing, None, 1):
         return xxhash.xxh3_64_hexdigest(block.payloads([1])[0])
     return None
 
 
-def _maker(path: Location, schema: str, decoder: Decoder | None) -> partial[AvroBlock]:
-    wanted = decoder.format.schema if decoder and isinstance(decoder.format, Avro) else None
-    match json.loads(wanted or schema):
+def _block_factory(path: Location, schema: str, decoder: Decoder | None) -> partial[AvroBlock]:
+    """Check the file's schema against the event's fields, and return a constructor for the file's blocks."""
+    reader_schema = decoder.format.schema if decoder and isinstance(decoder.format, Avro) else None
+    match json.loads(reader_schema or schema):
         case {"fields": list(fields)}:
             columns = [column["name"] for column in fields]
         case _:
             raise InputError(f"{path} holds Avro values that are not records")
     if decoder is not None:
         decoder.require(columns, str(path))
-    return partial(AvroBlock, path=path, schema=schema, wanted=wanted, names=declared_names(decoder, columns))
+    return partial(
+        AvroBlock, path=path, schema=schema, reader_schema=reader_schema, names=declared_names(decoder, columns)
+    )
 
 
-def _parts(container: Any, file: Any, growing_at: int | None) -> Iterator[tuple[bytes, int, int]]:
-    """The data, the number of records and the end of each of the file's blocks, but for one still being written."""
+def _container_blocks(container: Any, file: Any, growing_length: int | None) -> Iterator[tuple[bytes, int, int]]:
+    """Yield the data, the number of records and the end position of each of the container's own blocks.
+
+    `growing_length` is the length of a file that is still growing. A block that fails at that length is still being
+    written, so it ends the iteration and raises no error.
+    """
     end = file.tell()
     try:
         for part in container:
             data, end = part.bytes_.getvalue(), part.offset + part.size
-            if not 0 <= part.num_records <= len(data) + avro_schemas.MOST_WEIGHTLESS:
+            if not 0 <= part.num_records <= len(data) + avro_schemas.MAX_EMPTY_ITEMS:
                 raise ValueError(f"a block of {len(data):,} bytes cannot hold {part.num_records:,} records")
             yield data, part.num_records, end
         if file.tell() > end:
             raise EOFError("it is cut short")
     except Exception:
-        if growing_at is None or file.tell() < growing_at:
+        if growing_length is None or file.tell() < growing_length:
             raise
 
 
 def _take(parts: Iterator[tuple[bytes, int, int]], size: int) -> tuple[bytes, int, int]:
+    """Join container blocks until they reach `size` bytes, and return their data, record count and end position."""
     data, count, end = bytearray(), 0, 0
     while len(data) < size and (part := next(parts, None)):
         data += part[0]
@@ -146,9 +163,9 @@ def _take(parts: Iterator[tuple[bytes, int, int]], size: int) -> tuple[bytes, in
 
 
 def _bookmark(file: Any, position: int) -> str:
-    """This leaves the file at `position`."""
-    file.seek(position - _SYNC)
-    return f"{position}:{xxhash.xxh3_64_hexdigest(file.read(_SYNC))}"
+    """Return the bookmark for `position`, and leave the file at that position."""
+    file.seek(position - _SYNC_MARKER_BYTES)
+    return f"{position}:{xxhash.xxh3_64_hexdigest(file.read(_SYNC_MARKER_BYTES))}"
 
 
 def _as_text(value: object) -> str:
@@ -159,7 +176,7 @@ def _as_text(value: object) -> str:
 
 @contextlib.contextmanager
 def _reading(path: Location) -> Iterator[None]:
-    """Each codec has its own errors, and bad bytes can make fastavro raise nearly anything."""
+    """Turn any error into an InputError. Each codec has its own, and on bad bytes fastavro raises nearly anything."""
     try:
         yield
     except StreambirdError:

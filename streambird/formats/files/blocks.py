@@ -1,4 +1,4 @@
-"""A block: whole records of one file, cut by one thread and decoded by another."""
+"""A block is a run of whole records from one file. One thread cuts blocks, and others decode them."""
 
 import abc
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ STDIN = Path("-")
 
 
 class Rewritten(InputError):
-    """A file that no longer holds what was read from it, so reading cannot go on from there."""
+    """The error for a file that no longer holds what was read from it, so that reading cannot resume."""
 
     @classmethod
     def of(cls, path: Location) -> "Rewritten":
@@ -25,10 +25,11 @@ class Rewritten(InputError):
 
 @dataclass(frozen=True, kw_only=True)
 class Block(abc.ABC):
-    """The lines from `start` up to `end`, or in Parquet the rows, counted from 1. A block can be pickled.
+    """The records of one file from line `start` up to, but not including, line `end`. A block can be pickled.
 
-    `size` is its share of the file's bytes on disk. `read_blocks(after=(end, mark))` goes on after it. It is
-    `unterminated` if it is a last record with no line end.
+    Lines count from 1. In Parquet, Avro and JSON arrays, the numbers count records. `size` is the block's share of the
+    file's bytes on disk. `read_blocks(path, after=(block.end, block.bookmark))` resumes after the block. An
+    `unterminated` block is a file's last record, when that has no line end.
     """
 
     path: Location
@@ -40,23 +41,30 @@ class Block(abc.ABC):
 
     @abc.abstractmethod
     def decode(self, decoder: Decoder, received: int | None = None) -> Decoded:
-        """Its events and rejects, with the line on which each starts as `ROW`. `received` is epoch milliseconds."""
+        """Return the block's events and rejects, whose `ROW` is the line on which each record starts.
+
+        `received` is the time at which the block arrived, in epoch milliseconds.
+        """
 
     @abc.abstractmethod
     def records(self) -> pl.DataFrame:
-        """`ROW` and `value`: each record as a message. Lines stay as they are, and rows of a table become JSON."""
+        """Return each record as a message, in the columns `ROW` and `value`.
+
+        Lines stay as they are, and the rows of a table become JSON.
+        """
 
     def payloads(self, rows: Sequence[int]) -> list[bytes]:
-        """The records that start on these lines, as the file has them."""
+        """Return the bytes of the records that start on these lines."""
         found = dict(self.records().filter(pl.col(ROW).is_in(list(rows))).iter_rows()) if len(rows) else {}
         return [found[row] for row in rows]
 
     def place(self, row: int) -> str:
+        """Return where a record is, in the form that a reject shows, such as `app.log:12`."""
         return f"{self.path}:{row}"
 
 
 def declared_names(decoder: Decoder | None, columns: Sequence[str]) -> dict[str, str]:
-    """The name under which the event reads each of these columns."""
+    """Map each column that the event reads to the name that the event declares for it."""
     return (
         {} if decoder is None else {column: member.source for member, column in decoder.record.match(columns).items()}
     )

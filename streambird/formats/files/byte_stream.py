@@ -1,4 +1,4 @@
-"""A file's bytes, decompressed, a chunk at a time."""
+"""This module reads a file's bytes a chunk at a time, and decompresses them if the file's name says so."""
 
 import contextlib
 import io
@@ -14,14 +14,14 @@ from streambird.formats.files.locations import Location
 
 CODECS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd"}
 
-_CHUNK = 2**18
+_CHUNK_BYTES = 2**18
 
 
 class ByteStream:
-    """Reads from `start`, a position in the decompressed bytes.
+    """A reader of one file's decompressed bytes, which begins at the position `start` in those bytes.
 
-    `on_disk` is how far into the file itself reading has come. A compressed file that is `growing` may end anywhere,
-    and is then `incomplete`.
+    `on_disk` counts the bytes of the file itself that reading has passed. A `growing` file is one that may still be
+    written to. If it is compressed and ends in mid-stream, that is no error: reading stops and sets `incomplete`.
     """
 
     def __init__(self, path: Location, *, growing: bool, start: int = 0) -> None:
@@ -34,12 +34,12 @@ class ByteStream:
         self._chunks = self._read(start)
 
     def read(self) -> bytes:
-        """The next chunk, which is empty only at the end."""
+        """Return the next chunk, which is empty only at the end of the file."""
         chunk, self._pending = self._pending, b""
         return chunk or next(self._chunks, b"")
 
     def take(self, count: int) -> bytes:
-        """The next `count` bytes, or as many as are left."""
+        """Return the next `count` bytes, or as many as are left."""
         data = b""
         while len(data) < count and (chunk := self.read()):
             data += chunk
@@ -47,6 +47,7 @@ class ByteStream:
         return data[:count]
 
     def put_back(self, data: bytes) -> None:
+        """Make `data` the next bytes to be read."""
         self._pending = data + self._pending
 
     def _read(self, start: int) -> Iterator[bytes]:
@@ -62,7 +63,7 @@ class ByteStream:
     def _plain(self, file: io.BufferedReader, start: int) -> Iterator[bytes]:
         if start:
             self.on_disk = file.seek(start)
-        while chunk := file.read1(_CHUNK):
+        while chunk := file.read1(_CHUNK_BYTES):
             self.on_disk += len(chunk)
             yield chunk
 
@@ -71,7 +72,7 @@ class ByteStream:
         source = _CompressedSource(file)
         try:
             with pa.CompressedInputStream(source, self.codec) as stream:
-                while chunk := stream.read(_CHUNK):
+                while chunk := stream.read(_CHUNK_BYTES):
                     self.on_disk = file.tell()
                     if start < len(chunk):
                         yield chunk[start:]

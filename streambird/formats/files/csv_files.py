@@ -1,4 +1,4 @@
-"""CSV and TSV. Arrow reads the cells, but knows no line numbers, so the records' bounds are found here first."""
+"""This module reads CSV and TSV. Arrow parses the fields but gives no line numbers, so records are found here first."""
 
 import re
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from streambird.formats.files.blocks import Block, declared_names
 from streambird.formats.files.byte_stream import ByteStream
 from streambird.formats.files.csv_header import Header, find_header
 from streambird.formats.files.locations import Location
-from streambird.formats.files.text_files import Cutter, Spans, TextBlock
+from streambird.formats.files.text_files import ByteRanges, Cutter, TextBlock
 from streambird.formats.rejects import ROW, Decoded, Faults, shown
 from streambird.formats.schema.to_json import to_json
 from streambird.formats.text import MAX_RECORD, cut, line_starts, matches, screen, to_text, without
@@ -25,88 +25,105 @@ DELIMITERS = {".csv": ",", ".tsv": "\t"}
 
 @dataclass(frozen=True, kw_only=True)
 class CsvBlock(TextBlock):
-    """`names` has the event's own spelling of the header's names."""
+    """A block of CSV rows. `names` maps the header's names to those that the event declares."""
 
     header: Header
     names: dict[str, str]
 
     def decode(self, decoder: Decoder, received: int | None = None) -> Decoded:
         decoder.require(self.header.names, str(self.path))
-        raw, cells, faults = self._cells(list(declared_names(decoder, self.header.names)))
-        return decoder.table(cells, raw[ROW], faults, received)
+        raw, table, faults = self._parse(list(declared_names(decoder, self.header.names)))
+        return decoder.table(table, raw[ROW], faults, received)
 
     def records(self) -> pl.DataFrame:
-        raw, cells, faults = self._cells([name for name in dict.fromkeys(self.header.names) if name])
-        # A broken row is sent as it is, so that it is a reject there too.
+        raw, table, faults = self._parse([name for name in dict.fromkeys(self.header.names) if name])
+        # A broken row keeps its bytes, so that whoever decodes the message rejects it too.
         broken = pl.col(ROW).is_in(faults.separate(raw).rejects[ROW].implode())
-        return raw.with_columns(pl.when(broken).then("value").otherwise(to_json(cells, self.names).cast(pl.Binary)))
+        return raw.with_columns(pl.when(broken).then("value").otherwise(to_json(table, self.names).cast(pl.Binary)))
 
-    def _cells(self, names: list[str]) -> tuple[pl.DataFrame, pl.DataFrame, Faults]:
-        """The records that are not empty, and these columns of them as text. A broken record's cells are null."""
+    def _parse(self, names: list[str]) -> tuple[pl.DataFrame, pl.DataFrame, Faults]:
+        """Return the records that are not empty, the named columns of those records as text, and their faults.
+
+        The fields of a broken record are null.
+        """
         delimiter = re.escape(self.header.delimiter)
         raw = self._raw().filter(pl.col(ROW) >= self.header.end)
         empty = matches(raw["value"], rf'^(?:""|[\s{delimiter}])*$')
         values, rows, _, faults = screen(without(raw["value"], empty), raw[ROW])
         raw = raw.filter(~empty)
         text = to_text(values, faults)
-        broken = ~text.str.contains(f"^{_cell(delimiter)}(?:{delimiter}{_cell(delimiter)})*$")
+        broken = ~text.str.contains(f"^{_field_pattern(delimiter)}(?:{delimiter}{_field_pattern(delimiter)})*$")
         faults.add_where(broken, "decode", text, lambda row: f"{shown(row)} has a stray quote or carriage return")
-        sound = np.flatnonzero(~broken.fill_null(True))
-        cells, counts = _read(text.gather(sound), self.header, names)
+        valid = np.flatnonzero(~broken.fill_null(True))
+        table, counts = _read(text.gather(valid), self.header, names)
         for at, count in counts.items():
-            reason = f"{shown(text[int(sound[at])])} has {count} cells, and the header has {len(self.header.names)}"
-            faults.add(int(sound[at]), "decode", reason)
-        if cells.height < len(rows):
+            reason = f"{shown(text[int(valid[at])])} has {count} cells, and the header has {len(self.header.names)}"
+            faults.add(int(valid[at]), "decode", reason)
+        if table.height < len(rows):
             sources = np.full(len(rows), -1)
-            sources[np.delete(sound, list(counts))] = np.arange(cells.height)
-            cells = cells.select(pl.all().gather(pl.Series(pa.array(sources, mask=sources < 0))))
-        return raw, cells, faults
+            sources[np.delete(valid, list(counts))] = np.arange(table.height)
+            table = table.select(pl.all().gather(pl.Series(pa.array(sources, mask=sources < 0))))
+        return raw, table, faults
 
 
 def csv_blocks(
-    path: Location, usual: str, after: tuple[int, str] | None, growing: bool, decoder: Decoder | None, size: int
+    path: Location,
+    default_delimiter: str,
+    after: tuple[int, str] | None,
+    growing: bool,
+    decoder: Decoder | None,
+    size: int,
 ) -> Iterator[Block]:
+    """Find a CSV file's header, and cut the file into blocks. A file that has no header yet gives none."""
     cutter = Cutter(path, after, growing)
-    header = find_header(ByteStream(path, growing=growing) if after else cutter.stream, usual, decoder, growing)
+    header = find_header(
+        ByteStream(path, growing=growing) if after else cutter.stream, default_delimiter, decoder, growing
+    )
     if header is not None:
         if decoder is not None:
             decoder.require(header.names, str(path))
         make = partial(CsvBlock, header=header, names=declared_names(decoder, header.names))
-        yield from cutter.blocks(size, make, partial(_join, header))
+        yield from cutter.blocks(size, make, partial(_find_multiline, header))
 
 
-def _cell(delimiter: str, once: str = "") -> str:
-    """A quote opens a cell only at its start. `once` is "+" for Python's engine, which would otherwise backtrack."""
-    return f'(?:"(?:[^"]+{once}|"")*{once}"|(?:[^"\\r\\n{delimiter}][^\\r\\n{delimiter}]*{once})?)'
+def _field_pattern(delimiter: str, possessive: str = "") -> str:
+    """Return a regular expression for one CSV field. A quote is special only at the start of a field.
+
+    `possessive` is "+" for Python's engine, which would otherwise backtrack.
+    """
+    return f'(?:"(?:[^"]+{possessive}|"")*{possessive}"|(?:[^"\\r\\n{delimiter}][^\\r\\n{delimiter}]*{possessive})?)'
 
 
-def _join(header: Header, data: bytes, final: bool) -> tuple[Spans, int]:
-    """Find the records with line ends inside quotes.
+def _find_multiline(header: Header, data: bytes, final: bool) -> tuple[ByteRanges, int]:
+    """Return the byte ranges of the records with line ends inside quotes, and the end of the last whole record.
 
-    Lines are joined only if they make one well-formed record with the header's number of cells. So a line that is cut
+    Lines are joined only if they make one well-formed record with as many fields as the header. So a line that is cut
     short inside a quote is one reject, and does not swallow the lines after it.
     """
     if b'"' not in data:
         return [], len(data)
     delimiter, others = re.escape(header.delimiter), len(header.names) - 1
     starts = line_starts(data)
-    opening = matches(cut(data, starts), f'^(?:{_cell(delimiter)}{delimiter})*"(?:[^"]|"")*$')
-    cell = _cell(delimiter, "+")
-    record = re.compile(rf"(?:\xef\xbb\xbf)?+(?:{cell}{delimiter}){{{others}}}{cell}\r?\n".encode())
-    unfinished = re.compile(rf'(?:\xef\xbb\xbf)?+(?:{cell}{delimiter}){{0,{others}}}"(?:[^"]++|"")*+\Z'.encode())
-    spans: Spans = []
+    opening = matches(cut(data, starts), f'^(?:{_field_pattern(delimiter)}{delimiter})*"(?:[^"]|"")*$')
+    field = _field_pattern(delimiter, "+")
+    record = re.compile(rf"(?:\xef\xbb\xbf)?+(?:{field}{delimiter}){{{others}}}{field}\r?\n".encode())
+    unfinished = re.compile(rf'(?:\xef\xbb\xbf)?+(?:{field}{delimiter}){{0,{others}}}"(?:[^"]++|"")*+\Z'.encode())
+    multiline: ByteRanges = []
     for start in starts[:-1][opening].tolist():
-        if spans and start < spans[-1][1]:
+        if multiline and start < multiline[-1][1]:
             continue
         if found := record.match(data, start, start + MAX_RECORD):
-            spans.append(found.span())
+            multiline.append(found.span())
         elif not final and len(data) - start < MAX_RECORD and unfinished.match(data, start):
-            return spans, start
-    return spans, len(data)
+            return multiline, start
+    return multiline, len(data)
 
 
 def _read(records: pl.Series, header: Header, names: list[str]) -> tuple[pl.DataFrame, dict[int, int]]:
-    """The cells of the records that have the right number of them, and the others' numbers by position."""
+    """Parse the records that have as many fields as the header.
+
+    The result also maps the position of each other record to its number of fields.
+    """
     from pyarrow import csv
 
     counts: dict[int, int] = {}
@@ -115,10 +132,10 @@ def _read(records: pl.Series, header: Header, names: list[str]) -> tuple[pl.Data
         counts[row.number - 1] = row.actual_columns
         return "skip"
 
-    # A header may have empty or repeated names, so Arrow gets numbers.
+    # A header may have empty or repeated names, so the columns are numbered for Arrow.
     wanted = {str(header.names.index(name)): name for name in names or header.names[:1]}
     data = records.str.join("\n").cast(pl.Binary).item()
-    table = csv.read_csv(
+    parsed = csv.read_csv(
         pa.py_buffer(b"\n" + data + b"\n"),
         csv.ReadOptions(
             column_names=[str(number) for number in range(len(header.names))],
@@ -134,7 +151,7 @@ def _read(records: pl.Series, header: Header, names: list[str]) -> tuple[pl.Data
             check_utf8=False,
         ),
     )
-    cells = pl.DataFrame(table)
+    table = pl.DataFrame(parsed)
     if header.padded:
-        cells = cells.select(pl.all().str.strip_chars(" ").replace("", None))
-    return cells.rename(wanted), counts
+        table = table.select(pl.all().str.strip_chars(" ").replace("", None))
+    return table.rename(wanted), counts

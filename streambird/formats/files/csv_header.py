@@ -1,4 +1,4 @@
-"""Finds a CSV file's delimiter and header."""
+"""This module finds a CSV file's delimiter and header."""
 
 import csv
 import io
@@ -14,12 +14,15 @@ from streambird.formats.files.byte_stream import ByteStream
 MAX_HEADER_LINE = 50
 
 _DELIMITERS = ",;\t|"
-_MAX_HEAD = 2**20
+_MAX_HEAD_BYTES = 2**20
 
 
 @dataclass(frozen=True)
 class Header:
-    """`end` is the line after the header. A file is `padded` if a space follows each of the header's delimiters."""
+    """A CSV file's header row.
+
+    `end` is the number of the line after it. The file is `padded` if a space follows each of the header's delimiters.
+    """
 
     delimiter: str
     names: list[str]
@@ -27,25 +30,26 @@ class Header:
     padded: bool
 
 
-def find_header(stream: ByteStream, usual: str, decoder: Decoder | None, growing: bool) -> Header | None:
-    """The row that names the most of the event's fields, or None if the file has none yet.
+def find_header(stream: ByteStream, default_delimiter: str, decoder: Decoder | None, growing: bool) -> Header | None:
+    """Return the row that names the most of the event's fields, or None if the file has no header yet.
 
-    `usual` is the delimiter that the file's extension suggests. What is read is put back into the stream.
+    If no row names any, the header is chosen by its shape. `default_delimiter` is the one that the file's extension
+    suggests. The bytes that were read are put back into the stream.
     """
     head = b""
-    while head.count(b"\n") < MAX_HEADER_LINE and len(head) < _MAX_HEAD and (chunk := stream.read()):
+    while head.count(b"\n") < MAX_HEADER_LINE and len(head) < _MAX_HEAD_BYTES and (chunk := stream.read()):
         head += chunk
     stream.put_back(head)
-    short = head.count(b"\n") < MAX_HEADER_LINE and len(head) < _MAX_HEAD
+    short = head.count(b"\n") < MAX_HEADER_LINE and len(head) < _MAX_HEAD_BYTES
     if growing and short:
         head = head[: head.rfind(b"\n") + 1]
     lines = [line.decode("utf-8-sig", "replace") for line in itertools.islice(io.BytesIO(head), MAX_HEADER_LINE)]
     if decoder is not None:
-        rows = [row for delimiter in dict.fromkeys(usual + _DELIMITERS) for row in _rows(lines, delimiter)]
+        rows = [row for delimiter in dict.fromkeys(default_delimiter + _DELIMITERS) for row in _rows(lines, delimiter)]
         best = max(rows, key=lambda row: (len(decoder.record.match(row.names)), -row.end), default=None)
         if best and decoder.record.match(best.names):
             return best
-    header = _by_shape(lines, usual)
+    header = _by_shape(lines, default_delimiter)
     if header is None and not short:
         raise InputError(f"{stream.path} has no header in its first {MAX_HEADER_LINE} lines")
     # A file that has only just begun may hold no more than a title.
@@ -54,9 +58,9 @@ def find_header(stream: ByteStream, usual: str, decoder: Decoder | None, growing
     return header
 
 
-def _by_shape(lines: list[str], usual: str) -> Header | None:
-    """With no names to look for, the header is the first row that is as wide as most, and mostly filled."""
-    rows = max((list(_rows(lines, delimiter)) for delimiter in usual + _DELIMITERS), key=_width)
+def _by_shape(lines: list[str], default_delimiter: str) -> Header | None:
+    """Return the first row that has at least the median number of fields, and has over half of them filled."""
+    rows = max((list(_rows(lines, delimiter)) for delimiter in default_delimiter + _DELIMITERS), key=_width)
     width = _width(rows)
     fitting = (row for row in rows if len(row.names) >= width and sum(map(bool, row.names)) > width / 2)
     return next(itertools.chain(fitting, rows), None)
@@ -67,10 +71,11 @@ def _width(rows: list[Header]) -> int:
 
 
 def _rows(lines: list[str], delimiter: str) -> Iterator[Header]:
+    """Yield each row that is not empty, as a candidate for the header."""
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     try:
-        for cells in reader:
-            if any(names := [cell.strip() for cell in cells]):
+        for fields in reader:
+            if any(names := [field.strip() for field in fields]):
                 padded = lines[reader.line_num - 1].count(f"{delimiter} ") >= len(names) - 1 > 0
                 yield Header(delimiter, names, reader.line_num + 1, padded)
     except csv.Error:

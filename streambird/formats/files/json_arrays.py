@@ -1,4 +1,4 @@
-"""A file that is one JSON array. Only its items' bounds are found here, and each item is then a message."""
+"""This module reads a file that is one JSON array. It only finds the items, and each is then decoded as a message."""
 
 import re
 from collections.abc import Iterator
@@ -21,12 +21,12 @@ BOOKMARK = "array:"
 _OPENING = re.compile(rb"(?:\xef\xbb\xbf)?\s*\[(?=\s*[{\]])")
 _UNDECIDED = re.compile(rb"(?:\xef\xbb\xbf)?\s*\[?\s*")
 _STRUCTURAL = np.isin(np.arange(256), list(b'"[]{},'))
-_DEEPER = np.isin(np.arange(256), list(b"[{")).astype(np.int8) - np.isin(np.arange(256), list(b"]}"))
+_DEPTH_CHANGE = np.isin(np.arange(256), list(b"[{")).astype(np.int8) - np.isin(np.arange(256), list(b"]}"))
 
 
 @dataclass(frozen=True, kw_only=True)
 class ArrayBlock(TextBlock):
-    """Each line of `data` is an item, and `start` and `end` count items."""
+    """A block of an array's items. Each line of `data` is one item, and `start` and `end` count items."""
 
     def records(self) -> pl.DataFrame:
         items = super().records()
@@ -37,7 +37,7 @@ class ArrayBlock(TextBlock):
 
 
 def opens_array(stream: ByteStream) -> bool:
-    """Whether an array of objects starts here. If so, the stream is left after its `[`."""
+    """Tell whether the stream starts with an array of objects. If it does, the opening `[` is consumed."""
     head = b""
     while _UNDECIDED.fullmatch(head) and len(head) < 2**16 and (chunk := stream.read()):
         head += chunk
@@ -47,7 +47,10 @@ def opens_array(stream: ByteStream) -> bool:
 
 
 def array_blocks(stream: ByteStream, after: tuple[int, str] | None, growing: bool, size: int) -> Iterator[Block]:
-    """A mark is a hash of all items so far, so reading goes on in an array that was written again with more."""
+    """Cut a JSON array into blocks of about `size` bytes.
+
+    A bookmark is a hash of all items so far, so reading can resume in an array that was rewritten with more items.
+    """
     digest, row, counted, first = xxhash.xxh3_64(), 1, 0, after[0] if after else 1
     for data, ends in _items(stream, growing, size):
         known = min(max(first - row, 0), len(ends))
@@ -60,7 +63,7 @@ def array_blocks(stream: ByteStream, after: tuple[int, str] | None, growing: boo
         if count := len(ends) - known:
             digest.update(lines[begin:].translate(None, b" \t"))
             bookmark, share = BOOKMARK + digest.hexdigest(), stream.on_disk - counted
-            text: dict[str, Any] = {"data": lines[begin:], "line_starts": line_starts(lines[begin:]), "spans": []}
+            text: dict[str, Any] = {"data": lines[begin:], "line_starts": line_starts(lines[begin:]), "multiline": []}
             yield ArrayBlock(path=stream.path, start=row, end=row + count, size=share, bookmark=bookmark, **text)
             row, counted = row + count, stream.on_disk
     if row < first and not growing:
@@ -68,7 +71,7 @@ def array_blocks(stream: ByteStream, after: tuple[int, str] | None, growing: boo
 
 
 def _items(stream: ByteStream, growing: bool, size: int) -> Iterator[tuple[bytes, list[int]]]:
-    """Runs of whole items, and the position of the `,` or `]` after each."""
+    """Yield runs of whole items, each with the positions of the `,` or `]` that follow its items."""
     rest, closed = b"", False
     while not closed:
         if len(rest) > MAX_RECORD:
@@ -83,7 +86,7 @@ def _items(stream: ByteStream, growing: bool, size: int) -> Iterator[tuple[bytes
         ends, closed = _ends(data)
         rest = data[ends[-1] + 1 :] if ends else data
         if closed and not data[ends[-2] + 1 if len(ends) > 1 else 0 : ends[-1]].strip():
-            ends.pop()  # Nothing is before the `]`.
+            ends.pop()  # The array is empty, or has a trailing comma.
         if ends:
             yield data[: ends[-1] + 1], ends
     if any(chunk.strip() for chunk in chain([rest], iter(stream.read, b""))):
@@ -99,11 +102,14 @@ def _read(stream: ByteStream, size: int) -> bytes:
 
 
 def _ends(data: bytes) -> tuple[list[int], bool]:
-    """Where the items end in `data`, which starts with one, and whether the last of those ends the array."""
+    """Return the positions at which the items in `data` end, and whether the last of them closes the array.
+
+    `data` must begin at the start of an item.
+    """
     codes = np.frombuffer(data.replace(b"\\\\", b"__").replace(b'\\"', b"__"), np.uint8)
     at = np.flatnonzero(_STRUCTURAL[codes])
     at = at[~np.logical_xor.accumulate(codes[at] == ord('"'))]
-    depth = _DEEPER[codes[at]].cumsum(dtype=np.int32)
+    depth = _DEPTH_CHANGE[codes[at]].cumsum(dtype=np.int32)
     ends = at[(depth == 0) & (codes[at] == ord(","))]
     if len(closings := at[depth < 0]):
         return [*ends[ends < closings[0]].tolist(), int(closings[0])], True
@@ -111,7 +117,11 @@ def _ends(data: bytes) -> tuple[list[int], bool]:
 
 
 def _as_lines(data: bytes, ends: list[int]) -> bytes:
-    """A tab is white space wherever a line end is, and is as wrong inside a string."""
+    """Put each item on a line of its own.
+
+    Line ends inside an item become tabs. That keeps its meaning, since JSON allows both between tokens and neither
+    inside a string.
+    """
     codes = np.frombuffer(data.translate(bytes.maketrans(b"\r\n", b"\t\t")), np.uint8).copy()
     codes[ends] = ord("\n")
     return codes.tobytes()

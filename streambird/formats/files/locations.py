@@ -1,4 +1,4 @@
-"""Where a file is: on disk, or in S3. Readers use only `open("rb")`, `suffix`, `suffixes` and `str()` of either."""
+"""A location is a file on disk or an object in S3. Readers need only `open("rb")`, `suffix`, `suffixes` and `str`."""
 
 import contextlib
 import functools
@@ -16,13 +16,13 @@ from streambird.errors import InputError, UsageError
 
 S3 = "s3://"
 
-_BUFFER = 8 * 2**20  # Each read is a request.
-_PATIENCE = 10.0
+_BUFFER_BYTES = 8 * 2**20  # The buffer is large because each read is a request.
+_TIMEOUT_SECONDS = 10.0
 
 
 @dataclass(frozen=True, order=True)
 class S3Object:
-    """`key` starts with the bucket."""
+    """An object in S3, with the methods of `Path` that readers use. `key` starts with the name of the S3 bucket."""
 
     key: str
     size: int
@@ -42,11 +42,11 @@ class S3Object:
         return self
 
     @contextlib.contextmanager
-    def open(self, mode: Literal["rb"], buffering: int = _BUFFER) -> Iterator[BinaryIO]:
+    def open(self, mode: Literal["rb"], buffering: int = _BUFFER_BYTES) -> Iterator[BinaryIO]:
         with _errors(str(self)):
             file = _s3().open_input_file(self.key)
         etag = file.metadata().get("ETag")
-        with io.BufferedReader(_Ranges(file, str(self)), buffering) as buffered:
+        with io.BufferedReader(_RangeReader(file, str(self)), buffering) as buffered:
             yield buffered
         if self.etag() != etag:  # The ranges may have come from different versions.
             raise InputError(f"{self} was replaced while it was read; try again")
@@ -61,15 +61,15 @@ Location = Path | S3Object
 
 
 def size_of(location: Location) -> int:
-    """Zero for a pipe."""
+    """Return a file's size in bytes, which is zero for a pipe."""
     if isinstance(location, S3Object):
         return location.size
     return location.stat().st_size if location.is_file() else 0
 
 
 def stamp_of(location: Location) -> str | None:
-    """Changes when the content does. None for a pipe."""
-    if isinstance(location, S3Object):  # Its time counts only whole seconds.
+    """Return a text that changes whenever the file's content does, or None if there is none, as for a pipe."""
+    if isinstance(location, S3Object):  # The ETag is used because S3's times have only whole seconds.
         return f"{location.size} {etag!r}" if (etag := location.etag()) else None
     if str(location) == "-" or not location.is_file():
         return None
@@ -81,10 +81,10 @@ def stamp_of(location: Location) -> str | None:
 
 
 def list_objects(key: str) -> list[S3Object]:
-    """The object with this key, or else all under it as a folder."""
+    """Return the object with this key, or all objects under it if the key names a folder."""
     from pyarrow import fs
 
-    if not re.fullmatch(r"[\w.-]+(/.*)?", key):  # It is not quoted, since it may hold a secret.
+    if not re.fullmatch(r"[\w.-]+(/.*)?", key):  # The error omits the key, which may hold a secret.
         raise UsageError("S3 is written s3://BUCKET/KEY; credentials come from the AWS_* variables or ~/.aws")
     with _errors(S3 + key):
         found = [_s3().get_file_info(key)]
@@ -93,8 +93,11 @@ def list_objects(key: str) -> list[S3Object]:
     return [S3Object(info.path, info.size) for info in found if info.is_file]
 
 
-class _Ranges(io.RawIOBase):
-    """Reports a failed request as such, before a decompressor can take it for a damaged file."""
+class _RangeReader(io.RawIOBase):
+    """A raw reader of an S3 object, which turns a failed request into an InputError.
+
+    A decompressor would otherwise report the failure as a damaged file.
+    """
 
     def __init__(self, file: Any, url: str) -> None:
         self._file, self._url = file, url
@@ -121,12 +124,13 @@ def _s3() -> Any:
 def _connect(endpoint: str | None) -> Any:
     from pyarrow import fs
 
-    authority = os.environ.get("AWS_CA_BUNDLE")
-    return fs.S3FileSystem(endpoint_override=endpoint, tls_ca_file_path=authority, request_timeout=_PATIENCE)
+    ca_bundle = os.environ.get("AWS_CA_BUNDLE")
+    return fs.S3FileSystem(endpoint_override=endpoint, tls_ca_file_path=ca_bundle, request_timeout=_TIMEOUT_SECONDS)
 
 
 @contextlib.contextmanager
 def _errors(url: str) -> Iterator[None]:
+    """Turn any error of a request into a one-line InputError. Arrow's preamble is trimmed only for display."""
     try:
         yield
     except (OSError, pa.ArrowException) as error:

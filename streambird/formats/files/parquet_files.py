@@ -1,4 +1,4 @@
-"""Parquet. A block is only a range of rows, and whoever decodes it reads the columns that it needs."""
+"""This module reads Parquet. A block holds only a range of rows, and reads the columns it needs when it is decoded."""
 
 import contextlib
 import itertools
@@ -28,7 +28,10 @@ _MAGIC = b"PAR1"
 
 @dataclass(frozen=True, kw_only=True)
 class ParquetBlock(Block):
-    """`columns` are the file's, and `names` has the event's own spelling of them."""
+    """A range of a Parquet file's rows.
+
+    `columns` lists the file's columns, and `names` maps them to the names that the event declares.
+    """
 
     columns: list[str]
     names: dict[str, str]
@@ -67,7 +70,10 @@ class ParquetBlock(Block):
 
 @dataclass(frozen=True, kw_only=True)
 class ArchiveBlock(ParquetBlock):
-    """Messages of an archived topic. They are decoded, rejected and placed just as the stream does it."""
+    """A block of an archived topic's messages.
+
+    They are decoded and rejected just as when they are read from Kafka, and a reject names its partition and offset.
+    """
 
     topic: str
 
@@ -79,7 +85,7 @@ class ArchiveBlock(ParquetBlock):
         return pl.DataFrame([self._rows(), *self._read(["value"])]).drop_nulls()
 
     def messages(self) -> pl.DataFrame:
-        """The partition, key and value of each, tombstones too."""
+        """Return the partition, key and value of each message, including tombstones."""
         return self._read(["partition", "key", "value"])
 
     def payloads(self, rows: Sequence[int]) -> list[bytes]:
@@ -97,6 +103,7 @@ class ArchiveBlock(ParquetBlock):
 def parquet_blocks(
     path: Location, after: tuple[int, str] | None, growing: bool, decoder: Decoder | None, rows: int
 ) -> Iterator[Block]:
+    """Cut a Parquet file into blocks of about `rows` rows. The bookmark of each is the hash of the file's footer."""
     import pyarrow.parquet as pq
 
     bookmark = footer_hash(path, growing)
@@ -119,7 +126,7 @@ def parquet_blocks(
 
 
 def footer_hash(path: Location, growing: bool) -> str | None:
-    """None for a file that is `growing` and has no footer yet."""
+    """Return a hash of the file's footer, or None if the file is `growing` and has no footer yet."""
     with _reading(path), path.open("rb") as file:
         size = file.seek(0, os.SEEK_END)
         file.seek(max(size - 8, 0))
@@ -133,7 +140,7 @@ def footer_hash(path: Location, growing: bool) -> str | None:
 
 
 def _fetch(location: S3Object, columns: list[str], rows: range) -> pl.DataFrame:
-    """Through Arrow, since Polars would look for credentials by rules of its own."""
+    """Read rows from S3 through Arrow, since Polars would look for credentials by rules of its own."""
     import pyarrow.parquet as pq
 
     with location.open("rb", buffering=2**16) as file:
@@ -149,7 +156,10 @@ def _group_ends(metadata: Any) -> np.ndarray:
 
 
 def _bounds(start: int, total: int, group_ends: np.ndarray, rows: int) -> Iterator[int]:
-    """Blocks end with a row group where they can, so that no two decompress the same pages."""
+    """Yield the row numbers at which blocks begin and end.
+
+    A block ends with a row group where it can, so that no two blocks decompress the same pages.
+    """
     yield start
     while start < total:
         fitting = group_ends[(group_ends > start) & (group_ends <= start + rows * 5 // 4)]

@@ -1,4 +1,4 @@
-"""Finds files, and hands each to the reader for its extension."""
+"""This module finds files, and hands each to the reader for its extension."""
 
 import fnmatch
 import glob
@@ -24,7 +24,9 @@ _CHECKSUMS = (".crc", ".md5", ".sha1", ".sha256", ".sha512")
 
 
 def find_files(inputs: Sequence[str], *, missing_ok: bool = False) -> list[Location]:
-    """The files that these paths, folders and globs name, on disk or in S3: each once, by input and then by name.
+    """Return the files that these paths, folders and globs name, on disk or in S3.
+
+    Each file appears once. They are in the order of the inputs, and sorted by name within each input.
 
     >>> [str(path) for path in find_files(["-", "no/such/*.csv"], missing_ok=True)]
     ['-']
@@ -53,7 +55,7 @@ def find_files(inputs: Sequence[str], *, missing_ok: bool = False) -> list[Locat
 
 
 def covers(given: Path, path: Path) -> bool:
-    """Whether `find_files` would find a file at `path`, if there were one, when given this path, folder or glob.
+    """Tell whether `find_files`, given this path, folder or glob, would find a file at `path` if there were one.
 
     >>> [covers(Path(given), Path("/logs/app.log")) for given in ("/logs", "/*/*.log", "/logs/*.csv")]
     [True, True, False]
@@ -72,14 +74,15 @@ def read_blocks(
 ) -> Iterator[Block]:
     """Cut a file into blocks of about `size` bytes of text, or `rows` rows of Parquet.
 
-    `after` is a block's `(end, mark)`, to go on from there. In a file that is `growing`, a last record that is not yet
-    whole is left for later. `columns_of` lets a CSV file's header be found by its names, and not by its looks.
+    To resume after a block, pass its `(end, bookmark)` as `after`. In a file that is `growing`, a last record that is
+    not yet whole is left for later. With `columns_of`, a CSV file's header is found by the names of that decoder's
+    fields, and not by its shape.
     """
     extension = _extension(path)
     if extension in parquet_files.EXTENSIONS:
         yield from parquet_files.parquet_blocks(path, after, growing, columns_of, rows)
     elif extension == avro_files.EXTENSION:
-        # As Python objects, records take many times their bytes.
+        # Avro's blocks are smaller, because records take many times their bytes once they are Python objects.
         yield from avro_files.avro_blocks(path, after, growing, columns_of, max(size // 8, 1))
     elif extension in csv_files.DELIMITERS:
         yield from csv_files.csv_blocks(path, csv_files.DELIMITERS[extension], after, growing, columns_of, size)
@@ -88,19 +91,21 @@ def read_blocks(
 
 
 def read_in_python(path: Location) -> bool:
-    """Whether Python is called for each of the file's records, whatever the source's format."""
+    """Tell whether reading this file calls Python for each record, whatever the source's format is."""
     return _extension(path) == avro_files.EXTENSION
 
 
 def is_table(path: Location) -> bool:
-    """Whether its records cannot be understood without the file's header or footer."""
+    """Tell whether a file's records cannot be understood without its header or footer."""
     return _extension(path) in (*parquet_files.EXTENSIONS, avro_files.EXTENSION, *csv_files.DELIMITERS)
 
 
 def identify(path: Location, *, growing: bool, columns_of: Decoder | None = None) -> str | None:
-    """A hash of the file's first record, which a rename, an append or compression leaves alone. None if it has none.
+    """Return a hash of the file's first record, or None if it has none.
 
-    A CSV file's first record includes the header. Without `columns_of`, its first two lines are taken for those.
+    Renaming the file, appending to it or compressing it does not change the hash. For CSV the hash covers the header
+    too, and without `columns_of` the first two lines are taken for the header and the record. For Parquet it is the
+    hash of the footer.
     """
     if path == STDIN:
         raise InputError("standard input can be read only once, so it cannot be recognised again; name a file")
@@ -143,7 +148,10 @@ def _hash(records: list[bytes]) -> str:
 
 
 def _extension(path: Location) -> str:
-    """The extension under that of the compression, and under the number or date of a rotated file."""
+    """Return the extension that gives a file's format, ignoring compression and rotation.
+
+    For example, that of `sales.csv.2.gz` is `.csv`.
+    """
     name = PurePosixPath(str(path)).name
     name = next((rotation.base for rotation in rotations(name)), name)
     suffixes = [suffix.lower() for suffix in PurePosixPath(name).suffixes]
@@ -161,7 +169,7 @@ def _expand(name: str) -> Iterator[Path]:
     elif name:
         fixed = next((number for number, part in enumerate(path.parts) if _is_glob(part)), 0)
         for match in map(Path, glob.iglob(str(path), recursive=True)):  # noqa: PTH207 (Path.glob takes no absolute pattern)
-            # A part that the pattern spells out is wanted, whatever it looks like.
+            # A name that the pattern spells out is kept, even if it is hidden or starts with `_`.
             if all(_is_data(part) for part in match.parts[fixed:] if part not in path.parts):
                 yield from _walk(match) if match.is_dir() else [match] if match.is_file() else []
 
@@ -176,7 +184,7 @@ def _expand_s3(url: str) -> Iterator[S3Object]:
 
 
 def _matches(parts: Sequence[str], patterns: Sequence[str]) -> bool:
-    """Whether a glob names this path, or a folder above it."""
+    """Tell whether a glob matches this path, or a folder above it."""
     if not patterns:
         return True
     if patterns[0] == "**":
@@ -198,5 +206,8 @@ def _walk(folder: Path) -> Iterator[Path]:
 
 
 def _is_data(name: str) -> bool:
-    """Hadoop and Spark start their own files with `_`, but `_day=1` is a partition."""
+    """Tell whether a name is that of data, and not of a hidden file, a checksum or a job's metadata.
+
+    Hadoop and Spark start the names of their own files with `_`, but `_day=1` is a partition of data.
+    """
     return not (name.startswith(".") or (name.startswith("_") and "=" not in name) or name.lower().endswith(_CHECKSUMS))

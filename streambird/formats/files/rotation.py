@@ -1,11 +1,11 @@
-"""The names that logrotate and logging libraries give to a file when they rotate it."""
+"""This module recognises the names that logrotate and logging libraries give to a file when they rotate it."""
 
 import re
 from typing import NamedTuple
 
 from streambird.formats.files.byte_stream import CODECS
 
-_FOREIGN = (".7z", ".br", ".bz2", ".lz", ".lz4", ".lzma", ".lzo", ".snappy", ".sz", ".xz", ".z", ".zip")
+_UNSUPPORTED_CODECS = (".7z", ".br", ".bz2", ".lz", ".lz4", ".lzma", ".lzo", ".snappy", ".sz", ".xz", ".z", ".zip")
 _DATE = r"(?P<date>(?:\d{4}[-_.]?\d\d[-_.]?\d\d|\d\d[-_.]\d\d[-_.]\d{4}|\d{4}-\d\d)(?:[-_.T:]?\d)*+Z?)"
 _NUMBER = r"(?P<number>\d{1,7})"
 _ENDING = r"(?P<ending>\.[A-Za-z]\w*)"
@@ -16,15 +16,15 @@ _FORMS = [
 
 
 class Rotation(NamedTuple):
-    """One way to read a name as that of a rotated file."""
+    """One way to interpret a name as that of a rotated file."""
 
     base: str
-    """The name that the file had while it was written."""
+    """This is the name that the file had while it was being written."""
 
     number: int | None = None
     date: str = ""
     inside: bool = False
-    """Whether the number or date comes before the extension, as it also does in the names of files still written."""
+    """This is true if the number or date precedes the extension, as in `app.1.log`. Such a file may still be live."""
 
     def is_newer_than(self, other: "Rotation") -> bool:
         if self.number is not None and other.number is not None:
@@ -33,12 +33,12 @@ class Rotation(NamedTuple):
 
 
 def is_foreign(name: str) -> bool:
-    """Whether the name is that of a file in a compression that cannot be read."""
-    return name.lower().endswith(_FOREIGN)
+    """Tell whether a name ends in the extension of a compression that cannot be read, such as `.bz2`."""
+    return name.lower().endswith(_UNSUPPORTED_CODECS)
 
 
 def rotations(name: str, *, foreign: bool = False) -> list[Rotation]:
-    """Each way in which a file of this name may have come from rotating or compressing another.
+    """Return each way in which a file of this name may have come from rotating or compressing another.
 
     With `foreign`, compressions that cannot be read count too.
 

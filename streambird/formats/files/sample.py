@@ -1,4 +1,4 @@
-"""What the first records of a file say about its fields."""
+"""This module infers a file's fields and their types from its first records, for `streambird init`."""
 
 import json
 import re
@@ -17,41 +17,45 @@ from streambird.formats.schema.fields import Scalar
 from streambird.formats.schema.scalars import to_scalar
 from streambird.formats.schema.times import DAY_OR_MONTH_FIRST
 
-RECORDS = 10_000
+MAX_RECORDS = 10_000
 
 _NEARLY_ALL = 0.995
-"""So that a row of totals, which has no time, becomes a reject and does not cost the job its time."""
-_DEEPEST = 3
-_MOST_FIELDS = 100
-"""A nested object with more keys than this is taken to have data for keys."""
+"""This is below 1 so that a row of totals, which has no time, does not rule out a field as the event's time."""
+_MAX_DEPTH = 3
+_MAX_FIELDS = 100
+"""A nested object with more keys than this is taken to be keyed by data, such as ids, and is left out."""
 _TIME_NAME = re.compile(r"(?:^|[\W_])(?i:ts|time|timestamp|date|datetime|at|epoch)(?:$|[\W_])|[a-z](?:At|Time|Date)")
 
 
 @dataclass(frozen=True)
 class Column:
-    """Single values. `values` has those that are not null, as `python` reads them; if `complete`, nearly all."""
+    """What a sample shows of one scalar field.
+
+    `values` holds the values that are not null, converted to the type `python`. The column is `complete` if nearly all
+    records have a value.
+    """
 
     python: type
     values: pl.Series
     complete: bool
     ambiguous: bool = False
-    """Whether it is text that looks like dates with the day or the month first."""
+    """This is true for text that looks like dates in which either the day or the month could come first."""
 
 
 Found = Column | list["Found"] | dict[str, "Found"]
-"""A list holds the one description of its items."""
+"""A field is described by a column, by a list that holds the one description of its items, or by a dict of fields."""
 
 
 def first_records(path: Location) -> pl.Series:
-    """As messages, so that the rows of a table are JSON."""
-    parts = [block.records().drop(ROW) for block in islice(read_blocks(path, size=2**22, rows=RECORDS), 1)]
+    """Return a file's first records as messages, so that the rows of a table are JSON."""
+    parts = [block.records().drop(ROW) for block in islice(read_blocks(path, size=2**22, rows=MAX_RECORDS), 1)]
     if not parts or parts[0].is_empty():
         raise InputError(f"{path} has no records to learn from")
-    return parts[0]["value"].head(RECORDS)
+    return parts[0]["value"].head(MAX_RECORDS)
 
 
 def fields_of(records: pl.Series) -> dict[str, Found]:
-    """The fields of JSON objects. Empty if most records are something else."""
+    """Return the fields that these JSON objects have. The result is empty unless most records are JSON objects."""
     objects = [found for record in records if isinstance(found := _parsed(record), dict)]
     if len(objects) <= len(records) / 2:
         return {}
@@ -61,7 +65,7 @@ def fields_of(records: pl.Series) -> dict[str, Found]:
 def _parsed(record: bytes) -> object:
     try:
         found = json.loads(record)
-        json.dumps(found, ensure_ascii=False).encode()  # A lone surrogate is no text.
+        json.dumps(found, ensure_ascii=False).encode()  # This raises on a lone surrogate, which is not valid text.
     except (ValueError, RecursionError):
         return None
     return found
@@ -69,19 +73,19 @@ def _parsed(record: bytes) -> object:
 
 def _members(objects: list[dict[str, Any]], depth: int) -> dict[str, Found]:
     names = dict.fromkeys(name for each in objects for name in each)
-    if depth > 1 and len(names) > _MOST_FIELDS:
+    if depth > 1 and len(names) > _MAX_FIELDS:
         return {}
     found = {name: _describe(name, [each.get(name) for each in objects], depth) for name in names if name}
     return {name: field for name, field in found.items() if field is not None}
 
 
 def _describe(name: str, values: list[Any], depth: int) -> Found | None:
-    """None for what has no one type, or is nested too deep for a starter."""
+    """Describe one field, or return None if it has no single type or is nested too deeply for a starter job."""
     present = [value for value in values if value is not None]
     classes = set(map(type, present))
     if classes.isdisjoint((dict, list)):
         return _column(name, present, len(values))
-    if depth == _DEEPEST or len(classes) > 1:
+    if depth == _MAX_DEPTH or len(classes) > 1:
         return None
     if dict in classes:
         return _members(present, depth + 1) or None
@@ -90,7 +94,10 @@ def _describe(name: str, values: list[Any], depth: int) -> Found | None:
 
 
 def _column(name: str, values: list[Any], count: int) -> Column:
-    """The first type that takes every value. The decoder's own converters judge, so the job reads what is seen here."""
+    """Describe a scalar field by the first type that accepts every value.
+
+    The decoder's own converters are the judge, so the generated job will read what was seen here.
+    """
     text = pl.Series([value if isinstance(value, str) else json.dumps(value) for value in values], dtype=pl.String)
     text = text.filter(text.str.strip_chars() != "")
     for python in _candidates(name, text.str.strip_chars()):
@@ -102,11 +109,12 @@ def _column(name: str, values: list[Any], count: int) -> Column:
 
 
 def _candidates(name: str, text: pl.Series) -> list[type]:
+    """Return the types to try for a field, best first, given its name and its values as text."""
     if text.str.contains(r"^[+-]?[0-9]+$").all():
-        # Zeros in front, a plus or over 64 bits make it a code or a phone number.
+        # Digits with a leading zero or plus, or that exceed 64 bits, are a code or a phone number, and stay text.
         codes = text.str.contains(r"^(?:\+|0[0-9])").any()
         return [] if codes else [datetime, int] if _TIME_NAME.search(name) else [int]
     if text.cast(pl.Float64, strict=False).is_not_null().any():
         return [datetime, float] if _TIME_NAME.search(name) else [float]
-    words = [bool] if text.str.contains(r"^(?i:true|false)$").all() else []
-    return [*words, datetime if text.str.contains(":").any() else date]
+    booleans = [bool] if text.str.contains(r"^(?i:true|false)$").all() else []
+    return [*booleans, datetime if text.str.contains(":").any() else date]

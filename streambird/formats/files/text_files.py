@@ -1,4 +1,4 @@
-"""Cuts text into blocks of whole records, and goes on after any of them."""
+"""This module cuts a text file into blocks of whole records, and can resume after any block."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -16,10 +16,10 @@ from streambird.formats.files.locations import Location
 from streambird.formats.rejects import ROW, Decoded
 from streambird.formats.text import BOM, MAX_RECORD, cut, line_starts, screen
 
-# A mark vouches for this many bytes before its position.
-_TAIL = 1024
-# Enough of a line to tell that it is over the limit, even after a byte-order mark and a carriage return are taken off.
-_TOO_LONG = MAX_RECORD + 8
+# A bookmark holds a hash of this many bytes before its position.
+_TAIL_BYTES = 1024
+# This much of a line is still over the limit after a byte-order mark and a carriage return are taken off.
+_TOO_LONG_BYTES = MAX_RECORD + 8
 _SIGNATURES = {
     (b"\xff\xfe", b"\xfe\xff"): "is UTF-16 or UTF-32; save it as UTF-8",
     (b"\x1f\x8b", b"\x28\xb5\x2f\xfd"): "is compressed; decompress it, or end its name with .gz or .zst",
@@ -28,18 +28,22 @@ _SIGNATURES = {
     (b"PAR1\x15",): "is Parquet; end its name with .parquet",
 }
 
-# The spans of the records that take several lines, and where the whole records end. The flag says that no more comes.
-Spans = list[tuple[int, int]]
-Joiner = Callable[[bytes, bool], tuple[Spans, int]]
+ByteRanges = list[tuple[int, int]]
+# A joiner is given some lines, and whether they are the last. It returns the byte ranges of the records that take
+# several lines, and the position at which the last whole record ends.
+Joiner = Callable[[bytes, bool], tuple[ByteRanges, int]]
 
 
 @dataclass(frozen=True, kw_only=True)
 class TextBlock(Block):
-    """`data` always ends with a line end. Each line is a record, but for those in `spans`."""
+    """A block of text, whose `data` always ends with a line end.
+
+    Each line is one record, except that each byte range in `multiline` is a single record.
+    """
 
     data: bytes = field(repr=False)
     line_starts: np.ndarray = field(repr=False, compare=False)
-    spans: Spans = field(repr=False)
+    multiline: ByteRanges = field(repr=False)
 
     def decode(self, decoder: Decoder, received: int | None = None) -> Decoded:
         rows, values = self._raw()
@@ -63,24 +67,27 @@ class TextBlock(Block):
         return pl.DataFrame({ROW: rows[:-1], "value": cut(self.data, starts)})
 
     def _starts(self) -> tuple[np.ndarray, np.ndarray]:
-        """The position and the line at which each record starts, and then those of the block's end."""
+        """Return the byte position and the line number at which each record starts, and at which the block ends."""
         starts, rows = self.line_starts, np.arange(self.start, self.end + 1)
-        if self.spans:
-            begins, ends = np.array(self.spans).T
+        if self.multiline:
+            begins, ends = np.array(self.multiline).T
             outside = np.searchsorted(begins, starts, "left") == np.searchsorted(ends, starts, "right")
             starts, rows = starts[outside], rows[outside]
         return starts, rows
 
 
 class Cutter:
-    """Reads one text file from its start, or from a mark."""
+    """A reader that cuts one text file into blocks, from its start or from a bookmark.
+
+    A bookmark is a position in the decompressed bytes and a hash of the bytes just before it.
+    """
 
     def __init__(self, path: Location, after: tuple[int, str] | None, growing: bool) -> None:
         self._growing = growing
         self._line = after[0] if after else 1
         self._position = int(after[1].partition(":")[0]) if after else 0
         self._tail = b""
-        self.stream = ByteStream(path, growing=growing, start=max(self._position - _TAIL, 0))
+        self.stream = ByteStream(path, growing=growing, start=max(self._position - _TAIL_BYTES, 0))
         self._counted = 0
         if after:
             self._resume(after[1])
@@ -88,39 +95,42 @@ class Cutter:
             self._check_signature()
 
     def blocks(self, size: int, make: Callable[..., Block] = TextBlock, join: Joiner | None = None) -> Iterator[Block]:
-        """`join` finds the records of several lines, in a format that has them."""
+        """Yield blocks of about `size` bytes. In a format whose records can take several lines, `join` finds those."""
         rest, more = b"", True
         while more:
             data, more = self._fill(rest, size)
             final = not more and not self._growing
             lines = data[: data.rfind(b"\n") + 1]
-            endless = more and len(data) - len(lines) > _TOO_LONG
+            oversized = more and len(data) - len(lines) > _TOO_LONG_BYTES
             unterminated = final and len(lines) < len(data)
             if unterminated:
                 lines = data + b"\n"
-            spans, end = join(lines, final or endless) if join else ([], len(lines))
+            multiline, end = join(lines, final or oversized) if join else ([], len(lines))
             if unterminated:
-                end = spans[-1][0] if spans and spans[-1][1] == end else data.rfind(b"\n") + 1
+                end = multiline[-1][0] if multiline and multiline[-1][1] == end else data.rfind(b"\n") + 1
             if end:
                 whole = lines[:end]
                 self._advance(whole)
-                yield make(**self._bounds(whole), spans=[span for span in spans if span[0] < end])
+                yield make(**self._block_fields(whole), multiline=[bounds for bounds in multiline if bounds[0] < end])
             rest = data[end:]
-            if endless:
-                if block := self._long_line(rest, make):
+            if oversized:
+                if block := self._skip_long_line(rest, make):
                     yield block
                 rest = b""
             elif unterminated:
                 self._advance(rest)
-                yield make(**self._bounds(rest + b"\n"), spans=[(0, len(rest) + 1)], unterminated=True)
+                yield make(**self._block_fields(rest + b"\n"), multiline=[(0, len(rest) + 1)], unterminated=True)
 
     def _fill(self, rest: bytes, size: int) -> tuple[bytes, bool]:
-        """`rest` and more, and whether the file may go on. Doubling keeps a long record from being searched often."""
+        """Return `rest` with about `size` more bytes, and whether the file may have more.
+
+        A long `rest` is at least doubled, so that a long record is not searched for its end many times.
+        """
         chunks, wanted = [rest], max(size, len(rest) if len(rest) > 2**16 else 1)
         while wanted > 0:
             if not (chunk := self.stream.read()):
                 return b"".join(chunks), False
-            # What ends with a line end need not be copied again to be cut.
+            # Stopping at a line end saves copying the data again when it is cut.
             taken = chunk.rfind(b"\n", 0, wanted) + 1 or wanted if wanted <= len(chunk) else len(chunk)
             self.stream.put_back(chunk[taken:])
             chunks.append(chunk[:taken])
@@ -129,8 +139,11 @@ class Cutter:
                 break  # Lines that trickle in through a pipe must not wait for a block to fill.
         return b"".join(chunks), True
 
-    def _long_line(self, start: bytes, make: Callable[..., Block]) -> Block | None:
-        """Pass over a line that is too long to hold. Its start is kept, to become a reject."""
+    def _skip_long_line(self, start: bytes, make: Callable[..., Block]) -> Block | None:
+        """Skip a line that is too long to hold, and return a block of its start, which becomes a reject.
+
+        The result is None if the file is growing and the line has not ended yet.
+        """
         self._advance(start)
         while not self._tail.endswith(b"\n") and (chunk := self.stream.read()):
             line, end, rest = chunk.partition(b"\n")
@@ -139,16 +152,17 @@ class Cutter:
         ended = self._tail.endswith(b"\n")
         if self._growing and not ended:
             return None
-        return make(**self._bounds(start[:_TOO_LONG] + b"\n"), spans=[], unterminated=not ended)
+        return make(**self._block_fields(start[:_TOO_LONG_BYTES] + b"\n"), multiline=[], unterminated=not ended)
 
     def _advance(self, data: bytes) -> None:
         self._position += len(data)
-        self._tail = (self._tail + data[-_TAIL:])[-_TAIL:]
+        self._tail = (self._tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
 
     def _bookmark(self) -> str:
         return f"{self._position}:{xxhash.xxh3_64_hexdigest(self._tail)}"
 
-    def _bounds(self, data: bytes) -> dict[str, Any]:
+    def _block_fields(self, data: bytes) -> dict[str, Any]:
+        """Return the fields of the block that holds `data`, and count its lines and bytes as read."""
         start, counted, starts = self._line, self._counted, line_starts(data)
         self._line += len(starts) - 1
         self._counted = self.stream.on_disk if self.stream.codec else self._position
@@ -164,9 +178,10 @@ class Cutter:
         }
 
     def _resume(self, bookmark: str) -> None:
-        self._tail = self.stream.take(min(self._position, _TAIL))
+        """Check that the bytes before a bookmark are unchanged, and raise `Rewritten` if they are not."""
+        self._tail = self.stream.take(min(self._position, _TAIL_BYTES))
         self._counted = self.stream.on_disk if self.stream.codec else self._position
-        if self.stream.incomplete and len(self._tail) < min(self._position, _TAIL):
+        if self.stream.incomplete and len(self._tail) < min(self._position, _TAIL_BYTES):
             return
         if self._bookmark() != bookmark:
             raise Rewritten.of(self.stream.path)
@@ -180,10 +195,11 @@ class Cutter:
             self._advance(ending)
 
     def _check_signature(self) -> None:
+        """Refuse a file whose first bytes show that it is not UTF-8 text with LF or CRLF line ends."""
         start = self.stream.read()
         self.stream.put_back(start)
-        for signatures, complaint in _SIGNATURES.items():
+        for signatures, problem in _SIGNATURES.items():
             if start.startswith(signatures):
-                raise InputError(f"{self.stream.path} {complaint}")
+                raise InputError(f"{self.stream.path} {problem}")
         if b"\n" not in start and b"\r" in start.rstrip():
             raise InputError(f"{self.stream.path} ends its lines with CR alone; save it with LF or CRLF")

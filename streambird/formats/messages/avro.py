@@ -1,4 +1,4 @@
-"""Avro messages, in Confluent's framing or bare."""
+"""This module reads Avro messages, with or without Confluent's framing."""
 
 import copy
 import functools
@@ -15,18 +15,18 @@ from streambird.formats.messages import avro_schemas
 from streambird.formats.messages.format import Format, one_by_one
 from streambird.formats.messages.registry import Registry
 from streambird.formats.rejects import Faults
-from streambird.formats.schema.fields import Raw, Record
+from streambird.formats.schema.fields import Raw, RecordType
 
-FRAME = 5
-"""Confluent's framing: a zero byte, and the schema's id in four more."""
+FRAME_BYTES = 5
+"""Confluent's framing puts a zero byte and a four-byte schema id before each message."""
 
 
 @dataclass(frozen=True, init=False)
 class Avro(Format):
-    r"""Avro records. `schema` is a dict or its JSON.
+    r"""A format that reads each message as one Avro record. `schema` is a dict, or the same as JSON text.
 
-    With `--schema-registry`, each message names the schema that it was written with, and `schema` is the one to read it
-    as. Without, each message is a bare record of `schema`.
+    With `--schema-registry`, each message names the schema that it was written with, and is then resolved to `schema`
+    if one is given. Without a registry, each message must be a bare (unframed) record of `schema`.
 
     >>> from streambird.formats import Decoder
     >>> @dataclass
@@ -43,7 +43,7 @@ class Avro(Format):
     binary = runs_python = True
 
     def __init__(self, schema: Mapping[str, Any] | str | None = None) -> None:
-        object.__setattr__(self, "schema", None if schema is None else _checked(schema))
+        object.__setattr__(self, "schema", None if schema is None else _normalize_schema(schema))
 
     def using(self, registry: Registry) -> Format:
         bound = copy.copy(self)
@@ -53,22 +53,23 @@ class Avro(Format):
     def describe(self) -> object:
         return ["Avro", self.schema]
 
-    def fields(self, values: pl.Series, event: Record, faults: Faults, file: str | None) -> list[Raw]:
+    def fields(self, values: pl.Series, event: RecordType, faults: Faults, file: str | None) -> list[Raw]:
         if self.registry is not None:
             reader_of = functools.cache(functools.partial(self._reader, self.registry))
-            return one_by_one(values, lambda data: _framed(data, reader_of), event, faults, "is not valid Avro")
+            return one_by_one(values, lambda data: _read_framed(data, reader_of), event, faults, "is not valid Avro")
         if self.schema is None:
             raise UsageError("sb.Avro() needs --schema-registry URL; for messages with no framing, use sb.Avro(schema)")
         read = avro_schemas.reader((self.schema,), None)
         complaint = "is no bare record of the schema (if it is framed, pass --schema-registry)"
-        return one_by_one(values, lambda data: _whole(data, read), event, faults, complaint)
+        return one_by_one(values, lambda data: _read_bare(data, read), event, faults, complaint)
 
-    def _reader(self, registry: Registry, number: int) -> avro_schemas.Reader | None:
-        written = registry.schemas(number)
-        return avro_schemas.reader(tuple(written), self.schema) if written else None
+    def _reader(self, registry: Registry, schema_id: int) -> avro_schemas.Reader | None:
+        writer_schemas = registry.schemas(schema_id)
+        return avro_schemas.reader(tuple(writer_schemas), self.schema) if writer_schemas else None
 
 
-def _checked(schema: Mapping[str, Any] | str) -> str:
+def _normalize_schema(schema: Mapping[str, Any] | str) -> str:
+    """Check that a schema describes a record, and return it as JSON with sorted keys."""
     try:
         text = json.dumps(json.loads(schema) if isinstance(schema, str) else schema, sort_keys=True)
         (parsed,) = avro_schemas.parse(text)
@@ -79,16 +80,18 @@ def _checked(schema: Mapping[str, Any] | str) -> str:
     return text
 
 
-def _framed(data: bytes, reader_of: Callable[[int], avro_schemas.Reader | None]) -> object:
-    if len(data) < FRAME or data[0]:
+def _read_framed(data: bytes, reader_of: Callable[[int], avro_schemas.Reader | None]) -> object:
+    """Read a message in Confluent's framing, with the reader for the schema id that it names."""
+    if len(data) < FRAME_BYTES or data[0]:
         raise ValueError("it does not start with a zero byte and a schema id")
-    number = int.from_bytes(data[1:FRAME], "big", signed=True)
-    if number < 0 or (read := reader_of(number)) is None:
-        raise ValueError(f"the registry has no Avro schema {number}")
-    return _whole(data[FRAME:], read)
+    schema_id = int.from_bytes(data[1:FRAME_BYTES], "big", signed=True)
+    if schema_id < 0 or (read := reader_of(schema_id)) is None:
+        raise ValueError(f"the registry has no Avro schema {schema_id}")
+    return _read_bare(data[FRAME_BYTES:], read)
 
 
-def _whole(data: bytes, read: avro_schemas.Reader) -> object:
+def _read_bare(data: bytes, read: avro_schemas.Reader) -> object:
+    """Read one record, which must use all of `data`."""
     stream = io.BytesIO(data)
     record = read(stream)
     if stream.tell() < len(data):

@@ -1,4 +1,4 @@
-"""Avro schemas, made ready to read records with."""
+"""This module parses Avro schemas, and builds the functions that read their records."""
 
 import functools
 import json
@@ -7,12 +7,15 @@ from typing import IO, Any
 
 Reader = Callable[[IO[bytes]], Any]
 
-MOST_WEIGHTLESS = 1000
-"""Nulls and empty records take no bytes, so only this bounds how many a record or a file's block can claim to hold."""
+MAX_EMPTY_ITEMS = 1000
+"""Nulls and empty records take no bytes, so only this limits how many a record or an Avro block may claim to hold."""
 
 
 def parse(*texts: str, strict: bool = True) -> list[Any]:
-    """Each schema may name the types of those before it. Unless `strict`, a default may be of the wrong type."""
+    """Parse schemas, each of which may refer to the named types of those before it.
+
+    Unless `strict` is set, a field's default may have the wrong type.
+    """
     import fastavro
 
     named: dict[str, Any] = {}
@@ -20,29 +23,34 @@ def parse(*texts: str, strict: bool = True) -> list[Any]:
 
 
 @functools.lru_cache(maxsize=1000)
-def reader(written: tuple[str, ...], wanted: str | None) -> Reader:
-    """Reads one record of the last `written` schema, resolved to the `wanted` one if there is any."""
+def reader(writer_schemas: tuple[str, ...], reader_schema: str | None) -> Reader:
+    """Return a function that reads one record of the last of `writer_schemas`.
+
+    The schemas before it define the types that it refers to. The record is resolved to `reader_schema` if there is one.
+    """
     from fastavro import schemaless_reader
 
     from streambird.formats.messages import avro_python
 
-    schemas = parse(*written, strict=False)  # Java's writers allow such defaults, and a writer's are never used.
-    resolved = parse(wanted)[0] if wanted and written != (wanted,) else None
-    bounded = functools.partial(avro_python.read, max_empty_items=MOST_WEIGHTLESS)
+    # Java's writers allow defaults of the wrong type, and a writer's defaults are never used.
+    schemas = parse(*writer_schemas, strict=False)
+    resolved = parse(reader_schema)[0] if reader_schema and writer_schemas != (reader_schema,) else None
+    bounded = functools.partial(avro_python.read, max_empty_items=MAX_EMPTY_ITEMS)
     read: Any = bounded if _is_unbounded(schemas, {}) else schemaless_reader
     return lambda data: read(data, schemas[-1], resolved)
 
 
 @functools.lru_cache
-def skipper(written: str) -> Reader:
-    """Passes over one record without looking at its values."""
-    return reader((written,), json.dumps(json.loads(written) | {"fields": []}))
+def skipper(schema: str) -> Reader:
+    """Return a function that skips one record of this schema without decoding its values."""
+    return reader((schema,), json.dumps(json.loads(schema) | {"fields": []}))
 
 
 def _is_unbounded(schema: Any, named: dict[str, bool | None]) -> bool:
-    """Whether it is recursive, or has an array of items that take no bytes.
+    """Tell whether a schema is recursive, or has an array whose items take no bytes.
 
-    `named` is filled in with whether each record takes none, and has None for those that are still open.
+    The walk fills `named` with whether each record type takes no bytes. A type that it is still inside maps to None, so
+    meeting such a type again reveals recursion.
     """
     if isinstance(schema, str):
         return named.get(schema, False) is None
@@ -52,13 +60,13 @@ def _is_unbounded(schema: Any, named: dict[str, bool | None]) -> bool:
         named[schema["name"]], types = None, [field["type"] for field in schema["fields"]]
         if _is_unbounded(types, named):
             return True
-        named[schema["name"]] = all(_is_weightless(part, named) for part in types)
+        named[schema["name"]] = all(_takes_no_bytes(part, named) for part in types)
         return False
     if _is_unbounded([schema[key] for key in ("type", "items", "values") if key in schema], named):
         return True
-    return "items" in schema and _is_weightless(schema["items"], named)
+    return "items" in schema and _takes_no_bytes(schema["items"], named)
 
 
-def _is_weightless(schema: Any, named: dict[str, bool | None]) -> bool:
+def _takes_no_bytes(schema: Any, named: dict[str, bool | None]) -> bool:
     name = schema["name" if "fields" in schema else "type"] if isinstance(schema, dict) else schema
     return isinstance(name, str) and (name == "null" or bool(named.get(name)))

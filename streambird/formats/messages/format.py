@@ -1,4 +1,4 @@
-"""Formats: how one message, or one line of a file, gives an event's fields."""
+"""A format says how one message, or one line of a file, gives an event's fields. The text formats are here too."""
 
 import abc
 import dataclasses
@@ -13,38 +13,46 @@ from streambird.formats.messages.registry import Registry
 from streambird.formats.rejects import Faults, shown
 from streambird.formats.schema import json_text, python_values
 from streambird.formats.schema.convert import columns_of
-from streambird.formats.schema.fields import Raw, Record
+from streambird.formats.schema.fields import Raw, RecordType
 from streambird.formats.text import to_text
 
 
 @dataclass(frozen=True)
 class Format(abc.ABC):
-    """A format only finds the fields. Their types are checked afterwards, by the same code for all formats."""
+    """The base class of formats, which find an event's fields in a record.
+
+    A format does not check types. The decoder does that afterwards, with the same code for all formats.
+    """
 
     binary: ClassVar[bool] = False
-    """Whether any bytes may be in a message. Then a blank one is a record too, and a line cannot hold one."""
+    """A binary format's messages may hold any bytes, so a blank one is a record too, and they cannot come in lines."""
 
     runs_python: ClassVar[bool] = False
+    """This is true if the format calls Python for each record, so that threads cannot speed it up."""
 
     @abc.abstractmethod
-    def fields(self, values: pl.Series, event: Record, faults: Faults, file: str | None) -> list[Raw]:
-        """One column for each member of `event`, as long as the Binary `values`, whose nulls already have a fault."""
+    def fields(self, values: pl.Series, event: RecordType, faults: Faults, file: str | None) -> list[Raw]:
+        """Return one raw column for each member of `event`, as long as the Binary column `values`.
+
+        A record that cannot be parsed gets a fault in `faults`. A null in `values` already has one.
+        """
 
     def names(self) -> Collection[str] | None:
-        """The only fields that it can give, if those are known."""
+        """Return the names of the only fields that this format can give, or None if they depend on the data."""
         return None
 
     def using(self, registry: Registry) -> "Format":
-        """The same format, with a schema registry if it has a use for one."""
+        """Return this format bound to a schema registry, or unchanged if it has no use for one."""
         return self
 
     def describe(self) -> object:
+        """Return the format's name and options. Stored jobs hold a hash of them, so they must not be renamed."""
         return [type(self).__name__, *(getattr(self, field.name) for field in dataclasses.fields(self))]
 
 
 @dataclass(frozen=True)
 class Json(Format):
-    """One JSON object in each message or line.
+    """A format that reads each message or line as one JSON object. It is the default.
 
     >>> from streambird.formats import Decoder
     >>> @dataclass
@@ -55,13 +63,21 @@ class Json(Format):
     ([1], ['missing'])
     """
 
-    def fields(self, values: pl.Series, event: Record, faults: Faults, file: str | None) -> list[Raw]:
+    def fields(self, values: pl.Series, event: RecordType, faults: Faults, file: str | None) -> list[Raw]:
         return json_text.messages(values, event, faults)
 
 
 @dataclass
 class Line:
-    """A line of text, and the file that it is from."""
+    """One line of text, as an event. A source of this type reads the format `sb.Lines()` by default.
+
+    `file` is the path of the file that the line came from, and is None for a Kafka message.
+
+    >>> job = sb.Job("lines")
+    >>> _ = job.source("text", sb.Line).sum_by_key("files", key="file", values={"lines": sb.Count()})
+    >>> sb.run(job, [sb.Line("to be", "a.txt"), sb.Line("or not", "a.txt")])["files"].rows()
+    [('a.txt', 2)]
+    """
 
     line: str
     file: str | None = None
@@ -69,14 +85,15 @@ class Line:
 
 @dataclass(frozen=True)
 class Lines(Format):
-    """Each message or line is one `Line`.
+    """A format that reads each message or line as one `sb.Line`, without parsing it.
 
     >>> from streambird.formats import Decoder
-    >>> Decoder(Line).messages(pl.Series([b"to be"]), pl.Series([1]), file="a.txt").events["line", "file"].rows()
+    >>> decoder = Decoder(sb.Line, format=sb.Lines())
+    >>> decoder.messages(pl.Series([b"to be"]), pl.Series([1]), file="a.txt").events["line", "file"].rows()
     [('to be', 'a.txt')]
     """
 
-    def fields(self, values: pl.Series, event: Record, faults: Faults, file: str | None) -> list[Raw]:
+    def fields(self, values: pl.Series, event: RecordType, faults: Faults, file: str | None) -> list[Raw]:
         return columns_of(to_text(values, faults).to_frame("line").with_columns(file=pl.lit(file, pl.String)), event)
 
     def names(self) -> Collection[str]:
@@ -85,7 +102,9 @@ class Lines(Format):
 
 @dataclass(frozen=True)
 class Regex(Format):
-    r"""The named groups of a pattern are the fields. The syntax is Polars', which has no look-around.
+    r"""A format that takes an event's fields from the named groups of a regular expression.
+
+    The syntax is that of Polars, which has no look-around. A record that does not match is a reject.
 
     >>> from streambird.formats import Decoder
     >>> @dataclass
@@ -108,7 +127,7 @@ class Regex(Format):
         if all(name.isdigit() for name in names):
             raise JobError(f"Regex({self.pattern!r}) needs a named group for each field, as in (?P<status>\\d+)")
 
-    def fields(self, values: pl.Series, event: Record, faults: Faults, file: str | None) -> list[Raw]:
+    def fields(self, values: pl.Series, event: RecordType, faults: Faults, file: str | None) -> list[Raw]:
         return columns_of(groups(to_text(values, faults), self.pattern, faults, "does not match the pattern"), event)
 
     def names(self) -> Collection[str]:
@@ -117,13 +136,16 @@ class Regex(Format):
 
 @dataclass(frozen=True)
 class Function(Format):
-    """A user's function from bytes to a dict, a dataclass, or None to skip the message."""
+    """A format that calls a user's function on each record's bytes.
+
+    The function returns a dict, a dataclass, or None to skip the record.
+    """
 
     function: Callable[[bytes], object]
 
     runs_python = True
 
-    def fields(self, values: pl.Series, event: Record, faults: Faults, file: str | None) -> list[Raw]:
+    def fields(self, values: pl.Series, event: RecordType, faults: Faults, file: str | None) -> list[Raw]:
         events: list[object] = []
         for position, value in enumerate(values.to_list()):
             try:
@@ -138,24 +160,27 @@ class Function(Format):
 
 
 def one_by_one(
-    values: pl.Series, read: Callable[[bytes], object], event: Record, faults: Faults, complaint: str
+    values: pl.Series, read: Callable[[bytes], object], event: RecordType, faults: Faults, problem: str
 ) -> list[Raw]:
-    """The fields of messages that a library reads one at a time. Bad bytes can make it raise nearly anything."""
+    """Return the raw fields of messages that a library reads one at a time.
+
+    Bad bytes can make a library raise nearly anything, so any error but streambird's own makes the message a reject.
+    """
     events: list[object] = []
     for position, value in enumerate(values.to_list()):
         try:
             events.append({} if value is None else read(value))
         except StreambirdError:
-            raise  # No fault of the record's.
+            raise  # The record is not at fault: the schema registry may be unavailable, for example.
         except Exception as error:
-            faults.add(position, "decode", f"{shown(value)} {complaint}: {shown(str(error) or error)}")
+            faults.add(position, "decode", f"{shown(value)} {problem}: {shown(str(error) or error)}")
             events.append({})
     return python_values.members(events, event, "", faults)
 
 
-def groups(text: pl.Series, pattern: str, faults: Faults, complaint: str) -> pl.DataFrame:
-    """The groups of a pattern as columns, with a fault for each text that does not match."""
+def groups(text: pl.Series, pattern: str, faults: Faults, problem: str) -> pl.DataFrame:
+    """Return a pattern's groups as columns, and add a fault for each text that does not match."""
     found = text.str.extract_groups(pattern).struct.unnest()
     if all(group.has_nulls() for group in found):
-        faults.add_where(~text.str.contains(pattern), "decode", text, lambda line: f"{shown(line)} {complaint}")
+        faults.add_where(~text.str.contains(pattern), "decode", text, lambda line: f"{shown(line)} {problem}")
     return found

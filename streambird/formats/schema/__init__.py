@@ -1,1 +1,1 @@
-"""An event's fields and their types, and how text, numbers and Python values become those types."""
+"""This package models an event's fields and types, and converts text, numbers and Python values to those types."""

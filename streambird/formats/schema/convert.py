@@ -1,4 +1,4 @@
-"""Walks an event's type over JSON text, typed columns or Python values, so that all three follow the same rules."""
+"""This module walks an event's type over JSON text, typed columns or Python values, so all follow the same rules."""
 
 import dataclasses
 
@@ -9,13 +9,13 @@ import pyarrow as pa
 from streambird.columns import blobs
 from streambird.formats.rejects import Faults, Positions
 from streambird.formats.schema import json_text, python_values
-from streambird.formats.schema.fields import ListOf, Member, Raw, Record, Scalar
+from streambird.formats.schema.fields import ListOf, Member, Raw, RecordType, Scalar
 from streambird.formats.schema.scalars import to_scalar
 from streambird.formats.schema.to_json import to_json
 
 
 def convert(values: Raw, member: Member, faults: Faults) -> pl.Series:
-    """One field as a column of its declared type."""
+    """Convert one raw field to a column of its declared type. A null in a required field gets a fault."""
     if isinstance(values, pl.Series) and values.dtype == pl.Object:
         values = values.to_list()
     if isinstance(member.type, Scalar):
@@ -30,8 +30,8 @@ def convert(values: Raw, member: Member, faults: Faults) -> pl.Series:
     return column.alias(member.name)
 
 
-def columns_of(frame: pl.DataFrame, record: Record) -> list[Raw]:
-    """The column for each member, or nulls."""
+def columns_of(frame: pl.DataFrame, record: RecordType) -> list[Raw]:
+    """Return the frame's column for each member of a record, or a column of nulls where it has none."""
     found = record.match(frame.columns)
     return [frame[found[member]] if member in found else pl.Series().clear(frame.height) for member in record.members]
 
@@ -47,11 +47,11 @@ def _scalars(values: Raw, scalar: Scalar, path: str, faults: Faults) -> pl.Serie
         return pl.Series(dtype=scalar.dtype).clear(len(values))
     if len(parts[0][1]) == len(values):
         return parts[0][1]
-    return _spread(pl.concat(part for _, part in parts), np.concatenate([at for at, _ in parts]), len(values))
+    return _scatter(pl.concat(part for _, part in parts), np.concatenate([at for at, _ in parts]), len(values))
 
 
-def _nested(values: Raw, tree: ListOf | Record, path: str, faults: Faults) -> pl.Series:
-    """Only the values that are there are opened, since a null has no missing fields."""
+def _nested(values: Raw, tree: ListOf | RecordType, path: str, faults: Faults) -> pl.Series:
+    """Convert a column of lists or records. Nulls are set aside first, so that their fields do not count as missing."""
     length = len(values)
     if isinstance(values, list):
         present = np.flatnonzero([value is not None for value in values])
@@ -62,11 +62,13 @@ def _nested(values: Raw, tree: ListOf | Record, path: str, faults: Faults) -> pl
     if not len(present):
         return pl.Series(dtype=tree.dtype).clear(length)
     faults = faults.among(present)
-    column = _records(values, tree, path, faults) if isinstance(tree, Record) else _lists(values, tree, path, faults)
-    return column if len(present) == length else _spread(column, present, length)
+    column = (
+        _records(values, tree, path, faults) if isinstance(tree, RecordType) else _lists(values, tree, path, faults)
+    )
+    return column if len(present) == length else _scatter(column, present, length)
 
 
-def _records(values: Raw, record: Record, path: str, faults: Faults) -> pl.Series:
+def _records(values: Raw, record: RecordType, path: str, faults: Faults) -> pl.Series:
     if isinstance(values, list):
         raw = python_values.members(values, record, path, faults)
     elif values.dtype == pl.String:
@@ -74,7 +76,7 @@ def _records(values: Raw, record: Record, path: str, faults: Faults) -> pl.Serie
     elif values.dtype == pl.Struct:
         raw = columns_of(values.struct.unnest(), record)
     else:
-        return _refuse(values, record, path, faults)
+        return _reject_all(values, record, path, faults)
     columns = [convert(column, member, faults) for column, member in zip(raw, record.members, strict=True)]
     return pl.DataFrame(columns).to_struct()
 
@@ -93,29 +95,30 @@ def _lists(values: Raw, of: ListOf, path: str, faults: Faults) -> pl.Series:
         lists = values.arr.to_list() if values.dtype == pl.Array else values
         lengths, raw = lists.list.len().to_numpy().astype(np.intp), lists.explode(empty_as_null=False)
     else:
-        return _refuse(values, of, path, faults)
+        return _reject_all(values, of, path, faults)
     owners = np.repeat(np.arange(len(lengths)), lengths)
-    if of.keyed and isinstance(of.item.type, Record) and not of.item.type.members[1].optional:
+    if of.keyed and isinstance(of.item.type, RecordType) and not of.item.type.members[1].optional:
         # A null value is an absent key: a Parquet file made from dicts has every key in every row.
         key, value = of.item.type.members
-        entry = dataclasses.replace(of.item, type=Record((key, dataclasses.replace(value, optional=True))))
+        entry = dataclasses.replace(of.item, type=RecordType((key, dataclasses.replace(value, optional=True))))
         items = convert(raw, entry, faults.among(owners))
-        there = items.struct.field("value").is_not_null()
-        items, lengths = items.filter(there), np.bincount(owners[there.to_numpy()], minlength=len(lengths))
+        present = items.struct.field("value").is_not_null()
+        items, lengths = items.filter(present), np.bincount(owners[present.to_numpy()], minlength=len(lengths))
     else:
         items = convert(raw, of.item, faults.among(owners))
     return pl.Series(pa.LargeListArray.from_arrays(blobs.edges(lengths), items.rechunk().to_arrow()))
 
 
-def _refuse(values: pl.Series, tree: ListOf | Record, path: str, faults: Faults) -> pl.Series:
+def _reject_all(values: pl.Series, tree: ListOf | RecordType, path: str, faults: Faults) -> pl.Series:
+    """Add a fault for every value of a column that cannot hold this nested type, and return nulls."""
     expected = "list" if isinstance(tree, ListOf) and not tree.keyed else "object"
     for position in range(len(values)):
         faults.add(position, "type", f"field {path!r}: this {values.dtype} is no {expected}")
     return pl.Series(dtype=tree.dtype).clear(len(values))
 
 
-def _spread(column: pl.Series, positions: Positions, length: int) -> pl.Series:
-    """A column of `length` with these values at `positions`, and nulls elsewhere."""
+def _scatter(column: pl.Series, positions: Positions, length: int) -> pl.Series:
+    """Return a column of `length` rows that has these values at `positions`, and nulls elsewhere."""
     sources = np.full(length, -1)
     sources[positions] = np.arange(len(positions))
     return column.gather(pl.Series(pa.array(sources, mask=sources < 0)))

@@ -1,4 +1,4 @@
-"""The format to suggest for a time whose day and month could be either way round."""
+"""This module suggests a format for a time whose day and month could be either way round."""
 
 import re
 
@@ -8,15 +8,15 @@ _LAYOUT = re.compile(
 
 
 def day_first(text: str) -> str:
-    """A format that reads this text with the day first. It holds none of the text but its separators.
+    """Return a `strptime` format that reads this text with the day first. Only separators are copied from the text.
 
     >>> day_first("01/02/2026"), day_first("1.2.26 9:30"), day_first("01-02-2026 09:30:00.5 PM +0100")
     ('%d/%m/%Y', '%d.%m.%y %H:%M', '%d-%m-%Y %I:%M:%S.%f %p %z')
     """
     if not (match := _LAYOUT.match(text)):
         return "%d/%m/%Y"
-    first, second, year, gap, seconds, fraction, half, zone = match.groups("")
+    first, second, year, separator, seconds, fraction, am_pm, zone = match.groups("")
     date = f"%d{first}%m{second}{'%y' if len(year) == 2 else '%Y'}"
-    parts = {":%S": seconds, ".%f": fraction, "%p": half, "%z": zone}
+    parts = {":%S": seconds, ".%f": fraction, "%p": am_pm, "%z": zone}
     rest = "".join(" " * found.startswith(" ") + part for part, found in parts.items() if found)
-    return f"{date}{gap}{'%I' if half else '%H'}:%M{rest}" if gap else date
+    return f"{date}{separator}{'%I' if am_pm else '%H'}:%M{rest}" if separator else date

@@ -1,4 +1,4 @@
-"""An event's dataclass, read into a tree of plain types."""
+"""This module reads an event's dataclass into a tree of plain types, which the rest of decoding walks."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from streambird.formats.schema.time_patterns import pattern_for
 
 DEFAULT_SCALE = 9
 
-# One field of a batch before it has its type: text, a typed column, or Python values.
+# A raw column is one field of many records before conversion. It holds text, typed values or Python objects.
 Raw = pl.Series | list[Any]
 
 _DTYPES = {str: pl.String(), int: pl.Int64(), float: pl.Float64(), bool: pl.Boolean(), date: pl.Date()}
@@ -27,10 +27,10 @@ _OPTIONS = {"format": (datetime, date), "scale": (Decimal,), "unit": (datetime, 
 
 @dataclass(frozen=True, kw_only=True)
 class Field:
-    """How to read one field, as in `Annotated[datetime, Field(name="Created at", format="%d/%m/%Y")]`.
+    """Options for reading one field, as in `Annotated[datetime, sb.Field(name="Created at", format="%d/%m/%Y")]`.
 
-    `name` is the input's name for it, `format` a time's layout as for `strptime`, `scale` a Decimal's places (default
-    9), and `unit` that of a numeric time.
+    `name` is the field's name in the input. `format` is the layout of a time, as for `strptime`. `scale` is the number
+    of decimal places of a Decimal, 9 by default. `unit` is the unit of a numeric time.
 
     >>> from streambird.formats import Decoder
     >>> @dataclass
@@ -60,6 +60,8 @@ class Field:
 
 @dataclass(frozen=True)
 class Scalar:
+    """The type of a single value: its Python class, the job's time zone, and the options of its `Field`."""
+
     python: type
     tz: str
     format: str | None = None
@@ -80,7 +82,7 @@ class Scalar:
 
 @dataclass(frozen=True)
 class ListOf:
-    """A list. A dict is a list of records with a `key` and a `value`, and is `keyed`."""
+    """The type of a list. A dict is a `keyed` list, whose items are records with a `key` and a `value`."""
 
     item: Member
     keyed: bool = False
@@ -94,7 +96,9 @@ class ListOf:
 
 
 @dataclass(frozen=True)
-class Record:
+class RecordType:
+    """The type of a dataclass, whether it is the event itself or is nested in it."""
+
     members: tuple[Member, ...]
 
     @property
@@ -105,7 +109,11 @@ class Record:
         return [member.describe() for member in self.members]
 
     def match(self, columns: Iterable[str]) -> dict[Member, str]:
-        """The column of a table that holds each member, if need be in another case or with spaces around it."""
+        """Return the column of a table that holds each member. A member that has no column is left out.
+
+        The exact input name is preferred, then that name in another case or with spaces around it, and last the name
+        that the field has in the dataclass.
+        """
         exact = {column: column for column in columns}
         loose = {column.strip().casefold(): column for column in reversed(exact)}
         found = {
@@ -117,27 +125,30 @@ class Record:
 
 @dataclass(frozen=True)
 class Member:
-    """A field, or a list's item. `source` is the input's name for it, and `path` its name in messages."""
+    """A field of a dataclass, or the item of a list.
+
+    `source` is its name in the input, and `path` is its name in error messages, such as `order.items[]`.
+    """
 
     name: str
     source: str
     path: str
-    type: Scalar | ListOf | Record
+    type: Scalar | ListOf | RecordType
     optional: bool
 
     def describe(self) -> object:
         return [self.name, self.source, "optional" if self.optional else "required", self.type.describe()]
 
     def holds(self, python: object) -> bool:
-        """Whether it is this scalar type, or has it at any depth."""
+        """Tell whether the member is of this scalar type, or contains it at any depth."""
         if isinstance(self.type, Scalar):
             return self.type.python is python
-        inner = self.type.members if isinstance(self.type, Record) else [self.type.item]
+        inner = self.type.members if isinstance(self.type, RecordType) else [self.type.item]
         return any(member.holds(python) for member in inner)
 
 
-def record_of(cls: type, tz: str, path: str = "", within: tuple[type, ...] = ()) -> Record:
-    """Read a dataclass. `within` are the dataclasses around it."""
+def record_of(cls: type, tz: str, path: str = "", within: tuple[type, ...] = ()) -> RecordType:
+    """Return the type tree of a dataclass. `within` holds the dataclasses around it, to detect recursion."""
     if not (isinstance(cls, type) and dataclasses.is_dataclass(cls) and dataclasses.fields(cls)):
         raise JobError(f"an event type is a dataclass with at least one field, and {cls!r} is not")
     if cls in within:
@@ -154,26 +165,26 @@ def record_of(cls: type, tz: str, path: str = "", within: tuple[type, ...] = ())
     for member, source in zip(members, sources, strict=True):
         if sources.count(source) > 1:
             raise JobError(f"two fields of {cls.__name__} read the input's {member.source!r}, ignoring case")
-    return Record(tuple(members))
+    return RecordType(tuple(members))
 
 
 def _member(name: str, path: str, hint: Any, tz: str, within: tuple[type, ...], field: Field | None = None) -> Member:
-    """`field` holds the options of the list or dict that this is an item of."""
+    """Return the member for one type hint. For an item, `field` holds the options of its list or dict."""
     hint, optional, own = _unwrap(hint)
     field = own or field or Field()
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     inherited = dataclasses.replace(field, name=None)
-    tree: Scalar | ListOf | Record
+    tree: Scalar | ListOf | RecordType
     if origin is list and len(arguments) == 1:
         tree = ListOf(_member("item", f"{path}[]", arguments[0], tz, within, inherited))
     elif origin is dict and len(arguments) == 2 and arguments[0] is str:
         key = _member("key", f"{path}.key", str, tz, within)
         value = _member("value", f"{path}.value", arguments[1], tz, within, inherited)
-        tree = ListOf(Member("item", "item", path, Record((key, value)), optional=False), keyed=True)
+        tree = ListOf(Member("item", "item", path, RecordType((key, value)), optional=False), keyed=True)
     else:
-        for option, takers in _OPTIONS.items():
-            if getattr(field, option) is not None and hint not in takers:
-                raise JobError(f"field {path!r}: {option}= is for {' or '.join(taker.__name__ for taker in takers)}")
+        for option, allowed in _OPTIONS.items():
+            if getattr(field, option) is not None and hint not in allowed:
+                raise JobError(f"field {path!r}: {option}= is for {' or '.join(cls.__name__ for cls in allowed)}")
         if isinstance(hint, type) and dataclasses.is_dataclass(hint):
             tree = record_of(hint, tz, path, within)
         elif hint in (*_DTYPES, datetime, Decimal):
@@ -187,7 +198,10 @@ def _member(name: str, path: str, hint: Any, tz: str, within: tuple[type, ...], 
 
 
 def _unwrap(hint: Any) -> tuple[Any, bool, Field | None]:
-    """Take `Annotated` and `| None` off a type, in either order."""
+    """Strip `Annotated` and `| None` from a hint, in either order.
+
+    The result is the bare type, whether it is optional, and its `Field` if it has one.
+    """
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin is Annotated:
         inner, optional, field = _unwrap(arguments[0])

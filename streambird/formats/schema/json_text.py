@@ -1,4 +1,4 @@
-"""Takes JSON apart one level at a time. Values come out as text, so that no number is rounded on the way."""
+"""This module takes JSON apart one level at a time. Values come out as text, so that no number gets rounded."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,34 +10,38 @@ from streambird.columns import blobs, views
 from streambird.columns.blobs import Array
 from streambird.columns.views import Views
 from streambird.formats.rejects import Faults, Kind, Positions, shown
-from streambird.formats.schema.fields import ListOf, Member, Raw, Record, Scalar
+from streambird.formats.schema.fields import ListOf, Member, Raw, RecordType, Scalar
 from streambird.formats.text import not_utf8
 from streambird.kernels import json, json_children
 from streambird.kernels.json_syntax import ARRAY, BROKEN, MAX_DEPTH, OBJECT, TOO_DEEP
 
 
-def messages(values: pl.Series, event: Record, faults: Faults) -> list[Raw]:
-    """The event's fields from whole Binary messages."""
+def messages(values: pl.Series, event: RecordType, faults: Faults) -> list[Raw]:
+    """Return the event's raw fields from a Binary column of whole JSON messages."""
     return _members(values, event, faults, "decode", _why_not)
 
 
-def members(text: pl.Series, record: Record, path: str, faults: Faults) -> list[Raw]:
+def members(text: pl.Series, record: RecordType, path: str, faults: Faults) -> list[Raw]:
+    """Return the raw fields of a nested record from a column of JSON objects."""
     return _members(text, record, faults, "type", lambda value: f"field {path!r}: {shown(value)} is no object")
 
 
 def items(text: pl.Series, of: ListOf, path: str, faults: Faults) -> tuple[Positions, Raw]:
-    """The length of each list, and the items of all. A dict is an object, or a list of its entries."""
+    """Return the length of each JSON list, and the items of all lists as one column.
+
+    A dict may be written as an object, or as a list of its entries.
+    """
     expected, listed = "object" if of.keyed else "list", _children(text, ARRAY)
     named = _children(text, OBJECT) if of.keyed else listed
-    verdicts = np.where(listed.verdicts == BROKEN, named.verdicts, listed.verdicts)
-    _refuse(verdicts, text, faults, "type", lambda value: f"field {path!r}: {shown(value)} is no {expected}")
-    lengths = np.maximum(listed.verdicts, 0)
+    statuses = np.where(listed.statuses == BROKEN, named.statuses, listed.statuses)
+    _add_faults(statuses, text, faults, "type", lambda value: f"field {path!r}: {shown(value)} is no {expected}")
+    lengths = np.maximum(listed.statuses, 0)
     owners = np.repeat(np.arange(len(text)), lengths)
     values = listed.column(slice(len(owners)), of.item, faults.among(owners))
-    if not (of.keyed and isinstance(entry := of.item.type, Record)):
+    if not (of.keyed and isinstance(entry := of.item.type, RecordType)):
         return lengths, values
 
-    counts = np.maximum(named.verdicts, 0) // 2
+    counts = np.maximum(named.statuses, 0) // 2
     rows = np.repeat(np.arange(len(text)), counts)
     own, names = faults.among(rows), [member.source for member in entry.members]
     pairs = [named.column(slice(n, 2 * len(rows), 2), member, own) for n, member in enumerate(entry.members)]
@@ -50,36 +54,44 @@ def items(text: pl.Series, of: ListOf, path: str, faults: Faults) -> tuple[Posit
     return lengths + counts, entries.to_struct()
 
 
-def _children(text: pl.Series, opening: int) -> "_Found":
-    return _Found.by(json_children.children, text, int(text.str.len_bytes().to_numpy().sum()) // 2 + 1, opening)
+def _children(text: pl.Series, opening: int) -> "_Parsed":
+    return _Parsed.by(json_children.children, text, int(text.str.len_bytes().to_numpy().sum()) // 2 + 1, opening)
 
 
-def _members(column: pl.Series, record: Record, faults: Faults, kind: Kind, reason: Callable[[Any], str]) -> list[Raw]:
+def _members(
+    column: pl.Series, record: RecordType, faults: Faults, kind: Kind, reason: Callable[[Any], str]
+) -> list[Raw]:
     count, names = len(column), list(dict.fromkeys(member.source.encode() for member in record.members))
     spelling = np.frombuffer(b"".join(names), np.uint8), blobs.edges(np.array(list(map(len, names)))), len(names)
-    found = _Found.by(json.members, column, len(names) * count, *spelling, np.zeros(json.GAPS, np.uint8))
-    _refuse(found.verdicts, column, faults, kind, reason)
+    found = _Parsed.by(json.members, column, len(names) * count, *spelling, np.zeros(json.GAPS, np.uint8))
+    _add_faults(found.statuses, column, faults, kind, reason)
     starts = {member: count * names.index(member.source.encode()) for member in record.members}
     return [found.column(slice(start, start + count), member, faults) for member, start in starts.items()]
 
 
-class _Found(NamedTuple):
-    """What a kernel makes of a column."""
+class _Parsed(NamedTuple):
+    """The buffers that a JSON kernel fills from a column.
 
-    verdicts: Array
+    `statuses` has a number for each row, which is negative if the row cannot be parsed. For a list or an object whose
+    children were asked for, it is their count. `views` locates each value in `out`, and `kinds` gives its JSON type.
+    """
+
+    statuses: Array
     out: Array
     views: Array
     kinds: Array
 
     @classmethod
-    def by(cls, kernel: Callable[..., int], column: pl.Series, most: int, *wanted: object) -> "_Found":
+    def by(cls, kernel: Callable[..., int], column: pl.Series, capacity: int, *arguments: object) -> "_Parsed":
+        """Run a kernel on a column, with room for `capacity` values."""
         rows = Views.of(blobs.fill(column.cast(pl.Binary), b"{}"))
         out = np.empty(rows.sizes.sum() + 1, np.uint8)
-        found = cls(np.empty(len(column), np.int64), out, views.blank(most), np.zeros(most, np.uint8))
-        out.resize(kernel(*rows, len(column), *found, *wanted), refcheck=False)
+        found = cls(np.empty(len(column), np.int64), out, views.blank(capacity), np.zeros(capacity, np.uint8))
+        out.resize(kernel(*rows, len(column), *found, *arguments), refcheck=False)
         return found
 
     def column(self, slots: slice, member: Member, faults: Faults) -> pl.Series:
+        """Return the values in these slots as text. For a `str` member, a nested value gets a fault."""
         kinds = self.kinds[slots]
         text = views.to_column(self.views[slots], self.out, kinds > json.NULL, text=True)
         if not (isinstance(member.type, Scalar) and member.type.python is str and (kinds > json.TEXT).any()):
@@ -87,17 +99,18 @@ class _Found(NamedTuple):
         faults.add_where(
             kinds == json.NESTED, "type", text, lambda v: f"field {member.path!r}: {shown(v)} is not a str"
         )
-        # 1.50 is the same key as the float 1.5 in another format.
+        # Numbers are normalised, so that 1.50 in JSON gives the same key as the float 1.5 in any other format.
         fractions = (pl.Series(kinds == json.PLAIN) & text.str.contains("[0-9][.eE]")).arg_true()
         floats = text.gather(fractions).cast(pl.Float64)
         return text.scatter(fractions.filter(floats.is_finite()), floats.filter(floats.is_finite()).cast(pl.String))
 
 
-def _refuse(verdicts: Array, column: pl.Series, faults: Faults, kind: Kind, reason: Callable[[Any], str]) -> None:
-    if verdicts.min(initial=0) < 0:
+def _add_faults(statuses: Array, column: pl.Series, faults: Faults, kind: Kind, reason: Callable[[Any], str]) -> None:
+    """Add a fault for each row that the kernel found broken or too deeply nested."""
+    if statuses.min(initial=0) < 0:
         deep = f"is nested over {MAX_DEPTH:,} levels deep"
-        faults.add_where(verdicts == TOO_DEEP, "size", column.cast(pl.Binary), lambda data: f"{_shown(data)} {deep}")
-        faults.add_where(verdicts == BROKEN, kind, column, reason)
+        faults.add_where(statuses == TOO_DEEP, "size", column.cast(pl.Binary), lambda data: f"{_shown(data)} {deep}")
+        faults.add_where(statuses == BROKEN, kind, column, reason)
 
 
 def _shown(message: bytes) -> str:
@@ -105,6 +118,7 @@ def _shown(message: bytes) -> str:
 
 
 def _why_not(data: bytes) -> str:
+    """Explain why a message is not a JSON object, and what to do about it."""
     try:
         message = data.decode()
     except UnicodeDecodeError:

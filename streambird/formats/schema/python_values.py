@@ -1,4 +1,4 @@
-"""Takes Python values apart one level at a time."""
+"""This module takes Python values apart one level at a time."""
 
 import dataclasses
 import enum
@@ -16,7 +16,7 @@ import polars as pl
 import pyarrow as pa
 
 from streambird.formats.rejects import Faults, Positions, shown
-from streambird.formats.schema.fields import ListOf, Raw, Record
+from streambird.formats.schema.fields import ListOf, Raw, RecordType
 
 _ARROW_TYPES = {
     str: pa.large_string(),
@@ -31,8 +31,11 @@ _ARROW_TYPES = {
 _EPOCHS = {"local": datetime(1970, 1, 1), datetime: datetime(1970, 1, 1, tzinfo=UTC)}
 
 
-def members(values: list[Any], record: Record, path: str, faults: Faults) -> list[Raw]:
-    """A dataclass gives its attributes. A dict gives its values, by the input's name or else the field's."""
+def members(values: list[Any], record: RecordType, path: str, faults: Faults) -> list[Raw]:
+    """Return a record's raw fields from dataclasses or dicts.
+
+    A dataclass is read by attribute. A dict is read by the field's name in the input, or else by its own name.
+    """
     classes = set(map(type, values))
     if all(dataclasses.is_dataclass(cls) for cls in classes):
         try:
@@ -48,7 +51,7 @@ def members(values: list[Any], record: Record, path: str, faults: Faults) -> lis
 
 
 def items(values: list[Any], of: ListOf, path: str, faults: Faults) -> tuple[Positions, Raw]:
-    """The length of each list, and the items of all."""
+    """Return the length of each list, and the items of all lists as one list."""
     lists: list[Any] = []
     for position, value in enumerate(values):
         if of.keyed and isinstance(value, Mapping):
@@ -61,7 +64,7 @@ def items(values: list[Any], of: ListOf, path: str, faults: Faults) -> tuple[Pos
 
 
 def by_type(values: list[Any], path: str, faults: Faults) -> Iterator[tuple[Positions, pl.Series]]:
-    """Single values as one column for each type among them, with their positions."""
+    """Group scalar values by their Python type, and yield each group's positions and its column."""
     classes = set(map(type, values)) - {NoneType}
     if len(classes) == 1 and (cls := classes.pop()) in _ARROW_TYPES:
         group = "local" if cls is datetime and next(filter(None, values)).utcoffset() is None else cls
@@ -69,7 +72,7 @@ def by_type(values: list[Any], path: str, faults: Faults) -> Iterator[tuple[Posi
             yield np.arange(len(values)), _column(values, group)
             return
         except (OverflowError, UnicodeError, TypeError):
-            pass  # A huge integer, a lone surrogate, or times with and without a zone: the loop below sorts them out.
+            pass  # The loop below handles huge integers, lone surrogates, and a mix of times with and without a zone.
     groups: dict[Any, dict[int, Any]] = {}
     for position, value in enumerate(values):
         try:
@@ -83,10 +86,11 @@ def by_type(values: list[Any], path: str, faults: Faults) -> Iterator[tuple[Posi
 
 def _column(values: list[Any], group: Any) -> pl.Series:
     if group in _EPOCHS:
-        # Arrow would take a mix of times with and without a zone, and is slow with zones. Subtraction is neither.
+        # Arrow accepts a mix of times with and without a zone, and is slow with zones. Subtraction refuses such a mix,
+        # and is fast.
         epoch = _EPOCHS[group]
-        spans = [None if value is None else value - epoch for value in values]
-        return pl.Series(pa.array(spans, pa.duration("us")).view(_ARROW_TYPES[group]))
+        deltas = [None if value is None else value - epoch for value in values]
+        return pl.Series(pa.array(deltas, pa.duration("us")).view(_ARROW_TYPES[group]))
     return pl.Series(pa.array(values, _ARROW_TYPES[group]))
 
 
@@ -100,7 +104,7 @@ def _as_mapping(value: Any, position: int, path: str, faults: Faults) -> Mapping
 
 
 def _plain(value: Any) -> tuple[Any, Any] | None:
-    """A key of `_ARROW_TYPES`, and the value as Arrow takes it."""
+    """Return a value's key in `_ARROW_TYPES` and the value in a form that Arrow takes, or None for a null."""
     if isinstance(value, datetime):
         if value != value:  # pandas' NaT
             return None

@@ -1,4 +1,4 @@
-"""One converter for single values, whatever the format: a column of any type to the declared one."""
+"""This module converts a column of single values from any type to the declared one, in the same way for all formats."""
 
 import re
 from datetime import date, datetime
@@ -16,7 +16,10 @@ _NUMBER = r"^[+-]?(?P<whole>[0-9]*)\.?(?P<fraction>[0-9]*)(?:[eE](?P<exponent>[+
 
 
 def to_scalar(values: pl.Series, scalar: Scalar, path: str, faults: Faults) -> pl.Series:
-    """Values that do not fit become null, with a fault. Blank text and NaN become null without one."""
+    """Convert a column to the type `scalar`.
+
+    A value that does not fit becomes null and gets a fault. Blank text and NaN become null without a fault.
+    """
     if values.dtype == pl.Binary:
         values = to_text(values, faults, f"field {path!r}: ")
     elif values.dtype in (pl.Categorical, pl.Enum):
@@ -97,20 +100,21 @@ def _floats(values: pl.Series) -> pl.Series:
 
 
 def _decimals(text: pl.Series, scale: int) -> pl.Series:
-    """Polars' cast rounds, so numbers with more places than `scale` are found and made null."""
+    """Convert text to decimals. A number with more places than `scale` becomes null, where Polars would round it."""
     decimals = text.cast(pl.Decimal(38, scale), strict=False)
-    doubtful = text.str.contains(rf"[eE]|\.[0-9]{{{scale}}}0*[1-9]").arg_true()
-    if doubtful.is_empty():
+    maybe_rounded = text.str.contains(rf"[eE]|\.[0-9]{{{scale}}}0*[1-9]").arg_true()
+    if maybe_rounded.is_empty():
         return decimals
     digits = pl.col("whole") + pl.col("fraction")
     significant = digits.str.strip_chars_end("0").str.len_bytes().cast(pl.Int64)
     point = pl.col("whole").str.len_bytes() + pl.col("exponent").cast(pl.Int64).fill_null(0)
     exact = ((significant == 0) | (significant - point <= scale)).fill_null(False)
-    parts = text.gather(doubtful).str.extract_groups(_NUMBER).struct.unnest()
-    return decimals.scatter(doubtful.filter(parts.select(~exact).to_series()), None)
+    parts = text.gather(maybe_rounded).str.extract_groups(_NUMBER).struct.unnest()
+    return decimals.scatter(maybe_rounded.filter(parts.select(~exact).to_series()), None)
 
 
 def _why_not(value: object, scalar: Scalar) -> str:
+    """Explain why a value does not fit its type, and what to do about it."""
     if scalar.python in (datetime, date):
         return times.why_not(value, scalar.format, scalar.unit)
     text = str(value).strip()

@@ -1,4 +1,4 @@
-"""The spellings of a time, as regular expressions whose groups are named after `strptime`'s directives.
+"""The spellings of a time are regular expressions here, with groups named after `strptime`'s directives.
 
 Polars' own parser is not used because its formats differ from Python's: it reads `.91` under `.%f` as 91 ns.
 """
@@ -38,7 +38,7 @@ _DIRECTIVES = {
 
 @functools.cache
 def pattern_for(format: str) -> str:
-    """The regular expression for a `strptime` format."""
+    """Return the regular expression for a `strptime` format."""
 
     def translate(piece: re.Match[str]) -> str:
         if not piece[0].startswith("%"):
@@ -59,5 +59,5 @@ _ISO = "(?i)^{Y}[-/.]{m}[-/.]{d}(?:[T ]{H}:{M}(?::{S}(?:[.,]{f})?)?(?: ?{Z})?(?:
 _MAIL = "(?i)^(?:{a}, )?{d}[- ]{b}[- ]{Y}(?: {H}:{M}(?::{S})?(?: {Z})?(?: ?{z})?)?$"
 _APACHE = "%d/%b/%Y:%H:%M:%S %z"
 
-# Day and month cannot be confused in any of these.
+# These spellings need no format, because the day and the month cannot be confused in any of them.
 USUAL = (_ISO.format_map(_DIRECTIVES), pattern_for(_APACHE), _MAIL.format_map(_DIRECTIVES))

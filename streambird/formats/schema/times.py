@@ -1,4 +1,4 @@
-"""Text, numbers and local times to epoch microseconds. What is not a time becomes null."""
+"""These functions turn text, numbers and local times into epoch microseconds. What is not a time becomes null."""
 
 import re
 from collections.abc import Callable
@@ -22,33 +22,40 @@ DAY_US = 86_400_000_000
 DAY_OR_MONTH_FIRST = r"^\d{1,2}[-/.]\d{1,2}[-/.](?:\d{2}|\d{4})(?:$|[^\d.])"
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
-# The first second of these years.
+# Each of these is the first second of its year, counted from the epoch.
 _YEAR_1, _YEAR_1971, _YEAR_1973, _YEAR_2200, _YEAR_10000 = (
     int(np.datetime64(year, "s").astype(np.int64)) for year in ("0001", "1971", "1973", "2200", "10000")
 )
 
 
 def from_numbers(numbers: pl.Series, unit: str | None) -> pl.Series:
-    """Int64 or Float64 since the epoch."""
+    """Convert Int64 or Float64 times since the epoch to microseconds.
+
+    With no `unit`, each number is read in the one unit that puts it between the years 1973 and 2200.
+    """
     if unit is None:
         return _from_ticks(numbers, [(_YEAR_1973 * n, _YEAR_2200 * n, n) for n in _PER_SECOND.values()])
-    low, high, n = _widest(_PER_SECOND[unit])
-    # Between the two lie the numbers that are in 1970 in this unit, and after 1973 in a coarser one.
+    low, high, n = _valid_range(_PER_SECOND[unit])
+    # The two ranges leave out numbers that fall in 1970 in this unit but after 1973 in a coarser one. For example,
+    # 1767225600 with the unit "ms" is refused, because it is almost surely in seconds.
     return _from_ticks(numbers, [(max(_YEAR_1971 * n, _YEAR_1973), high, n), (low, _YEAR_1973, n)])
 
 
 def from_text(text: pl.Series, tz: str, format: str | None, unit: str | None) -> pl.Series:
-    """Try each spelling on the values that are still unread, so that no value depends on its neighbours."""
-    usual, others = _readers(tz, format, unit)
-    for reader in usual:
+    """Convert text to epoch microseconds.
+
+    Each spelling is tried on the values that are still unread, so no value's result depends on its neighbours.
+    """
+    fast, others = _readers(tz, format, unit)
+    for reader in fast:
         if (micros := reader(text)).null_count() < len(text):
             break
     if micros.null_count() == text.null_count():
         return micros
     unread = (micros.is_null() & text.is_not_null()).arg_true()
     text = text.gather(unread).str.strip_chars()
-    hopeful = text.str.contains("[0-9]") if format is None else text.is_not_null()  # Each reader takes a while.
-    unread, text = unread.filter(hopeful), text.filter(hopeful)
+    candidates = text.str.contains("[0-9]") if format is None else text.is_not_null()  # Each reader is slow.
+    unread, text = unread.filter(candidates), text.filter(candidates)
     for reader in others if len(text) else ():
         read = reader(text)
         micros = micros.scatter(unread, read)
@@ -59,15 +66,15 @@ def from_text(text: pl.Series, tz: str, format: str | None, unit: str | None) ->
 
 
 def from_temporal(values: pl.Series) -> pl.Series:
-    """Date or Datetime, within the years that Python's datetime can show."""
+    """Convert a Date or Datetime column to microseconds. A year that Python's datetime cannot hold gives null."""
     ticks = values.to_physical().cast(pl.Int64)
     if isinstance(values.dtype, pl.Datetime):
-        return _from_ticks(ticks, [_widest(_PER_SECOND[values.dtype.time_unit])])
-    return _from_ticks(ticks * 86_400, [_widest(1)])
+        return _from_ticks(ticks, [_valid_range(_PER_SECOND[values.dtype.time_unit])])
+    return _from_ticks(ticks * 86_400, [_valid_range(1)])
 
 
 def why_not(value: object, format: str | None, unit: str | None) -> str:
-    """Why a value is not a time, and what to do about it."""
+    """Explain why a value is not a time, and what to do about it."""
     text = str(value).strip()
     if format is not None:
         return f"{shown(value)} is not a time in the format {format!r}"
@@ -83,23 +90,29 @@ def why_not(value: object, format: str | None, unit: str | None) -> str:
     return f'{shown(value)} is not a likely time in the unit "{unit}"{fix}'
 
 
-def _widest(n: int) -> tuple[int, int, int]:
-    """The range of years 1 to 9999 at `n` ticks a second, less a day at each end to be safe in any zone."""
+def _valid_range(n: int) -> tuple[int, int, int]:
+    """Return the range of ticks for the years 1 to 9999, at `n` ticks a second, in the form that `_from_ticks` takes.
+
+    A day is left off each end, so that the times are valid in any zone.
+    """
     return max((_YEAR_1 + 86_400) * n, -(2**63)), min((_YEAR_10000 - 86_400) * n, 2**63), n
 
 
 def _from_ticks(numbers: pl.Series, ranges: list[tuple[int, int, int]]) -> pl.Series:
-    """`ranges` are the half-open ranges of numbers that are times, each with its ticks a second."""
+    """Convert numbers to microseconds. A number that lies in none of the `ranges` becomes null.
+
+    Each range is `(low, high, ticks per second)`, and excludes `high`.
+    """
     if numbers.null_count() == len(numbers):
         return numbers.cast(pl.Int64)
     values = blobs.fill(numbers, numbers.max() if numbers.has_nulls() else None).to_numpy()
-    least, most = values.min(), values.max()
+    smallest, largest = values.min(), values.max()
     micros, unread = np.empty(len(values), np.int64), np.ones(len(values), bool)
     for low, high, per_second in ranges:
-        if low <= least and most < high:
+        if low <= smallest and largest < high:
             micros, unread = _scale(values, per_second), ~unread
             break
-        if not (most < low or least >= high):
+        if not (largest < low or smallest >= high):
             inside = (values >= low) & (values < high)
             micros[inside] = _scale(values[inside], per_second)
             unread[inside] = False
@@ -113,13 +126,16 @@ def _scale(values: Any, per_second: int) -> Any:
 
 
 def _readers(tz: str, format: str | None, unit: str | None) -> tuple[list[Reader], list[Reader]]:
-    """The usual ones, of which no two read the same text; and all, which see what is left without spaces around."""
+    """Return the fast readers, which are tried first, and the full list, which is tried on what they leave.
+
+    No text can be read by two of the fast readers. The full list is given text without spaces around it.
+    """
     if format is not None:
-        usual: list[Reader] = [partial(_by_pattern, pattern=time_patterns.pattern_for(format), tz=tz)]
-        return usual, usual
-    usual = [lambda text: from_numbers(text.cast(pl.Int64, strict=False), unit), partial(_iso, tz=tz)]
-    return usual, [
-        *usual,
+        fast: list[Reader] = [partial(_by_pattern, pattern=time_patterns.pattern_for(format), tz=tz)]
+        return fast, fast
+    fast = [lambda text: from_numbers(text.cast(pl.Int64, strict=False), unit), partial(_iso, tz=tz)]
+    return fast, [
+        *fast,
         lambda text: from_numbers(text.cast(pl.Float64, strict=False), unit),
         *(partial(_by_pattern, pattern=pattern, tz=tz) for pattern in time_patterns.USUAL),
     ]
@@ -135,7 +151,7 @@ def _iso(text: pl.Series, tz: str) -> pl.Series:
 
 
 def _by_pattern(text: pl.Series, pattern: str, tz: str) -> pl.Series:
-    # Times to the second repeat a lot, and taking one apart costs far more than finding it again.
+    # Times to the second repeat a lot, and parsing one costs far more than looking it up.
     distinct = text.unique()
     parts = distinct.str.extract_groups(pattern).struct.unnest()
     if all(part.null_count() == parts.height for part in parts):
@@ -151,6 +167,7 @@ def _number(part: str | pl.Expr) -> pl.Expr:
 
 
 def _wall_clock() -> pl.Expr:
+    """Return an expression for the microseconds that a pattern's groups give, before any zone is applied."""
     names = {month[:3]: number for number, month in enumerate(time_patterns.MONTHS, 1)}
     named = pl.col("b").str.head(3).str.to_lowercase().replace_strict(names, default=None, return_dtype=pl.Int64)
     year = pl.coalesce(_number("Y"), (_number("y") + 31) % 100 + 1969)
@@ -166,7 +183,7 @@ def _wall_clock() -> pl.Expr:
 
 
 def _offset() -> pl.Expr:
-    """Microseconds ahead of UTC, or null for a time with no zone."""
+    """Return an expression for the microseconds that a time is ahead of UTC. It is null if the time has no zone."""
     hhmm = _number(pl.col("z").str.replace(":", "").str.replace("[Zz]", "+00").str.pad_end(5, "0"))
     minutes = hhmm.sign() * (hhmm.abs() // 100 * 60 + hhmm.abs() % 100)
     return pl.coalesce(minutes * 60 * 10**6, pl.when(pl.col("Z").is_not_null()).then(0))

@@ -1,4 +1,4 @@
-"""Converts whole columns between instants and local times, by the rules of Python's zoneinfo.
+"""This module converts whole columns between instants and local times, by the rules of Python's zoneinfo.
 
 Buckets, row objects and printing all use zoneinfo. Polars has tables of its own, which end daylight saving in 2099,
 differ before 1970, and may be of another release of the time zone database.
@@ -27,7 +27,7 @@ _FIRST_S, _LAST_S = (int((day - _EPOCH).total_seconds()) for day in (datetime(1,
 def from_local(wall: pl.Series, tz: str) -> pl.Series:
     """Turn microseconds on the clocks of `tz` into microseconds since 1970.
 
-    A repeated time is the earlier one, and a skipped one moves forward.
+    When the clocks change, a time that occurs twice is taken as the earlier one, and a skipped time moves forward.
 
     >>> noon = pl.Series([datetime(2100, 7, 1, 12)]).to_physical()
     >>> from_local(noon, "Europe/Paris").cast(pl.Datetime("us")).item()
@@ -50,7 +50,7 @@ def _at_instant(zone: ZoneInfo, time: datetime) -> timedelta | None:
 
 
 def _offsets(micros: pl.Series, tz: str, offset: _Offset) -> pl.Series:
-    """How far the zone's clocks are ahead of UTC at each time, in microseconds."""
+    """Return how far the zone's clocks are ahead of UTC at each time, in microseconds."""
     if micros.null_count() == len(micros):
         return micros
     filled = blobs.fill(micros, micros.max() if micros.has_nulls() else None).to_numpy()
@@ -63,7 +63,10 @@ def _offsets(micros: pl.Series, tz: str, offset: _Offset) -> pl.Series:
 
 @lru_cache(2**14)
 def _changes(tz: str, block: int, offset: _Offset) -> list[tuple[int, int]]:
-    """Each offset in a block of time, after the second at which it starts. No zone changes twice in one day."""
+    """Return each UTC offset that a zone has in one block of time, as a pair of its first second and the offset.
+
+    The search samples each day and then bisects, which assumes that no zone changes twice in one day.
+    """
     zone = ZoneInfo(tz)
 
     def at(second: int) -> int:

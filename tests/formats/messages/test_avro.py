@@ -148,7 +148,7 @@ def test_a_registry_that_is_away_makes_no_reject(server, outage):
     assert decode(decoder, [first, second]).events["n"].to_list() == [1, 2]
 
 
-def test_a_patient_client_waits_for_the_registry(server):
+def test_a_retrying_client_waits_for_the_registry(server):
     message, server.outage = server.register(OLD) + bare(OLD, n=1, page=""), (503, "")
 
     def recover():
@@ -156,7 +156,7 @@ def test_a_patient_client_waits_for_the_registry(server):
         server.outage = None
 
     threading.Thread(target=recover).start()
-    assert decode(pickle.loads(pickle.dumps(hits(server.url, patience=60))), [message]).events.height == 1
+    assert decode(pickle.loads(pickle.dumps(hits(server.url, retry_seconds=60))), [message]).events.height == 1
 
 
 def test_a_password_and_a_private_authority(tmp_path):
