@@ -16,7 +16,7 @@ help: ## List these targets
 demo: $(VENV)/.installed ## Take the tour; needs no services
 	$(BIN)/streambird demo
 
-test: $(VENV)/.installed-dev services ## Run every test, on real Redis and Kafka; ARGS go to pytest
+test: $(VENV)/.installed-dev services ## Run every test, on real Redis, Kafka and Hadoop; ARGS go to pytest
 	$(PYTEST) $(ARGS)
 
 quick: $(VENV)/.installed-dev ## Run the tests that need no services and are not slow
@@ -50,10 +50,11 @@ soak: $(VENV)/.installed-dev services ## Watch memory for 20 minutes, with Redis
 fuzz: $(VENV)/.installed-dev ## Fuzz the compiled parsers against guard pages for ten minutes; ARGS="--seconds 60" shortens it
 	$(BIN)/python -m tests.kernels.fuzz $(ARGS)
 
-services: $(VENV)/.installed-dev ## Install what is missing of Redis, Kafka, Prometheus, Compose and Chromium
+services: $(VENV)/.installed-dev ## Install what is missing of Redis, Kafka, Hadoop, Prometheus, Compose and Chromium
 	$(BIN)/python -m streambird.kernels
 	sh tests/services/install.sh $(VENV)
-	@[ -n "$$STREAMBIRD_TEST_KAFKA" ] || $(BIN)/python -c "from tests.services.kafka_server import jars; jars()"
+	@[ -n "$$STREAMBIRD_TEST_KAFKA" ] || $(BIN)/python -c "from tests.services.maven import jars; jars('kafka')"
+	$(BIN)/python -c "from tests.services.maven import jars; jars('hadoop')"
 
 pins: ## Pin the newest versions that pyproject.toml allows in constraints.txt
 	@set -e; fresh=$$(mktemp -d); trap 'rm -rf "$$fresh"' EXIT; \

@@ -14,7 +14,7 @@ import yaml
 
 from streambird.cli import app
 from tests.deploy.stack import DEPLOY, ROOT, services
-from tests.services.kafka_server import POM
+from tests.services.maven import POMS
 from tests.services.process import program
 from tests.services.prometheus import promtool
 
@@ -46,7 +46,7 @@ def test_ports_are_published_on_loopback_only():
 
 def test_compose_runs_the_kafka_that_is_tested():
     (version,) = re.findall(r"image: apache/kafka:(\S+)", COMPOSE)
-    assert f"<version>{version}</version>" in POM.read_text()
+    assert f"<version>{version}</version>" in (POMS / "kafka.xml").read_text()
 
 
 def test_redis_as_deployed_survives_a_crash_and_never_evicts(own_redis):

@@ -9,11 +9,10 @@ has() { command -v "$1" >/dev/null; }
 at_least() { [ "${2:-0}" -ge "$1" ]; }
 has_redis() { at_least 7 "$(redis-server --version 2>/dev/null | sed -n 's/.* v=\([0-9]*\).*/\1/p')"; }
 has_java() { at_least 17 "$(java -version 2>&1 | sed -n 's/.* version "\([0-9]*\).*/\1/p')"; }
-needs_maven() { [ -z "${STREAMBIRD_TEST_KAFKA:-}" ] && ! has mvn; }
 has_prometheus() { has prometheus && has promtool; }
 needs_systemd() { [ "$(uname)" = Linux ] && ! has systemd-analyze; }
 has_tools() { has_prometheus && has docker-compose && has chromium && ! needs_systemd; }
-has_all() { has_redis && has_java && ! needs_maven && has_tools; }
+has_all() { has_redis && has_java && has mvn && has_tools; }
 as_root() { if [ "$(id -u)" -eq 0 ]; then "$@"; else sudo "$@"; fi; }
 apt_get() {
     as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -y --no-install-recommends -o DPkg::Lock::Timeout=300 "$@"
@@ -41,7 +40,7 @@ if has apt-get && { [ "$(id -u)" -eq 0 ] || has sudo; }; then
     fi
     if ! has_java; then apt_get install default-jre-headless; fi
     if ! has_java; then apt_get install openjdk-17-jre-headless; fi # Where the default is older.
-    if needs_maven; then apt_get install maven; fi
+    if ! has mvn; then apt_get install maven; fi
     if ! has_prometheus; then unpack_prometheus; fi
     if ! has docker-compose; then apt_get install docker-compose; fi # Only to check the file: it brings no engine.
     if ! has chromium; then apt_get install chromium; fi
@@ -52,7 +51,7 @@ elif has brew; then
         brew install openjdk
         ln -sf "$(brew --prefix openjdk)/bin/java" "$bin/java" # Homebrew leaves it off the PATH.
     fi
-    if needs_maven; then brew install maven; fi
+    if ! has mvn; then brew install maven; fi
     if ! has_prometheus; then brew install prometheus; fi
     if ! has docker-compose; then brew install docker-compose; fi
     if ! has chromium; then brew install --cask chromium; fi
@@ -63,7 +62,7 @@ if ! has_all; then
     echo "The tests need these on the PATH, and they could not be installed:" >&2
     if ! has_redis; then echo "  redis-server, version 7 or later" >&2; fi
     if ! has_java; then echo "  java, version 17 or later" >&2; fi
-    if needs_maven; then echo "  mvn (or set STREAMBIRD_TEST_KAFKA=host:port)" >&2; fi
+    if ! has mvn; then echo "  mvn" >&2; fi
     for tool in prometheus promtool docker-compose chromium; do
         if ! has $tool; then echo "  $tool" >&2; fi
     done

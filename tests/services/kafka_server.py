@@ -1,9 +1,5 @@
 """Apache Kafka brokers, run from their jars."""
 
-import hashlib
-import os
-import shutil
-import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,9 +8,9 @@ from typing import NamedTuple
 
 from tests.services.certificates import Certificates
 from tests.services.kafka_client import Kafka
-from tests.services.process import HOST, free_ports, kill, launch, program
+from tests.services.maven import jars
+from tests.services.process import HOST, free_ports, kill, launch, program, run_to_end
 
-POM = Path(__file__).with_name("pom.xml")
 CLUSTER_ID = "AAAAAAAAAAAAAAAAAAAAAQ"
 PROPERTIES = """\
 process.roles=broker,controller
@@ -128,12 +124,12 @@ def joining_broker(first: Broker, node: int) -> Iterator[Broker]:
 
 @contextmanager
 def _broker(port: int, controller_port: int, settings: str, format_options: Sequence[str]) -> Iterator[Broker]:
-    java = [program("java"), "-Xmx1g", "-XX:+UseSerialGC", "-cp", f"{jars()}/*"]
+    java = [program("java"), "-Xmx1g", "-XX:+UseSerialGC", "-cp", f"{jars('kafka')}/*"]
     with TemporaryDirectory(prefix="streambird-kafka-") as name:
         folder = Path(name)
         properties = folder / "server.properties"
         properties.write_text(settings)
-        _run(
+        run_to_end(
             [*java, "kafka.tools.StorageTool", "format", "-t", CLUSTER_ID, "-c", properties.name, *format_options],
             folder,
         )
@@ -143,29 +139,3 @@ def _broker(port: int, controller_port: int, settings: str, format_options: Sequ
             yield broker
         finally:
             broker.stop()
-
-
-def jars() -> Path:
-    """The folder of the broker's jars in the user's cache, which Maven fills on first use."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "streambird"
-    target = cache / f"kafka-{hashlib.sha256(POM.read_bytes()).hexdigest()[:12]}"
-    if target.exists():
-        return target
-    cache.mkdir(parents=True, exist_ok=True)
-    # Filled aside and then renamed, so that an interrupted download is never taken for a whole one.
-    with TemporaryDirectory(dir=cache) as name:
-        folder = Path(name)
-        shutil.copy(POM, folder)
-        _run([program("mvn"), "-q", "-B", "dependency:copy-dependencies", "-DoutputDirectory=jars"], folder)
-        try:
-            (folder / "jars").rename(target)
-        except OSError:
-            if not target.exists():  # Otherwise another run finished first.
-                raise
-    return target
-
-
-def _run(command: list[str], folder: Path) -> None:
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=900)
-    if done.returncode:
-        raise RuntimeError(f"{command[0]} failed:\n{done.stdout}{done.stderr}")

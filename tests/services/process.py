@@ -35,6 +35,13 @@ def wait_until(condition: Callable[[], object], what: str, seconds: float = 120)
         time.sleep(0.02)
 
 
+def run_to_end(command: list[str], folder: Path) -> None:
+    """Run a command in `folder`, and raise an error with its output if it fails."""
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=900)
+    if done.returncode:
+        raise RuntimeError(f"{command[0]} failed:\n{done.stdout}{done.stderr}")
+
+
 def launch(command: list[str], folder: Path, ready: str) -> subprocess.Popen[bytes]:
     """Start a server in `folder`, and return once it has printed `ready`."""
     log = folder / "server.log"
