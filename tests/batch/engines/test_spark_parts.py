@@ -219,7 +219,7 @@ def test_mistakes_are_refused_before_spark_starts(tmp_path, closed_port, command
 def test_a_connect_server_that_is_away_is_one_line_without_the_token(closed_port):
     master = f"sc://{HOST}:{closed_port}/;x-key=hunter2"
     error = streambird("run", "job.py", "events.jsonl", "--engine", "spark", "--master", master, status=1).err
-    assert error.startswith("error: Spark failed: ")
+    assert error.startswith("error: Spark failed: its Connect server cannot be used: failed to connect")
     assert error.count("\n") == 1
     assert str(closed_port) in error
     assert "hunter2" not in error

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from py4j.protocol import Py4JError  # type: ignore[import-untyped]
+from py4j.protocol import Py4JError, Py4JJavaError  # type: ignore[import-untyped]
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
@@ -99,21 +99,27 @@ def one_line() -> Iterator[None]:
     try:
         yield
     except (PySparkException, Py4JError) as error:
-        raise StreambirdError(f"Spark failed: {_cause(str(error))}") from None
+        # Py4J puts the name of the method that it called before the text of Java's exception.
+        text = str(error).removeprefix(error.errmsg) if isinstance(error, Py4JJavaError) else str(error)
+        raise StreambirdError(f"Spark failed: {_cause(text)}") from None
 
 
 def _cause(text: str) -> str:
-    """The end of a task's Python traceback, or else the first line that says anything."""
+    """Return the last line of a task's Python traceback, or else the first line of the text that is not blank.
+
+    An exception on an executor reaches the driver through the JVM as a printed traceback, without its type.
+    """
     if "No module named 'streambird'" in text:
         return "its executors lack streambird: install it there, and name their Python in PYSPARK_PYTHON"
     if raised := re.findall(r"^ +File .*\n(?: .*\n)*(\S.*)", text, re.MULTILINE):
         return str(raised[-1]).removeprefix("streambird.errors.")
-    lines = [line.strip(": ") for line in text.splitlines() if not line.startswith("An error occurred while calling")]
+    lines = [line.strip(": ") for line in text.splitlines()]
     return re.sub(r"(sc://[^;\s]*);\S*", r"\1", next(filter(None, lines), text))  # A token may follow the address.
 
 
 def _greet(spark: Any) -> None:
     """A Spark Connect client would try a wrong address for ten minutes without a word."""
+    from grpc import RpcError  # type: ignore[import-untyped]
     from pyspark.sql.connect.client.retries import DefaultPolicy
 
     policies = spark.client.get_retry_policies()
@@ -121,8 +127,9 @@ def _greet(spark: Any) -> None:
     try:
         spark.conf.get("spark.sql.shuffle.partitions")
     except PySparkException as error:
-        cause = re.findall(r'details = "(.*)"', str(error.__cause__ or error)) or [_cause(str(error))]
-        raise StreambirdError(f"Spark failed: its Connect server cannot be used: {cause[0]}") from None
+        origin = error.__cause__ or error.__context__
+        cause = _cause(origin.details() if isinstance(origin, RpcError) else str(error))
+        raise StreambirdError(f"Spark failed: its Connect server cannot be used: {cause}") from None
     spark.client.set_retry_policies(policies)
 
 
