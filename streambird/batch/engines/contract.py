@@ -2,12 +2,16 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Protocol, TypeVar
 
+import polars as pl
+
 from streambird.batch.contents import Findings, Sought
-from streambird.batch.engines.mapreduce import File, MapReduce, Reducer, Settings, StoreReducer
+from streambird.batch.engines.mapreduce import File, MapReduce, Reducer, Settings, StoreReducer, Writer
 from streambird.job.fold import Cut
 from streambird.job.job import Job
+from streambird.job.questions.question import Question
 from streambird.protocol.shards import Shards
 
 T = TypeVar("T")
@@ -36,6 +40,15 @@ class Work(Protocol):
 
     async def reduce_with(self, shards: Shards, reducer: StoreReducer[T]) -> list[T]:
         """All cells of one batch in one shard go to the same reducer."""
+
+    def answer(self, questions: Sequence[Question]) -> dict[str, pl.DataFrame]:
+        """Return the printable answer to each question, by its table's name. An engine may limit their size."""
+
+    def check_output(self, question: Question, out: Path) -> None:
+        """Raise a `UsageError` if `write` would refuse this path, so that it is known before any file is read."""
+
+    def write(self, question: Question, out: Path, writer: Writer) -> int:
+        """Write an answer to `out`, as one file or a folder of parts, and return the sum of the writer's results."""
 
 
 class Engine(Protocol):

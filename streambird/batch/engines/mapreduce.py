@@ -9,6 +9,7 @@ from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import chain, islice
+from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import polars as pl
@@ -21,6 +22,7 @@ from streambird.formats import ArchiveBlock, Location, Registry, read_blocks, re
 from streambird.job import fold, loading
 from streambird.job.fold import Cut
 from streambird.job.job import Job
+from streambird.job.questions.question import Question
 from streambird.job.records import Records, Reject, describe_rejects
 from streambird.job.shuffle import Shuffle
 from streambird.protocol.shards import Shards
@@ -36,6 +38,9 @@ Parts = Iterator[tuple[str, pl.DataFrame]]
 Reducer = Callable[[Job, Parts], T]
 StoreReducer = Callable[[Shards, Parts, str], Awaitable[T]]
 """It is also given a name for its attempt, which no other attempt at any reducer has."""
+
+Writer = Callable[[pl.DataFrame, Path], int]
+"""A writer puts rows in a file, and returns how many CSV fields it escaped so that they are not taken for formulas."""
 
 
 class File(NamedTuple):
@@ -173,6 +178,15 @@ class MapReduce(ExitStack):
 
     async def reduce_with(self, shards: Shards, reducer: StoreReducer[T]) -> list[T]:
         return [await reducer(shards, self.parts(), "")]
+
+    def answer(self, questions: Sequence[Question]) -> dict[str, pl.DataFrame]:
+        return {q.table.name: q.answer(self.shuffles[q.table.name].parts(), printable=True) for q in questions}
+
+    def check_output(self, question: Question, out: Path) -> None:
+        """Accept any path, since the answer is written as one file, which may also be a pipe or a device."""
+
+    def write(self, question: Question, out: Path, writer: Writer) -> int:
+        return writer(self.answer([question])[question.table.name], out)
 
 
 def _map(job: Job, cuts: Sequence[Cut], sought: Sought | None, task: Task) -> Mapped:

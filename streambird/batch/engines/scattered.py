@@ -4,7 +4,7 @@ import re
 import secrets
 import shutil
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,7 @@ from typing import Any
 import polars as pl
 
 from streambird.batch.engines.contract import Work
-from streambird.batch.engines.mapreduce import Parts
+from streambird.batch.engines.mapreduce import Parts, Writer
 from streambird.errors import StreambirdError, UsageError
 from streambird.job.job import Job
 from streambird.job.questions.question import Question
@@ -24,8 +24,6 @@ MOST_BYTES = 256 * 2**20
 _SUCCESS = "_SUCCESS"
 _OURS = re.compile(rf"part-\d{{5,}}(\.\w+)?|{_SUCCESS}")
 
-Writer = Callable[[pl.DataFrame, Path], int]
-"""Writes rows to a file, and returns how many cells it had to change."""
 _Asked = Mapping[str, Mapping[str, Any]]
 """The questions without their tables, which hold the job's functions and so do not pickle."""
 

@@ -10,11 +10,13 @@ from functools import cached_property, partial, reduce
 from pathlib import Path
 from typing import Any, TypeVar
 
+import polars as pl
 from pyspark import StorageLevel
 from pyspark.sql import DataFrame, SparkSession
 
 from streambird.batch.contents import NOTHING, Findings
-from streambird.batch.engines.mapreduce import File, Reducer, Settings, StoreReducer
+from streambird.batch.engines import scattered
+from streambird.batch.engines.mapreduce import File, Reducer, Settings, StoreReducer, Writer
 from streambird.batch.engines.spark import parcel, splits
 from streambird.batch.engines.spark.session import Cluster, one_line
 from streambird.batch.engines.spark.splits import Split
@@ -23,6 +25,7 @@ from streambird.errors import StreambirdError, UsageError
 from streambird.formats import size_of
 from streambird.job.fold import Cut
 from streambird.job.job import Job
+from streambird.job.questions.question import Question
 from streambird.protocol.shards import Shards
 
 T = TypeVar("T")
@@ -61,6 +64,19 @@ class SparkWork(ExitStack):
     async def reduce_with(self, shards: Shards, reducer: StoreReducer[T]) -> list[T]:
         results: list[Any] = await asyncio.to_thread(self.reduce, WithStore(self.cluster.store, shards.count, reducer))
         return results
+
+    def answer(self, questions: Sequence[Question]) -> dict[str, pl.DataFrame]:
+        return scattered.gather(self, questions)
+
+    def check_output(self, question: Question, out: Path) -> None:
+        if not question.top:
+            scattered.check_folder(out, question)
+
+    def write(self, question: Question, out: Path, writer: Writer) -> int:
+        """Have the reducers write a folder of parts. Only the driver can pick the top rows, so it writes those."""
+        if question.top:
+            return writer(self.answer([question])[question.table.name], out)
+        return scattered.write(self, question, out, writer)
 
     @cached_property
     def _spark(self) -> SparkSession:
