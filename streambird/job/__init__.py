@@ -1,1 +1,1 @@
-"""A job as plain data (periods, streams, tables), and the one fold that every runner calls."""
+"""This package holds a job as plain data (periods, streams and tables), and the one fold that every runner calls."""

@@ -14,7 +14,7 @@ Apply = Callable[[pl.DataFrame], pl.DataFrame]
 
 
 class Failures:
-    """The records on which steps have failed."""
+    """This collects the records on which steps have failed, each with the first reason for it."""
 
     def __init__(self) -> None:
         self._reasons: dict[int, tuple[str, str]] = {}
@@ -23,14 +23,16 @@ class Failures:
         self._reasons.setdefault(row, (kind, reason[:500]))
 
     def raised(self, row: int, step: str, error: BaseException) -> None:
-        if isinstance(error, MemoryError):  # No fault of the event's.
+        """Record that a step raised on a row. A MemoryError is raised again, since the event is not at fault."""
+        if isinstance(error, MemoryError):
             raise error
         self.add(row, f"{step} raised {type(error).__name__}: {first_line(error)}")
 
     def guard(self, step: str, apply: Apply, rows: pl.DataFrame, expressions: Sequence[pl.Expr] = ()) -> pl.DataFrame:
-        """`apply(rows)`, less the rows on which it raises. Polars fails a whole column, so find them by halving.
+        """Return `apply(rows)` without the rows on which it raises, and record those as failures.
 
-        Given the `expressions` that `apply` computes, it searches their distinct inputs, which are often far fewer.
+        Polars fails a whole column at once, so the rows are found by bisection. If the `expressions` that `apply`
+        computes are given, the search runs over their distinct inputs, which are often far fewer than the rows.
         """
         try:
             return apply(rows)
@@ -51,6 +53,10 @@ class Failures:
         return pl.DataFrame([(row, *fault) for row, fault in self._reasons.items()], REJECTS, orient="row")
 
     def _without_failing(self, step: str, expression: pl.Expr, rows: pl.DataFrame) -> pl.DataFrame:
+        """Record and drop the rows on which an expression raises, by trying its distinct inputs.
+
+        If the inputs cannot be told apart exactly, all the rows are returned, and `guard` searches them.
+        """
         names = list(dict.fromkeys(expression.meta.root_names()))
         # Floats that are equal, such as 0.0 and -0.0, can still give different results.
         exact = all(not (rows.schema[name].is_float() or rows.schema[name].is_nested()) for name in names)
@@ -67,7 +73,7 @@ class Failures:
 
 
 def _names_its_columns(expression: pl.Expr) -> bool:
-    """False with a selector such as `pl.all()`, whose columns `root_names` leaves out."""
+    """Return False if the expression has a selector such as `pl.all()`, which `root_names` leaves out."""
     inputs = expression.meta.pop()
     return (
         all(map(_names_its_columns, inputs)) if inputs else expression.meta.is_column() or expression.meta.is_literal()

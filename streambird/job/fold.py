@@ -1,6 +1,7 @@
-"""The one fold, events -> partial sums, that memory, files and Kafka all go through.
+"""This is the one fold from events to partial sums. Events from memory, files and Kafka all go through it.
 
-Partial sums are *cells*: a frame with START, the key columns, and a column of states for each value.
+A cell is the partial sum of one value, for one key, in one bucket. A frame of cells has START, the key columns, and a
+column of states for each value.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -24,13 +25,13 @@ from streambird.job.table import START, Table
 
 @dataclass(frozen=True)
 class Prepared:
-    """Events after the steps."""
+    """This holds a source's events after they have passed through the steps."""
 
     inputs: dict[str, pl.DataFrame]
-    """`Table.inputs` for each table that the source feeds."""
+    """This maps each table that the source feeds to the result of its `Table.inputs`."""
 
     rejects: pl.DataFrame
-    """Those of the decoder and those of the steps, in order."""
+    """These are the decoder's rejects and the steps' rejects, in the order of the records."""
 
 
 def prepare(job: Job, source: str, decoded: Decoded) -> Prepared:
@@ -58,17 +59,17 @@ def prepare(job: Job, source: str, decoded: Decoded) -> Prepared:
 
 
 def instants(rows: pl.DataFrame) -> Array:
-    """The rows' event times in whole milliseconds."""
+    """Return the rows' event times in whole milliseconds."""
     return np.asarray(rows[TIME].to_numpy() // 1000)
 
 
 @dataclass(frozen=True)
 class Cut:
-    """Which cells of a table to make. It is plain data, so that it can be sent to another process."""
+    """A cut says which cells of a table to make. It is plain data, so that it can be sent to another process."""
 
     table: str
     period: Period | None
-    """With none, all of time is one bucket that starts at 0."""
+    """This is the size of the buckets. If it is None, all of time is one bucket that starts at 0."""
     key: Sequence[str]
     values: Sequence[str]
     start: int | None = None
@@ -77,15 +78,16 @@ class Cut:
 
     @classmethod
     def stored(cls, table: Table, start: int | None = None, end: int | None = None) -> "Cut":
-        """The finest cells that a store keeps."""
+        """Return the cut for the finest cells that a store keeps."""
         return cls(table.name, table.grains[0], list(table.key), list(table.values), start, end)
 
     def key_tests(self, rows: pl.DataFrame) -> list[pl.Series]:
+        """Return a mask for each key column in `where`, which is true in the rows that have the wanted value."""
         return [rows[name].eq_missing(wanted) for name, wanted in self.where.items()]
 
 
 def fold(table: Table, inputs: pl.DataFrame, cut: Cut) -> pl.DataFrame:
-    """Cells from events."""
+    """Fold events into the cells that a cut asks for. `inputs` comes from `Table.inputs`."""
     tests = cut.key_tests(inputs)
     tests += [] if cut.start is None else [inputs[TIME] >= cut.start * 1000]
     tests += [] if cut.end is None else [inputs[TIME] < cut.end * 1000]
@@ -99,7 +101,7 @@ def fold(table: Table, inputs: pl.DataFrame, cut: Cut) -> pl.DataFrame:
 def add(
     table: Table, cells: pl.DataFrame, starts: Array | None = None, key: Sequence[str] | None = None
 ) -> pl.DataFrame:
-    """Add up the cells that share a bucket and a key: by default their own, or else coarser ones."""
+    """Add up the cells that share a bucket and a key. Pass `starts` or `key` to add them into coarser ones."""
     key = [name for name in table.key if name in cells] if key is None else key
     labels, groups = _group(cells[START].to_numpy() if starts is None else starts, cells, key)
     values = {name: value for name, value in table.values.items() if name in cells}
@@ -107,7 +109,7 @@ def add(
 
 
 def coarsen(table: Table, cells: pl.DataFrame) -> dict[Period, pl.DataFrame]:
-    """Cells for each of the table's bucket sizes, from those of the finest."""
+    """Return the cells for each of the table's bucket sizes, given those of the finest."""
     sizes = {table.grains[0]: cells}
     for grain in table.grains[1:]:
         cells = sizes[grain] = add(table, cells, grain.floors(cells[START].to_numpy()))
@@ -115,19 +117,21 @@ def coarsen(table: Table, cells: pl.DataFrame) -> dict[Period, pl.DataFrame]:
 
 
 def no_cells(table: Table, key: Sequence[str], values: Sequence[str]) -> pl.DataFrame:
+    """Return an empty frame of cells with these key columns and values."""
     return pl.DataFrame(
         schema={START: pl.Int64, **{name: table.key[name] for name in key}, **dict.fromkeys(values, pl.Binary)}
     )
 
 
 def _group(starts: Array, rows: pl.DataFrame, key: Iterable[str]) -> tuple[pl.DataFrame, Groups]:
+    """Group the rows by bucket and key. Return each group's bucket and key, and the groups."""
     labels = pl.DataFrame([pl.Series(START, starts, pl.Int64), *(rows[name] for name in key)])
     groups = Groups.of(labels, labels.height)
     return pl.DataFrame([_detached(blobs.take(column, groups.examples)) for column in labels]), groups
 
 
 def _detached(column: pl.Series) -> pl.Series:
-    """Strings that are picked from a column keep all of its bytes alive, unless they are copied."""
+    """Copy a column of strings. Strings that were picked from a larger column would keep all of its bytes alive."""
     if column.dtype not in (pl.String, pl.Binary):
         return column
     return pl.Series(column.name, column.to_arrow(compat_level=pl.CompatLevel.oldest()))

@@ -1,3 +1,5 @@
+"""A job holds its sources, its tables, and the routes that lead from one to the other."""
+
 import copy
 import sys
 from collections.abc import Mapping
@@ -19,12 +21,13 @@ from streambird.job.table import Table, check_name, unknown
 
 
 def require_job(job: object) -> None:
+    """Raise UsageError unless the argument is a Job."""
     if not isinstance(job, Job):
         raise UsageError(f"expected an sb.Job, not {job!r}: import the job from its file")
 
 
 def _callers(frame: FrameType | None) -> list[str]:
-    """The modules of the functions that are running, up to the module that is being imported."""
+    """Return the modules of the functions on the call stack, up to the module that is being imported."""
     modules = []
     while frame is not None:
         modules.append(str(frame.f_globals.get("__name__")))
@@ -33,11 +36,13 @@ def _callers(frame: FrameType | None) -> list[str]:
 
 
 class Job:
-    """Sources, steps and tables. A job names no file, broker or store: those are bound when it runs.
+    """A job says how events from its sources pass through steps and are summed into tables.
 
-    `batch` is the unit in which a backfill takes over from the stream. `tz` is the zone of calendar buckets, and of
-    times that have none of their own. Changing `version` makes the whole job count as changed. It is needed only if
-    a function depends on something that cannot be inspected, such as a database.
+    It names no file, broker or store: those are bound when it runs.
+
+    `batch` is the period in which a backfill takes over from the stream. `tz` is the time zone of calendar buckets, and
+    of times that have none of their own. Changing `version` makes the whole job count as changed. A version is needed
+    only if a function depends on something that cannot be inspected, such as a database.
 
     >>> job = sb.Job("words")
     >>> words = job.source("text", sb.Line).with_columns(word=pl.col("line").str.split(" ")).explode("word")
@@ -56,34 +61,63 @@ class Job:
         self.sources: dict[str, Source] = {}
         self.tables: dict[str, Table] = {}
         self.routes: dict[str, tuple[Route, ...]] = {}
-        """For each table, the ways in which events reach it."""
+        """This maps each table to the routes by which events reach it."""
         self.lookups: dict[str, Decoder] = {}
         self.bound: Mapping[str, pl.DataFrame] = {}
-        """The lookups' rows, in a job that `bind` made."""
+        """This maps each lookup to its rows. It is empty, except in a job that `bind` returned."""
         self.registry: Registry | None = None
         self.file = Path(sys._getframe(1).f_globals.get("__file__", ""))
         self.modules = _callers(sys._getframe(1))
         self.identities: dict[str, dict[str, Identity]] = {}
-        """By table and value, as `check` first found them. Copies of the job share them."""
+        """This maps each table and value to its identity, as `check` first found it. Copies of the job share it."""
         self.address: str | None = None
-        """How another process can load this job, if it was loaded by name."""
+        """This is the text by which another process can load the job. It is None unless `load` loaded the job."""
 
     def source(self, name: str, event: type, *, time: str | None = None, format: Any = None) -> Stream:
-        """Add a source of events. `event` is a dataclass, and `time` the field that says when each happened."""
+        """Add a source of events to the job, and return its stream.
+
+        `event` is a dataclass, and `time` names the field that says when each event happened. `format` says how
+        messages and lines are read.
+
+        >>> from dataclasses import dataclass
+        >>> from datetime import datetime
+        >>> @dataclass
+        ... class Click:
+        ...     ts: datetime
+        ...     url: str
+        >>> sb.Job("site").source("clicks", Click, time="ts", format=sb.Json()).schema.names()
+        ['ts', 'url']
+        """
         if check_name("source", name) in self.sources:
             raise JobError(f"job {self.name} has two sources named {name}")
         source = self.sources[name] = Source(name, Decoder(event, format=format, time=time, tz=self.zone.key))
         return Stream(Shape.of(event, source.decoder), (Route(source),), self.batch, self._register)
 
     def table(self, name: str) -> Table:
+        """Return the table with this name, or raise UsageError if the job has none.
+
+        >>> job = sb.Job("lines")
+        >>> _ = job.source("text", sb.Line).sum_by_key("total", values={"n": sb.Count()})
+        >>> list(job.table("total").values)
+        ['n']
+        """
         if name not in self.tables:
             raise unknown("table", name, self.tables)
         return self.tables[name]
 
     def bind(self, lookups: Mapping[str, pl.DataFrame]) -> "Job":
-        """A copy that can run, given the rows of its lookups."""
-        if lacking := [name for name in self.lookups if name not in lookups]:
-            raise UsageError(f"lookup {lacking[0]} has no table: add {lacking[0]}=INPUT")
+        """Return a copy of the job whose lookups have their rows. The runners call this before they start.
+
+        >>> from dataclasses import make_dataclass
+        >>> Score = make_dataclass("Score", [("line", str), ("points", int)])
+        >>> job = sb.Job("game")
+        >>> scored = job.source("text", sb.Line).lookup("scores", Score, on="line")
+        >>> _ = scored.sum_by_key("total", values={"points": sb.Sum("points")})
+        >>> job.bind({"scores": pl.DataFrame({"line": ["a"], "points": [3]})}).bound["scores"].rows()
+        [('a', 3)]
+        """
+        if missing := [name for name in self.lookups if name not in lookups]:
+            raise UsageError(f"lookup {missing[0]} has no table: add {missing[0]}=INPUT")
 
         @cache
         def bound(step: Step) -> Step:
@@ -98,7 +132,12 @@ class Job:
         return job
 
     def using(self, registry: Registry | None) -> "Job":
-        """A copy whose sources take their schemas from this registry."""
+        """Return a copy of the job whose sources take their schemas from this schema registry.
+
+        >>> from streambird.formats import Registry
+        >>> sb.Job("site").using(Registry("http://localhost:8081")).registry.address
+        'http://localhost:8081'
+        """
         job = copy.copy(self)
         if registry is not None:
             job.registry = registry
@@ -106,10 +145,25 @@ class Job:
         return job
 
     def lookups_of(self, table: str) -> list[Lookup]:
+        """Return the lookup steps that events pass through on their way to a table.
+
+        >>> from dataclasses import make_dataclass
+        >>> Score = make_dataclass("Score", [("line", str), ("points", int)])
+        >>> job = sb.Job("game")
+        >>> scored = job.source("text", sb.Line).lookup("scores", Score, on="line")
+        >>> _ = scored.sum_by_key("total", values={"points": sb.Sum("points")})
+        >>> [lookup.name for lookup in job.lookups_of("total")]
+        ['scores']
+        """
         return [step for route in self.routes[table] for step in route.steps if isinstance(step, Lookup)]
 
     def check(self) -> None:
-        """Refuse a job that is not whole, and inspect its code before any event can fill its caches."""
+        """Raise JobError if the job is incomplete. Otherwise record its identity, before events fill its caches.
+
+        >>> sb.Job("empty").check()
+        Traceback (most recent call last):
+        streambird.errors.JobError: job empty has no table: end a stream with sum_by_key
+        """
         if not self.tables:
             raise JobError(f"job {self.name} has no table: end a stream with sum_by_key")
         if both := self.sources.keys() & self.lookups.keys():
@@ -126,7 +180,13 @@ class Job:
 
     @property
     def runs_python(self) -> bool:
-        """Whether some Python function is called for each event, so that threads cannot share the work."""
+        """This is true if some Python function is called for each event, so threads cannot share the work.
+
+        >>> job = sb.Job("lines")
+        >>> _ = job.source("text", sb.Line).filter(lambda row: row.line).sum_by_key("total", values={"n": sb.Count()})
+        >>> job.runs_python
+        True
+        """
         routes = [route for routes in self.routes.values() for route in routes]
         folds = any(value.runs_python for table in self.tables.values() for value in table.values.values())
         decodes = any(source.decoder.format.runs_python for source in self.sources.values())

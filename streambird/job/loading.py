@@ -17,6 +17,7 @@ _MODULE = "streambird_job_"
 
 
 def load(address: str) -> Job:
+    """Import the job at an address such as `jobs/site.py:clicks`, check it, and return it."""
     place, _, name = (address, "", "") if address.endswith(".py") or ":" not in address else address.rpartition(":")
     module = _import(place)
     jobs = {label: job for label, job in vars(module).items() if isinstance(job, Job)}
@@ -44,7 +45,7 @@ def _import(place: str) -> ModuleType:
     if not (path.is_file() if is_file else re.fullmatch(r"\w[\w.-]*", place)):
         raise JobError(f"there is no job file {place}")
     if (folder := str(path.parent if is_file else Path.cwd())) not in sys.path:
-        sys.path.append(folder)  # Last, so that a job named like a library does not hide it.
+        sys.path.append(folder)  # It goes last, so that a job named like a library does not hide the library.
     try:
         return _import_file(path) if is_file else importlib.import_module(place)
     except (Exception, SystemExit) as error:
@@ -52,6 +53,7 @@ def _import(place: str) -> ModuleType:
 
 
 def _explain(error: BaseException, place: str) -> str:
+    """Return the message for an error that importing a job raised, with the file and line that caused it."""
     if isinstance(error, SyntaxError) and error.filename:
         return f"{error.filename}:{error.lineno}: {type(error).__name__}: {error.msg}"
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
@@ -68,5 +70,6 @@ def _import_file(path: Path) -> ModuleType:
     name = f"{_MODULE}{hash_text(str(path))}"
     module = sys.modules[name] = ModuleType(name)
     module.__file__ = str(path)
-    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))  # No stale .pyc, and none left.
+    # Compiling the source here means that no stale .pyc file is read, and none is left behind.
+    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
     return module

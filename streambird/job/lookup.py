@@ -1,4 +1,4 @@
-"""`lookup`: a left join to a small table, which is given when the job runs."""
+"""The `lookup` step is a left join to a small table, which is given when the job runs."""
 
 import copy
 from collections.abc import Mapping
@@ -26,7 +26,7 @@ class Lookup(Step):
         self.recipe = ["lookup", name, self.on, self.decoder.describe()]
 
     def bind(self, rows: pl.DataFrame) -> "Lookup":
-        """A copy that has its table."""
+        """Return a copy of the step that holds the table's rows. A key that comes twice is an error."""
         keys = rows.select(self.on.values()).drop_nulls()
         if (twice := keys.filter(keys.is_duplicated())).height:
             raise InputError(f"lookup {self.name} has more than one row for {twice.row(0, named=True)}")
@@ -35,7 +35,7 @@ class Lookup(Step):
         return bound
 
     def contents(self) -> str | None:
-        """A digest of its table, whatever the order of the rows. A reader, which has no table, gets None."""
+        """Return a digest of the table that ignores the order of its rows. A reader has no table, and gets None."""
         return None if self.rows is None else f"{items.hashes(self.rows.to_struct()).sum():x}"
 
     def apply(self, rows: pl.DataFrame, failures: Failures) -> pl.DataFrame:

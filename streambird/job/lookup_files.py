@@ -9,11 +9,11 @@ from streambird.formats import Decoder, find_files, read_blocks
 from streambird.job.job import Job
 from streambird.job.records import Records
 
-MOST_ROWS = 5_000_000
+MAX_ROWS = 5_000_000
 
 
 def bind_files(job: Job, inputs: Mapping[str, Sequence[str]]) -> Job:
-    """The job with its lookups, from their files."""
+    """Read each lookup's table from its files, and return the job bound to those tables."""
 
     def blocks(name: str) -> Iterator[Records]:
         for path in find_files(inputs[name]):
@@ -23,7 +23,10 @@ def bind_files(job: Job, inputs: Mapping[str, Sequence[str]]) -> Job:
 
 
 def read(name: str, decoder: Decoder, blocks: Iterable[Records]) -> pl.DataFrame:
-    """A bad row is an error here, not a reject: leaving it out would change the answer for every event with its key."""
+    """Decode a lookup's table.
+
+    A bad row is an error here, and not a reject: leaving it out would change the answer for every event with its key.
+    """
     parts = [pl.DataFrame(schema=decoder.schema)]
     for block in blocks:
         decoded = block.decode(decoder)
@@ -31,6 +34,6 @@ def read(name: str, decoder: Decoder, blocks: Iterable[Records]) -> pl.DataFrame
             row, _, reason = decoded.rejects.row(0)
             raise InputError(f"lookup {name} has a bad row. {block.place(row)}: {reason}")
         parts.append(decoded.events.select(decoder.schema.names()))
-        if sum(part.height for part in parts) > MOST_ROWS:
-            raise InputError(f"lookup {name} has over {MOST_ROWS:,} rows, the most that every worker will hold")
+        if sum(part.height for part in parts) > MAX_ROWS:
+            raise InputError(f"lookup {name} has over {MAX_ROWS:,} rows, the most that every worker will hold")
     return pl.concat(parts, rechunk=True)

@@ -1,4 +1,4 @@
-"""Time buckets. An instant is a whole number of milliseconds since 1970, and every range is half-open."""
+"""Periods cut time into buckets. An instant is a whole number of milliseconds since 1970. Ranges are half-open."""
 
 import calendar
 import re
@@ -16,14 +16,14 @@ from streambird.errors import UsageError
 Moment = str | datetime | date
 
 DAY_MS = 86_400_000
-_ELAPSED = {"h": 3_600_000, "m": 60_000, "s": 1000}
+_ELAPSED_MS = {"h": 3_600_000, "m": 60_000, "s": 1000}
 _DAYS = {"d": 1, "w": 7}
 _MONTHS = {"mo": 1, "y": 12}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_A_MONDAY = -719_162  # The first day of year 1, in days since 1970.
+_FIRST_MONDAY_DAYS = -719_162  # The first day of year 1 was a Monday. This counts in days since 1970.
 
-EARLIEST, LATEST = (_A_MONDAY + 1) * DAY_MS, 2_932_896 * DAY_MS
-"""The instants that a datetime can show in any zone. A bucket's edge may lie beyond them."""
+EARLIEST, LATEST = (_FIRST_MONDAY_DAYS + 1) * DAY_MS, 2_932_896 * DAY_MS
+"""A datetime can show any instant between these two, in any zone. A bucket's edge may lie beyond them."""
 
 
 def now() -> int:
@@ -38,11 +38,12 @@ def zone_named(name: str) -> ZoneInfo:
 
 
 def to_datetime(instant: int, zone: ZoneInfo) -> datetime:
+    """Return an instant as a datetime in a zone. An instant beyond EARLIEST or LATEST is clamped."""
     return (_EPOCH + timedelta(milliseconds=min(max(instant, EARLIEST), LATEST))).astimezone(zone)
 
 
 def to_instant(moment: Moment, zone: ZoneInfo) -> int:
-    """A date or a time, as an object or in ISO 8601. With no zone of its own, it is in `zone`."""
+    """Return the instant of a date or a time, given as an object or in ISO 8601. A naive one is in `zone`."""
     try:
         parsed = moment if isinstance(moment, datetime) else datetime.fromisoformat(str(moment))
     except ValueError:
@@ -52,11 +53,11 @@ def to_instant(moment: Moment, zone: ZoneInfo) -> int:
 
 @dataclass(frozen=True)
 class Period:
-    """A length of time, and the buckets that it cuts time into.
+    """A period is a length of time, and a way of cutting time into buckets of that length.
 
-    Seconds, minutes and hours are elapsed time. Days, weeks (from Monday), months and years follow the zone's
-    calendar. If `local`, elapsed periods that divide a day start afresh at each local midnight, so that they fit
-    calendar days in every zone; otherwise they count from 1970.
+    Seconds, minutes and hours are elapsed time. Days, weeks (from Monday), months and years follow the zone's calendar.
+    If `local` is true, elapsed periods that divide a day start afresh at each local midnight, so that they fit calendar
+    days in every zone; otherwise they count from 1970.
 
     >>> day = Period.parse("1d", ZoneInfo("Europe/Paris"))
     >>> start = to_instant("2026-03-29", day.zone)
@@ -75,9 +76,9 @@ class Period:
         if not match:
             raise UsageError(f"cannot read the period {text!r}: write a number and s, m, h, d, w, mo or y, as in '1h'")
         count, unit = int(match[1]), match[2]
-        if unit in _ELAPSED:
-            length = count * _ELAPSED[unit]
-            count, unit = next((length // size, name) for name, size in _ELAPSED.items() if length % size == 0)
+        if unit in _ELAPSED_MS:
+            length = count * _ELAPSED_MS[unit]
+            count, unit = next((length // size, name) for name, size in _ELAPSED_MS.items() if length % size == 0)
             return cls(count, unit, zone, local and length < DAY_MS and DAY_MS % length == 0)
         return cls(count, unit, zone, True)
 
@@ -86,11 +87,11 @@ class Period:
 
     @property
     def length(self) -> int:
-        """Exact for elapsed time, and the usual length for the calendar."""
-        return self.count * (_ELAPSED.get(self.unit) or DAY_MS * (_DAYS.get(self.unit) or 30 * _MONTHS[self.unit]))
+        """The length is in milliseconds. It is nominal for calendar units: a day has 24 hours, and a month 30 days."""
+        return self.count * (_ELAPSED_MS.get(self.unit) or DAY_MS * (_DAYS.get(self.unit) or 30 * _MONTHS[self.unit]))
 
     def divides(self, other: "Period") -> bool:
-        """Whether each of `other`'s buckets is a whole number of ours."""
+        """Return whether each of `other`'s buckets is made of a whole number of this period's buckets."""
         if self.local != other.local and self.zone.key != "UTC":
             return False
         if other.unit in _MONTHS and self.unit not in _MONTHS:
@@ -100,18 +101,19 @@ class Period:
         return other.length % self.length == 0
 
     def floor(self, instant: int) -> int:
-        """The start of the bucket that holds `instant`."""
+        """Return the start of the bucket that holds an instant."""
         return self.bucket(instant)[0]
 
     def after(self, instant: int) -> int:
-        """The end of the bucket that holds `instant`."""
+        """Return the end of the bucket that holds an instant."""
         return self.bucket(instant)[1]
 
     def ceiling(self, instant: int) -> int:
+        """Return the first edge of a bucket at or after an instant."""
         return self.after(instant - 1)
 
     def starts(self, start: int, end: int) -> Iterator[int]:
-        """The start of each bucket that overlaps a range."""
+        """Yield the start of each bucket that overlaps a range."""
         at = self.floor(start)
         if self._fixed:
             yield from range(at, end if start < end else at, self.length)
@@ -121,10 +123,11 @@ class Period:
             at = self.after(at)
 
     def bucket(self, instant: int) -> tuple[int, int]:
+        """Return the start and the end of the bucket that holds an instant."""
         if self._fixed:
             start = instant - instant % self.length
             return start, start + self.length
-        if self.unit in _ELAPSED:
+        if self.unit in _ELAPSED_MS:
             midnight, next_midnight = self._day.bucket(instant)
             start = instant - (instant - midnight) % self.length
             return start, min(start + self.length, next_midnight)
@@ -134,10 +137,10 @@ class Period:
         return self._start(number), self._start(number + 1)
 
     def floors(self, instants: Array) -> Array:
-        """`floor` of each."""
+        """Return the start of the bucket that holds each instant of an array."""
         if self._fixed or not len(instants):
             return np.asarray(instants // self.length * self.length)
-        if self.unit in _ELAPSED:
+        if self.unit in _ELAPSED_MS:
             midnights: Array = self._day.floors(instants)
             return np.asarray(midnights + (instants - midnights) // self.length * self.length)
         start, end = self.bucket(int(instants.min()))
@@ -148,8 +151,8 @@ class Period:
         return edges[np.searchsorted(edges, instants, side="right") - 1]
 
     def before(self, instant: int) -> int:
-        """The instant one period earlier."""
-        if self.unit in _ELAPSED:
+        """Return the instant that is one period earlier than the given one."""
+        if self.unit in _ELAPSED_MS:
             return instant - self.length
         moment = to_datetime(instant, self.zone)
         try:
@@ -162,12 +165,13 @@ class Period:
             raise UsageError(f"{self} is too long a time to count back") from None
 
     def horizon(self, keep: "Period", now: int) -> int:
-        """The start of the oldest bucket that is kept."""
+        """Return the start of the oldest bucket that is kept, if buckets are kept for `keep`."""
         return self.floor(keep.before(now))
 
     @property
     def _fixed(self) -> bool:
-        return not self.local or (self.zone.key == "UTC" and self.unit in (*_ELAPSED, "d"))
+        """This is true if all buckets have the same length and count from 1970, so that division finds them."""
+        return not self.local or (self.zone.key == "UTC" and self.unit in (*_ELAPSED_MS, "d"))
 
     @property
     def _day(self) -> "Period":
@@ -175,9 +179,10 @@ class Period:
 
     @property
     def _first_day(self) -> int:
-        return _A_MONDAY if self.unit == "w" else 0
+        return _FIRST_MONDAY_DAYS if self.unit == "w" else 0
 
     def _number(self, instant: int) -> int:
+        """Return the number of the calendar bucket that holds an instant's local date."""
         offset = to_datetime(instant, self.zone).utcoffset() or timedelta()
         day = (instant + offset // timedelta(milliseconds=1)) // DAY_MS
         if self.unit in _DAYS:
@@ -185,6 +190,7 @@ class Period:
         return (_convert(day, "D", "M") + 1970 * 12) // (self.count * _MONTHS[self.unit])
 
     def _start(self, number: int) -> int:
+        """Return the instant at which the calendar bucket with this number begins."""
         if self.unit in _DAYS:
             day = self._first_day + number * self.count * _DAYS[self.unit]
         else:
@@ -194,5 +200,5 @@ class Period:
 
 
 def _convert(count: int, unit: str, wanted: str) -> int:
-    """Between days and months since 1970. NumPy's calendar, unlike Python's, has no first or last year."""
+    """Convert between days and months since 1970. NumPy's calendar, unlike Python's, has no first or last year."""
     return int(np.array(count, f"datetime64[{unit}]").astype(f"datetime64[{wanted}]").astype(np.int64))

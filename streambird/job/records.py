@@ -1,4 +1,4 @@
-"""Raw records from any origin, and the report on one that was rejected."""
+"""This module defines raw records from any origin, and the report on a record that was rejected."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
@@ -7,21 +7,23 @@ import polars as pl
 
 from streambird.formats import ROW, Decoded, Decoder
 
-LONGEST_PAYLOAD = 16_384
+MAX_PAYLOAD_BYTES = 16_384
 
 
 class Records(Protocol):
-    """A block of a file, messages from Kafka, or objects in memory, numbered in rising order by ROW."""
+    """Records are a block of a file, messages from Kafka, or objects in memory. ROW numbers them in rising order."""
 
     def decode(self, decoder: Decoder, /) -> Decoded: ...
 
-    def place(self, row: int, /) -> str: ...
+    def place(self, row: int, /) -> str:
+        """Return where a record came from, in words for the user."""
 
-    def payloads(self, rows: Sequence[int], /) -> list[bytes]: ...
+    def payloads(self, rows: Sequence[int], /) -> list[bytes]:
+        """Return the raw bytes of each of these records."""
 
 
 class Reject(NamedTuple):
-    """A record that adds to no table."""
+    """A reject is a record that adds to no table, with where it came from and why it failed."""
 
     source: str
     place: str
@@ -31,8 +33,9 @@ class Reject(NamedTuple):
 
 
 def describe_rejects(source: str, records: Records, rejects: pl.DataFrame) -> list[Reject]:
+    """Return a Reject for each row of a frame of rejects, with its payload cut to MAX_PAYLOAD_BYTES."""
     payloads = records.payloads(rejects[ROW].to_list())
     return [
-        Reject(source, records.place(row), kind, reason, payload[:LONGEST_PAYLOAD])
+        Reject(source, records.place(row), kind, reason, payload[:MAX_PAYLOAD_BYTES])
         for (row, kind, reason), payload in zip(rejects.iter_rows(), payloads, strict=True)
     ]

@@ -1,4 +1,4 @@
-"""Columns as the row objects that users' functions take."""
+"""Turns columns into the row objects that users' functions take."""
 
 import dataclasses
 import typing
@@ -11,20 +11,20 @@ from zoneinfo import ZoneInfo
 
 import polars as pl
 
-_ROWS_AT_ONCE = 4096  # So few that their objects stay in the processor's cache.
+_CHUNK_ROWS = 4096  # A chunk is small enough that its objects stay in the processor's cache.
 
 
 class Row:
-    """A row whose columns no dataclass describes."""
+    """A function gets its rows as instances of this class if no dataclass describes their columns."""
 
     def __repr__(self) -> str:
         return f"Row({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
 
 
 def rows_of(frame: pl.DataFrame, row_type: type | None, hints: Mapping[str, Any]) -> Iterator[Any]:
-    """Each row as a `row_type`. `hints` says which columns were declared as dicts or as nested dataclasses."""
+    """Return each row as a `row_type`. `hints` says which columns were declared as dicts or as nested dataclasses."""
     build = _builder(row_type or Row, frame.columns)
-    parts = frame.iter_slices(_ROWS_AT_ONCE)
+    parts = frame.iter_slices(_CHUNK_ROWS)
     return chain.from_iterable(map(build, *(_values(one, hints.get(one.name)) for one in part)) for part in parts)
 
 
@@ -34,13 +34,14 @@ def _values(column: pl.Series, hint: Any) -> Iterable[Any]:
         return map(_converter(dtype, hint), column.to_list())
     if isinstance(dtype, pl.Datetime) and dtype.time_zone and not column.has_nulls():  # Polars takes six times as long.
         zone = ZoneInfo(dtype.time_zone)
-        spans = column.dt.epoch("us").to_numpy().view("m8[us]").tolist()
-        moments = map(datetime(1970, 1, 1, tzinfo=zone).__add__, spans)
+        deltas = column.dt.epoch("us").to_numpy().view("m8[us]").tolist()
+        moments = map(datetime(1970, 1, 1, tzinfo=zone).__add__, deltas)
         return moments if zone.key == "UTC" else map(zone.fromutc, moments)
     return column.to_list()
 
 
 def _builder(cls: type, names: list[str]) -> Callable[..., Any]:
+    """Return a function that makes an instance from the values of these fields. It never runs `__post_init__`."""
     if dataclasses.is_dataclass(cls) and not hasattr(cls, "__post_init__"):
         positional = [field.name for field in dataclasses.fields(cls) if field.init and not field.kw_only]
         if positional == names:
@@ -56,6 +57,7 @@ def _builder(cls: type, names: list[str]) -> Callable[..., Any]:
 
 
 def _converter(dtype: Any, hint: Any) -> Callable[[Any], Any]:
+    """Return a function that turns a nested value from Polars into the dicts and dataclasses that were declared."""
     if typing.get_origin(hint) in (UnionType, typing.Union):
         hint = next(option for option in typing.get_args(hint) if option is not NoneType)
     inner_hint = (None, *typing.get_args(hint))[-1]

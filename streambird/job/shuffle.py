@@ -1,4 +1,4 @@
-"""Adds up any number of cells in bounded memory: combine while they fit, and else spill to reducers on disk."""
+"""Adds up any number of cells in bounded memory. They are combined while they fit, and then spilled to disk by hash."""
 
 import contextlib
 import errno
@@ -19,21 +19,27 @@ from streambird.job.periods import Period
 from streambird.job.table import START, Table
 
 BUDGET = 48 * 2**20
+"""A shuffle aims to hold no more than this many bytes of cells in memory."""
 _REDUCERS = 32
-_DEEPEST = 3
-_COPIED = pl.CompatLevel.oldest()  # With views, a part would be written with the bytes of all the others.
+_MAX_DEPTH = 3
+_WITHOUT_VIEWS = pl.CompatLevel.oldest()  # With views, a part would be written with the bytes of all the others.
 
 
 class Shuffle:
-    """Cells of one key stay in one part if they fall in the same `span`, so that they can be summed further."""
+    """A shuffle takes frames of cells in any order, and gives their sums in parts.
 
-    def __init__(self, table: Table, span: Period | None = None, budget: int | None = None, depth: int = 0) -> None:
-        self.table, self.span, self.budget, self.depth = table, span, budget or BUDGET, depth
+    If `period` is given, all the cells of one key within one such period end up in the same part, so that they can be
+    summed into coarser buckets.
+    """
+
+    def __init__(self, table: Table, period: Period | None = None, budget: int | None = None, depth: int = 0) -> None:
+        self.table, self.period, self.budget, self.depth = table, period, budget or BUDGET, depth
         self._held: list[pl.DataFrame] = []
         self._bytes = self._combined_bytes = 0
         self._file: IO[bytes] | None = None
-        """It has no name, so even a run that is killed leaves nothing behind."""
+        """The spill file has no name, so even a run that is killed leaves nothing behind."""
         self._spilled: dict[int, list[range]] = defaultdict(list)
+        """This maps each reducer to the byte ranges of the spill file that hold its cells."""
 
     def add(self, cells: pl.DataFrame) -> None:
         if cells.is_empty():
@@ -42,24 +48,24 @@ class Shuffle:
         self._bytes += _size(cells)
         if self._bytes > max(self.budget // 2, 2 * self._combined_bytes):
             self._combine()
-            if self._bytes > self.budget // 4 and self.depth < _DEEPEST:
+            if self._bytes > self.budget // 4 and self.depth < _MAX_DEPTH:
                 self._spill()
 
     def parts(self) -> Iterator[pl.DataFrame]:
-        """The sums, in parts that share no cell."""
+        """Yield the sums, in parts that share no cell. A reducer that is too large for memory is shuffled again."""
         if not self._spilled:
             self._combine()
             yield from self._held
             return
         self._spill()
-        sizes = {reducer: sum(map(len, places)) for reducer, places in self._spilled.items()}
+        sizes = {reducer: sum(map(len, byte_ranges)) for reducer, byte_ranges in self._spilled.items()}
         small = [self._spilled[reducer] for reducer, size in sizes.items() if size <= self.budget // 2]
         with ThreadPoolExecutor(pools.cores()) as pool:
             yield from pools.map_ahead(pool, self._reduce, small, pools.cores())
-        for places in (self._spilled[reducer] for reducer, size in sizes.items() if size > self.budget // 2):
-            with Shuffle(self.table, self.span, self.budget, self.depth + 1) as finer:
-                for place in places:
-                    finer.add(self._read(place))
+        for byte_ranges in (self._spilled[reducer] for reducer, size in sizes.items() if size > self.budget // 2):
+            with Shuffle(self.table, self.period, self.budget, self.depth + 1) as finer:
+                for byte_range in byte_ranges:
+                    finer.add(self._read(byte_range))
                 yield from finer.parts()
 
     def _combine(self) -> None:
@@ -80,22 +86,25 @@ class Shuffle:
     def _write_held(self) -> None:
         file = self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
         for cells in self._held:
-            home = cells.select(START, *(name for name in self.table.key if name in cells))
-            if self.span:
-                home = home.with_columns(pl.Series(START, self.span.floors(cells[START].to_numpy())))
-            reducers = home.hash_rows(self.depth) // 2**32 % _REDUCERS  # Never stored, so any hash will do.
+            partition_key = cells.select(START, *(name for name in self.table.key if name in cells))
+            if self.period:
+                partition_key = partition_key.with_columns(
+                    pl.Series(START, self.period.floors(cells[START].to_numpy()))
+                )
+            reducers = partition_key.hash_rows(self.depth) // 2**32 % _REDUCERS  # It is never stored, so any hash does.
             for (reducer,), part in cells.group_by(reducers.alias("__reducer")):
-                start, data = file.tell(), part.select(cells.columns).write_ipc_stream(None, compat_level=_COPIED)
+                data = part.select(cells.columns).write_ipc_stream(None, compat_level=_WITHOUT_VIEWS)
+                start = file.tell()
                 self._spilled[reducer].append(range(start, start + file.write(data.getbuffer())))
         file.flush()
         self._held, self._bytes, self._combined_bytes = [], 0, 0
 
-    def _reduce(self, places: list[range]) -> pl.DataFrame:
-        return fold.add(self.table, pl.concat(map(self._read, places)))
+    def _reduce(self, byte_ranges: list[range]) -> pl.DataFrame:
+        return fold.add(self.table, pl.concat(map(self._read, byte_ranges)))
 
-    def _read(self, place: range) -> pl.DataFrame:
+    def _read(self, byte_range: range) -> pl.DataFrame:
         assert self._file
-        return pl.read_ipc_stream(os.pread(self._file.fileno(), len(place), place.start))
+        return pl.read_ipc_stream(os.pread(self._file.fileno(), len(byte_range), byte_range.start))
 
     def __enter__(self) -> "Shuffle":
         return self
@@ -107,5 +116,5 @@ class Shuffle:
 
 
 def _size(cells: pl.DataFrame) -> int:
-    """Polars' estimate leaves out the 16 bytes that point to each string."""
+    """Estimate the bytes that cells take. Polars' own estimate leaves out the 16 bytes that point to each string."""
     return int(cells.estimated_size()) + 16 * cells.height * cells.width

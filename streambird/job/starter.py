@@ -17,7 +17,7 @@ from streambird.formats.schema.day_first import day_first
 from streambird.formats.schema.times import DAY_OR_MONTH_FIRST
 from streambird.job.table import START
 
-_MOST_NUMBERS = 2
+_MAX_NUMERIC_COLUMNS = 2
 _LABEL = re.compile(r"(?:^|_)(?:id|code|zip|year|status|number|no|lat|lon|lng|latitude|longitude)$")
 _AMBIGUOUS = """\
     # The day or the month may be first. To read it as a time, say which:
@@ -55,19 +55,24 @@ words.sum_by_key("words", key="word", values={{"count": sb.Count()}})
 
 
 def starter(path: Location) -> str:
-    """A job with one table: of the file's fields, of an access log's pages, or else of the words in its lines."""
+    """Return the source of a job with one table, which suits the file at `path`.
+
+    The table sums the records' fields if they have any, or the pages of an access log, or else the words in the lines.
+    """
     records = sample.first_records(path)
     stem = PurePath(str(path)).name.partition(".")[0]
     name = _literal(re.sub(r"[^a-z0-9]+", "_", stem.lower()).strip("_")[:50] or "events")
     if fields := sample.fields_of(records):
-        return _Writer().job(name, fields)
+        return _JobWriter().job(name, fields)
     if records[0].strip() in (b"[", b"{") or records[0].startswith(b"[{"):
         raise InputError(f"{path} is not JSON lines: write one object in each line, or one array in a .json file")
     requests = Decoder(Request).messages(records, pl.Series(range(len(records)))).events
     return (_REQUESTS if requests.height > len(records) / 2 else _WORDS).format(name=name)
 
 
-class _Writer:
+class _JobWriter:
+    """This writes a job for records that have fields, and collects the dataclasses and imports that it needs."""
+
     def __init__(self) -> None:
         self.classes: dict[str, str] = {}
         self.imports = {"dataclasses": {"dataclass"}, "datetime": set(), "typing": set()}
@@ -121,7 +126,7 @@ class _Writer:
 
 
 def _named(found: dict[str, Found]) -> dict[str, tuple[str, Found]]:
-    """Each field under a Python name. Of those that differ only in case, a dataclass can read just one."""
+    """Give each field a Python name. Of fields that differ only in case, a dataclass can read just the first."""
     fields: dict[str, tuple[str, Found]] = {}
     firsts = {source.casefold(): source for source in reversed(found)}
     for source in (source for source in found if firsts[source.casefold()] == source):
@@ -142,7 +147,7 @@ def _is_event_time(column: Column) -> bool:
 
 
 def _key(columns: dict[str, Column]) -> str | None:
-    """The text with the fewest values, since that makes a table which fits on a screen."""
+    """Choose the text column with the fewest distinct values, since that makes a table which fits on a screen."""
     texts = {name: column for name, column in columns.items() if column.python is str and not column.ambiguous}
     ranks = {name: (not text.complete, count) for name, text in texts.items() if (count := text.values.n_unique()) > 1}
     return min(ranks, key=ranks.__getitem__, default=None)
@@ -151,12 +156,13 @@ def _key(columns: dict[str, Column]) -> str | None:
 def _values(columns: dict[str, Column], key: str | None) -> dict[str, str]:
     values = {"count": "sb.Count()"}
     numbers = [name for name, column in columns.items() if column.python in (int, float) and not _LABEL.search(name)]
-    for name in numbers[:_MOST_NUMBERS]:
+    for name in numbers[:_MAX_NUMERIC_COLUMNS]:
         values |= {f"{name}_sum": f"sb.Sum({_literal(name)})", f"{name}_mean": f"sb.Mean({_literal(name)})"}
     return {_unused(label, [key]): value for label, value in values.items()}
 
 
 def _unused(name: str, taken: Collection[str | None]) -> str:
+    """Return the name, with as many underscores after it as make it differ from those that are taken."""
     return _unused(f"{name}_", taken) if name in taken else name
 
 

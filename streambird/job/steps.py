@@ -1,4 +1,4 @@
-"""The steps between a source and a table. Each turns rows into rows, and carries ROW and TIME along."""
+"""Steps lie between a source and a table. Each turns rows into rows, and carries the columns ROW and TIME along."""
 
 import dataclasses
 import typing
@@ -19,7 +19,7 @@ from streambird.job.expressions.checks import check_condition
 from streambird.job.expressions.overflow import checked
 from streambird.job.expressions.row_wise import repeatable
 from streambird.job.failures import Failures
-from streambird.job.identity import trying
+from streambird.job.identity import trial_calls
 from streambird.job.rows import rows_of
 
 Function = Callable[[Any], Any]
@@ -27,7 +27,7 @@ Function = Callable[[Any], Any]
 
 @dataclass(frozen=True)
 class Shape:
-    """The columns at one point of a job, and what is still known of their Python types."""
+    """A shape describes the columns at one point of a job, and what is still known of their Python types."""
 
     schema: pl.Schema
     row_type: type | None = None
@@ -38,13 +38,14 @@ class Shape:
         return cls(decoder.schema, row_type, typing.get_type_hints(row_type))
 
     def changed(self, schema: pl.Schema) -> "Shape":
+        """Return the shape with a new schema. It keeps the Python types of the columns whose types are unchanged."""
         if reserved := [name for name in schema if name.startswith("__")]:
             raise JobError(f"column names that begin with two underscores are reserved: {reserved[0]}")
         hints = {name: hint for name, hint in self.hints.items() if schema.get(name) == self.schema[name]}
         return Shape(schema, self.row_type if schema == self.schema else None, hints)
 
     def classes(self) -> list[type]:
-        """The dataclasses that a row is made of, at any depth."""
+        """Return the dataclasses that a row is made of, at any depth."""
         found, waiting = [], [self.row_type, *self.hints.values()]
         while waiting:
             hint = waiting.pop()
@@ -55,7 +56,7 @@ class Shape:
         return found
 
     def call(self, step: str, function: Function, rows: pl.DataFrame, failures: Failures) -> Iterator[list[Any]]:
-        """The function's result for each row, or None where it raised; a few at a time."""
+        """Call a function on each row, and yield the results in chunks. A row on which it raises gives None."""
         remaining = rows_of(rows.drop(ROW, TIME), self.row_type, self.hints)
         for first in range(0, rows.height, OBJECTS_AT_ONCE):
             results: list[Any] = []
@@ -69,19 +70,22 @@ class Shape:
 
 
 class Step(ABC):
+    """A step turns the rows of one stream into those of the next."""
+
     shape: Shape
-    """What the step gives."""
+    """This is the shape of the rows that the step gives."""
 
     recipe: object
-    """Everything that decides its result, for `identity`."""
+    """This holds everything that decides the step's result. Stores hold digests of it, so its form must not change."""
 
     row_classes: Sequence[type] = ()
-    """The dataclasses of the rows that its function takes, whose methods the function may call."""
+    """These are the dataclasses of the rows that the step's function takes. It may call their methods."""
 
     runs_python = False
 
     @abstractmethod
-    def apply(self, rows: pl.DataFrame, failures: Failures) -> pl.DataFrame: ...
+    def apply(self, rows: pl.DataFrame, failures: Failures) -> pl.DataFrame:
+        """Return the step's output for these rows. A row on which the step fails is added to `failures`."""
 
 
 class Filter(Step):
@@ -107,7 +111,7 @@ class FilterByFunction(Step):
 
 class WithColumns(Step):
     def __init__(self, shape: Shape, columns: Sequence[pl.Expr]) -> None:
-        with trying(*columns):
+        with trial_calls(*columns):
             self.shape = shape.changed(pl.DataFrame(schema=shape.schema).with_columns(columns).schema)
             self.columns = [checked(repeatable(column, shape.schema), shape.schema) for column in columns]
         self.recipe = ["with_columns", *columns]
@@ -116,7 +120,8 @@ class WithColumns(Step):
         return failures.guard("with_columns", self._apply, rows, self.columns)
 
     def _apply(self, rows: pl.DataFrame) -> pl.DataFrame:
-        return rows.drop(ROW, TIME).with_columns(self.columns).hstack(rows.select(ROW, TIME))  # Hidden from pl.all().
+        # ROW and TIME are set aside, so that pl.all() does not select them.
+        return rows.drop(ROW, TIME).with_columns(self.columns).hstack(rows.select(ROW, TIME))
 
 
 class Explode(Step):
@@ -135,7 +140,7 @@ class Explode(Step):
 
 
 class Map(Step):
-    """`map` and `flat_map`."""
+    """This step serves `map`, and also `flat_map` if `flat` is true."""
 
     runs_python = True
 
@@ -155,7 +160,7 @@ class Map(Step):
         return decoded.events.drop(ROW, TIME).hstack(origins[decoded.events[ROW]])
 
     def _results(self, rows: pl.DataFrame, failures: Failures, counts: Array) -> Iterator[Iterable[Any]]:
-        """The new rows. `counts` is told of each old row that did not give one."""
+        """Yield the new rows in chunks, and write to `counts` how many each old row gave. It starts as all ones."""
         function = (lambda row: list(self.function(row) or ())) if self.flat else self.function
         for number, results in enumerate(self.given.call(self.name, function, rows, failures)):
             kept, first = [result for result in results if result is not None], number * OBJECTS_AT_ONCE
@@ -167,7 +172,7 @@ class Map(Step):
 
 
 def _returned_type(function: Function) -> type:
-    """The dataclass in the return annotation, also inside `list[...]`, `Iterator[...]` or `... | None`."""
+    """Return the dataclass in a return annotation, also inside `list[...]`, `Iterator[...]` or `... | None`."""
     try:
         hint = function if isinstance(function, type) else typing.get_type_hints(function).get("return")
     except (NameError, TypeError):
@@ -180,7 +185,7 @@ def _returned_type(function: Function) -> type:
 
 
 class Conform(Step):
-    """Gives one side of a merge the columns of both."""
+    """This step follows a merge, and gives the rows of each side the columns of both."""
 
     def __init__(self, shape: Shape) -> None:
         self.shape, self.recipe = shape, "merge"
@@ -192,6 +197,7 @@ class Conform(Step):
 
 
 def merged_shape(left: Shape, right: Shape) -> Shape:
+    """Return the shape of a merge. A column's two types must be equal, both integers, or both floats."""
     schema = dict(left.schema)
     for name, dtype in right.schema.items():
         ours = schema.setdefault(name, dtype)

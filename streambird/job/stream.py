@@ -1,4 +1,4 @@
-"""Streams: a source, or a step applied to other streams."""
+"""A stream is a source of events, or the result of applying a step to other streams."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,13 +20,15 @@ from streambird.job.table import Table, check_name
 
 @dataclass(frozen=True, eq=False)
 class Source:
+    """A source is a named input of a job, with the decoder that turns its records into events."""
+
     name: str
     decoder: Decoder
 
 
 @dataclass(frozen=True)
 class Route:
-    """One way from a source to a stream. A merged stream has several."""
+    """A route is one path of steps from a source to a stream. A merged stream has several."""
 
     source: Source
     steps: tuple[Step, ...] = ()
@@ -42,7 +44,18 @@ class Route:
 
 @dataclass(frozen=True, eq=False)
 class Stream:
-    """Events at one point of a job. Steps return new streams, so one stream can feed many tables."""
+    """A stream stands for the events at one point of a job.
+
+    `Job.source` gives the first one. Each step returns a new stream, so one stream can feed many tables.
+
+    >>> job = sb.Job("lines")
+    >>> lines = job.source("text", sb.Line)
+    >>> _ = lines.sum_by_key("all", values={"n": sb.Count()})
+    >>> _ = lines.filter(pl.col("line") == "").sum_by_key("blank", values={"n": sb.Count()})
+    >>> tables = sb.run(job, [{"line": "a"}, {"line": ""}])
+    >>> tables["all"].item(), tables["blank"].item()
+    (2, 1)
+    """
 
     shape: Shape
     routes: tuple[Route, ...]
@@ -51,10 +64,22 @@ class Stream:
 
     @property
     def schema(self) -> pl.Schema:
+        """The schema gives the name and the type of each column of the stream.
+
+        >>> sb.Job("lines").source("text", sb.Line).schema["line"]
+        String
+        """
         return self.shape.schema
 
     def filter(self, condition: Column | Function, *more: Column | Function) -> "Stream":
-        """Keep the rows for which each expression, or function of the row, is true."""
+        """Keep the rows for which every condition is true. A condition is an expression, or a function of the row.
+
+        >>> job = sb.Job("lines")
+        >>> kept = job.source("text", sb.Line).filter(pl.col("line") != "a", lambda row: row.line.islower())
+        >>> _ = kept.sum_by_key("lines", key="line", values={"n": sb.Count()})
+        >>> sb.run(job, [{"line": "a"}, {"line": "b"}, {"line": "C"}])["lines"].rows()
+        [('b', 1)]
+        """
         if more:
             return self.filter(condition).filter(*more)
         with checking("filter", self.schema):
@@ -63,27 +88,68 @@ class Stream:
             return self._then(steps.Filter(self.shape, expression(condition)))
 
     def with_columns(self, *columns: pl.Expr | Iterable[pl.Expr], **named: Any) -> "Stream":
-        """Add or replace columns, as in Polars."""
+        """Add or replace columns, as in Polars.
+
+        >>> job = sb.Job("lines")
+        >>> sized = job.source("text", sb.Line).with_columns(size=pl.col("line").str.len_chars())
+        >>> _ = sized.sum_by_key("total", values={"letters": sb.Sum("size")})
+        >>> sb.run(job, [{"line": "to"}, {"line": "not"}])["total"].item()
+        5
+        """
         with checking("with_columns", self.schema):
             return self._then(steps.WithColumns(self.shape, list(_expressions(columns, named))))
 
     def explode(self, column: str) -> "Stream":
-        """One row for each item of a list. A dict gives the columns `key` and `value`."""
+        """Make one row for each item of a list column. A dict column becomes the columns `key` and `value`.
+
+        >>> job = sb.Job("words")
+        >>> words = job.source("text", sb.Line).with_columns(word=pl.col("line").str.split(" ")).explode("word")
+        >>> _ = words.sum_by_key("counts", key="word", values={"n": sb.Count()})
+        >>> sb.run(job, [{"line": "a b a"}])["counts"].rows()
+        [('a', 2), ('b', 1)]
+        """
         with checking("explode", self.schema):
             return self._then(steps.Explode(self.shape, column))
 
     def map(self, fn: Function, returns: type | None = None) -> "Stream":
-        """Replace each row by the dataclass that `fn` returns for it. None drops the row."""
+        """Replace each row by the dataclass that `fn` returns for it, or drop the row if `fn` returns None.
+
+        `returns` is that dataclass. It can be left out if `fn` has a return annotation.
+
+        >>> from dataclasses import make_dataclass
+        >>> Size = make_dataclass("Size", [("letters", int)])
+        >>> job = sb.Job("lines")
+        >>> sizes = job.source("text", sb.Line).map(lambda row: Size(len(row.line)), returns=Size)
+        >>> _ = sizes.sum_by_key("total", values={"longest": sb.Max("letters")})
+        >>> sb.run(job, [{"line": "to"}, {"line": "not"}])["total"].item()
+        3
+        """
         with checking("map", self.schema):
             return self._then(steps.Map(self.shape, fn, returns, self.batch.zone.key, flat=False))
 
     def flat_map(self, fn: Function, returns: type | None = None) -> "Stream":
-        """Replace each row by all the dataclasses that `fn` returns or yields for it."""
+        """Replace each row by all the dataclasses that `fn` returns or yields for it. `returns` is as in `map`.
+
+        >>> from dataclasses import make_dataclass
+        >>> Word = make_dataclass("Word", [("word", str)])
+        >>> job = sb.Job("words")
+        >>> words = job.source("text", sb.Line).flat_map(lambda row: map(Word, row.line.split()), returns=Word)
+        >>> _ = words.sum_by_key("counts", key="word", values={"n": sb.Count()})
+        >>> sb.run(job, [{"line": "a b a"}])["counts"].rows()
+        [('a', 2), ('b', 1)]
+        """
         with checking("flat_map", self.schema):
             return self._then(steps.Map(self.shape, fn, returns, self.batch.zone.key, flat=True))
 
     def merge(self, other: "Stream") -> "Stream":
-        """The rows of both streams. A column that one lacks is null there."""
+        """Return a stream with the rows of both streams. A column that one of them lacks is null in its rows.
+
+        >>> job = sb.Job("lines")
+        >>> both = job.source("old", sb.Line).merge(job.source("new", sb.Line))
+        >>> _ = both.sum_by_key("total", values={"n": sb.Count()})
+        >>> sb.run(job, {"old": [{"line": "a"}], "new": [{"line": "b"}]})["total"].item()
+        2
+        """
         with checking("merge", self.schema):
             if not isinstance(other, Stream) or other.register != self.register:
                 raise JobError("the other stream must belong to the same job")
@@ -91,9 +157,18 @@ class Stream:
             return Stream(shape, self.routes + other.routes, self.batch, self.register)._then(steps.Conform(shape))
 
     def lookup(self, name: str, row: type, *, on: str | Mapping[str, str]) -> "Stream":
-        """Add the fields of the `row` dataclass from a small table, or nulls where it has no match.
+        """Add the fields of the `row` dataclass from a small table, or nulls where the table has no match.
 
-        `on` is a column, or a dict from our columns to the table's. The table is given as `name=INPUT`.
+        `on` is a column, or a dict from the stream's columns to the table's. The table is given when the job runs, as
+        `name=INPUT`.
+
+        >>> from dataclasses import make_dataclass
+        >>> Score = make_dataclass("Score", [("word", str), ("points", int)])
+        >>> job = sb.Job("game")
+        >>> scored = job.source("text", sb.Line).lookup("scores", Score, on={"line": "word"})
+        >>> _ = scored.sum_by_key("total", values={"points": sb.Sum("points")})
+        >>> sb.run(job, {"text": [{"line": "a"}, {"line": "b"}], "scores": [Score("a", 3)]})["total"].item()
+        3
         """
         with checking("lookup", self.schema):
             return self._then(Lookup(self.shape, check_name("lookup", name), row, on, self.batch.zone.key))
@@ -108,7 +183,18 @@ class Stream:
         keep: str | Mapping[str, str] | None = None,
         derive: Mapping[str, pl.Expr] | None = None,
     ) -> Table:
-        """Add a table to the job: `values`, summed for each `key` and each bucket of size `every`."""
+        """Add a table to the job, which sums `values` for each `key` and each bucket of size `every`.
+
+        `keep` says how long a store keeps the buckets. `derive` holds expressions over the keys and the values, which
+        are computed on reading and never stored.
+
+        >>> job = sb.Job("lines")
+        >>> _ = job.source("text", sb.Line).sum_by_key(
+        ...     "lines", key="line", values={"n": sb.Count()}, derive={"repeats": pl.col("n") - 1}
+        ... )
+        >>> sb.run(job, [{"line": "a"}, {"line": "a"}])["lines"].to_dicts()
+        [{'line': 'a', 'n': 2, 'repeats': 1}]
+        """
         table = Table(name, self.schema, self.batch, key=key, values=values, every=every, keep=keep, derive=derive)
         self.register(table, self.routes)
         return table

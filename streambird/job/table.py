@@ -1,4 +1,4 @@
-"""A table: what is summed, by which key, in which buckets."""
+"""A table says which values are summed, by which key, and in which buckets."""
 
 import difflib
 import re
@@ -17,23 +17,24 @@ from streambird.job.expressions.overflow import checked
 from streambird.job.periods import Period
 
 START = "start"
-"""The column that says when a bucket begins."""
+"""This column holds the instant at which a bucket begins."""
 
-MOST_BUCKETS = 100_000
-"""Of one size, in one batch."""
+MAX_BUCKETS = 100_000
+"""A batch may hold at most this many buckets of one size."""
 
-LONGEST_KEY = 16 * 2**10
-"""In bytes, for each column of a key. A key is stored again in every bucket."""
+MAX_KEY_BYTES = 16 * 2**10
+"""This limit applies to each column of a key, because a key is stored again in every bucket."""
 
 
 def check_name(kind: str, name: str) -> str:
-    """Names become parts of Redis keys, metric labels and column names, so they are kept plain."""
+    """Return a name, or raise JobError. Names go into Redis keys, metric labels and columns, so they are plain."""
     if not isinstance(name, str) or not re.fullmatch(r"[^\W_][\w.-]{0,99}", name):
         raise JobError(f"a {kind}'s name is up to 100 letters, digits, '_', '.' and '-', unlike {name!r}")
     return name
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
+    """Return the error for a name that is not among the known ones. It suggests the closest, if any is close."""
     known = list(known)
     close = difflib.get_close_matches(str(name), known, 1)
     advice = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(known)}" if known else "it has none"
@@ -41,6 +42,8 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
 
 
 class Table:
+    """A table is the end of a stream. The arguments are those of `Stream.sum_by_key`, and are checked here."""
+
     def __init__(
         self,
         name: str,
@@ -76,14 +79,15 @@ class Table:
         self._columns = [checked(column, timed) for column in self._columns_as_written()]
 
     def period(self, text: str) -> Period:
+        """Parse a period such as "1h", so that its buckets line up with the job's batches."""
         return Period.parse(text, self.batch.zone, self.batch.local)
 
     def horizon(self, grain: Period, now: int) -> int | None:
-        """Buckets of this size that start before the horizon have expired."""
+        """Return the instant before which buckets of this size have expired, or None if they are kept for ever."""
         return grain.horizon(self.keep[grain], now) if grain in self.keep else None
 
     def columns(self) -> list[pl.Expr]:
-        """All that the fold needs of the rows: the key, and what each value takes."""
+        """Return the expressions that the fold needs: the key's columns, and each value's inputs and condition."""
         return self._columns
 
     def _columns_as_written(self) -> list[pl.Expr]:
@@ -94,19 +98,20 @@ class Table:
         return columns
 
     def inputs(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Compute `columns` for the rows that reach the table, and keep ROW and TIME beside them."""
         return rows.select_seq(ROW, TIME, *self.columns())
 
     def long_keys(self, inputs: pl.DataFrame) -> Iterator[tuple[int, str]]:
-        """The ROW of each key that is over the limit, with the reason."""
+        """Yield the ROW of each key that is over MAX_KEY_BYTES, with the reason for rejecting it."""
         for name, dtype in self.key.items():
             if dtype in (pl.String, pl.Binary):
                 sizes = Views.of(blobs.fill(inputs[name].cast(pl.Binary), b"")).sizes
-                if (long := sizes > LONGEST_KEY).any():
+                if (long := sizes > MAX_KEY_BYTES).any():
                     for row, size in zip(inputs[ROW].filter(long), sizes[long], strict=True):
                         yield row, f"the key {name} of table {self.name} has {size:,.0f} bytes, which is over 16 KiB"
 
     def inputs_of(self, name: str, inputs: pl.DataFrame) -> tuple[list[pl.Series], pl.Series | None]:
-        """One value's columns and its `where`, out of `inputs`."""
+        """Pick one value's input columns and its `where` column out of the result of `inputs`."""
         columns = [inputs[f"__{name}:{n}"] for n in range(len(self.values[name].inputs))]
         return columns, inputs.get_column(f"__{name}:where", default=None)
 
@@ -115,12 +120,13 @@ class Table:
             raise JobError(f"every= takes a period such as '1h', or a list of them, not {every!r}")
         texts = [every] if isinstance(every, str) else every or [str(self.batch)]
         grains = sorted(set(map(self.period, texts)), key=lambda grain: grain.length)
+        """These are the table's bucket sizes, finest first."""
         for fine, coarse in pairwise([*grains, self.batch]):
             if not fine.divides(coarse):
                 larger = f"the job's batch={coarse}" if coarse is self.batch else f"every={coarse}"
                 raise JobError(f"every={fine} must divide {larger}")
-        if self.batch.length // grains[0].length > MOST_BUCKETS:
-            raise JobError(f"every={grains[0]} makes over {MOST_BUCKETS:,} buckets in a batch: shorten the batch")
+        if self.batch.length // grains[0].length > MAX_BUCKETS:
+            raise JobError(f"every={grains[0]} makes over {MAX_BUCKETS:,} buckets in a batch: shorten the batch")
         return grains
 
     def _keep(self, keep: str | Mapping[str, str] | None) -> dict[Period, Period]:
@@ -157,7 +163,7 @@ class Table:
 
 
 def _as_stored(name: str, dtype: pl.DataType) -> pl.Expr:
-    """A key column as a store gives it back: widened, and with no -0.0."""
+    """Return a key column as a store gives it back: its type is widened, and -0.0 becomes 0.0."""
     column = pl.col(name).cast(dtype)
     return pl.when(column == 0).then(0.0).otherwise(column).alias(name) if dtype.is_float() else column
 

@@ -9,7 +9,7 @@ import pytest
 import streambird as sb
 from streambird.formats import ROW
 from streambird.job import fold
-from streambird.job.table import LONGEST_KEY
+from streambird.job.table import MAX_KEY_BYTES
 
 
 @dataclass
@@ -52,7 +52,7 @@ def test_a_row_fails_as_it_would_alone(total):
 
 
 def test_a_key_over_the_limit_is_a_reject():
-    found = prepared([("a", "é" * (LONGEST_KEY // 2)), (None, "é" * (LONGEST_KEY // 2) + "!")], key=["a", "b"])
+    found = prepared([("a", "é" * (MAX_KEY_BYTES // 2)), (None, "é" * (MAX_KEY_BYTES // 2) + "!")], key=["a", "b"])
     assert found.rejects.rows() == [(1, "size", "the key b of table t has 16,385 bytes, which is over 16 KiB")]
     assert found.inputs["t"][ROW].to_list() == [0]
 

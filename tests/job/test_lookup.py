@@ -8,7 +8,7 @@ import pytest
 import streambird as sb
 from streambird.batch.backfill.backfill import backfill
 from streambird.batch.engines.mapreduce import File, Settings
-from streambird.job import lookup_files as lookups
+from streambird.job import lookup_files
 from streambird.protocol.shards import Shards
 from streambird.store import open_store
 
@@ -65,7 +65,7 @@ def test_a_wrong_table_is_an_error(given, message):
 
 
 def test_a_table_over_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(lookups, "MOST_ROWS", 1)
+    monkeypatch.setattr(lookup_files, "MAX_ROWS", 1)
     with pytest.raises(sb.InputError, match="over 1 rows"):
         sb.run(by_town(), {"sales": SALES, "shops": SHOPS})
 
@@ -87,7 +87,7 @@ def test_other_rows_in_the_table_are_a_new_version_of_the_job(tmp_path, store_ur
     async def publish(shops, *days):
         (tmp_path / "shops.csv").write_text(f"id,town\n{shops}\n")
         shards = Shards(
-            lookups.bind_files(job, {"shops": [str(tmp_path / "shops.csv")]}), open_store(store_url, job_name)
+            lookup_files.bind_files(job, {"shops": [str(tmp_path / "shops.csv")]}), open_store(store_url, job_name)
         )
         results = await backfill(shards, [File("sales", tmp_path / f"{day}.csv") for day in days], Settings())
         await shards.store.close()

@@ -1,4 +1,4 @@
-"""Checks on the Polars expressions that a job is given."""
+"""Checks the types of a job's Polars expressions, and turns Polars' errors into errors about the job."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,7 +7,7 @@ import polars as pl
 
 from streambird.errors import JobError
 from streambird.job.expressions.row_wise import check_row_wise
-from streambird.job.identity import trying
+from streambird.job.identity import trial_calls
 
 
 def first_line(error: BaseException) -> str:
@@ -16,7 +16,7 @@ def first_line(error: BaseException) -> str:
 
 @contextmanager
 def checking(where: str, schema: pl.Schema) -> Iterator[None]:
-    """Turn Polars' complaints into a JobError that says where in the job they are."""
+    """Turn an error that Polars raises in this block into a JobError that says where in the job it arose."""
     try:
         yield
     except pl.exceptions.ColumnNotFoundError as error:
@@ -27,8 +27,8 @@ def checking(where: str, schema: pl.Schema) -> Iterator[None]:
 
 
 def type_of(expression: pl.Expr, schema: pl.Schema) -> pl.DataType:
-    """The type of a row-wise expression with one result."""
-    with trying(expression):
+    """Return the type of an expression. Raise JobError unless it gives one column, from each row alone."""
+    with trial_calls(expression):
         results = pl.DataFrame(schema=schema).select(expression)
         if results.width != 1:
             raise JobError(f"{expression} must give one column, not {results.width}")

@@ -16,7 +16,7 @@ _TOO_LARGE = 2**100
 
 
 def _power(base: pl.Expr, exponent: pl.Expr) -> pl.Expr:
-    """A power can wrap even in 128 bits, so its size is first estimated in floats."""
+    """Raise a number to a power. That can wrap even in 128 bits, so the size is first estimated in floats."""
     fits = base.cast(pl.Float64).abs().pow(exponent.cast(pl.Float64)).fill_null(0) < float(_TOO_LARGE)
     return pl.when(fits).then(base.pow(exponent)).otherwise(pl.lit(_TOO_LARGE, pl.Int128))
 
@@ -32,9 +32,10 @@ _OPERATIONS: dict[str, Callable[..., pl.Expr]] = {
 
 
 def checked(expression: pl.Expr, schema: pl.Schema) -> pl.Expr:
-    """An expression with the same name, type and results, which raises on an overflow.
+    """Return an expression with the same name, type and results, which raises on an overflow.
 
-    One that Polars cannot rebuild exactly from its tree, as with a Python function or an infinity, is left as it is.
+    An expression that Polars cannot rebuild exactly from its tree, such as one with a Python function or an infinity,
+    is returned as it is.
     """
     tree, empty = Tree(expression), pl.DataFrame(schema=schema)
     if tree.callbacks or not _has_arithmetic(tree.root) or not tree.build(tree.root).meta.eq(expression):

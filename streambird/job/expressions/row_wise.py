@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from streambird.errors import JobError
-from streambird.job.expressions import batch_functions
+from streambird.job.expressions import column_functions
 from streambird.job.expressions.trees import Node, Tree, kind_of, unwrap
 
 _RANDOM = "is random. To sample, filter on a stable hash of a column, such as polars_hash's nchash.xxh3_64()"
@@ -46,24 +46,28 @@ _PASS_ITEMS_ON = (
 )
 
 Unordered = set[int]
-"""The depths at which a result has no defined order: 0 for the items in `list.eval`, 1 for a list, and so on."""
+"""These are the depths at which a result has no defined order: 0 for items in `list.eval`, 1 for a list, etc."""
 
 
 def check_row_wise(expression: pl.Expr, schema: pl.Schema) -> None:
-    if _Check(expression, schema).run():
+    """Raise JobError unless the expression's result for a row depends on that row alone."""
+    if _RowWiseCheck(expression, schema).run():
         raise JobError(f"{expression} {_ORDER}")
 
 
 def repeatable(expression: pl.Expr, schema: pl.Schema) -> pl.Expr:
-    """Check a new column. If it is a list in no defined order, as `list.unique()` gives, it comes back sorted."""
-    unordered = _Check(expression, schema).run()
+    """Check a new column and return it. A list in no defined order, as `list.unique()` gives, comes back sorted."""
+    unordered = _RowWiseCheck(expression, schema).run()
     if unordered - {1}:
         raise JobError(f"{expression} {_ORDER}")
     return expression.list.sort() if unordered else expression
 
 
-class _Check:
-    """`within` is always the list and struct evaluations that a node lies in, outermost first."""
+class _RowWiseCheck:
+    """This checks one expression by visiting its tree.
+
+    In each method, `within` holds the list and struct evaluations that a node lies in, outermost first.
+    """
 
     def __init__(self, expression: pl.Expr, schema: pl.Schema) -> None:
         self.expression, self.schema, self.tree = expression, schema, Tree(expression)
@@ -113,7 +117,7 @@ class _Check:
             self._try_function(node, within)
 
     def _order(self, kind: str, body: Any, unordered: Unordered) -> Unordered:
-        """What is unordered in a node's result, given what is in its inputs."""
+        """Return what is unordered in a node's result, given what is unordered in its inputs."""
         if kind in _IGNORE_ORDER_OF_ITEMS:
             unordered = unordered - {0}
         if kind in _IGNORE_ORDER_OF_LIST:
@@ -128,14 +132,17 @@ class _Check:
         return unordered | {0} if loses_order else unordered
 
     def _claims_to_be_elementwise(self, body: Any) -> bool:
-        """`map_elements` needs no test, since Polars itself calls its function for each value."""
+        """Return whether the user declared a function of whole columns to be elementwise.
+
+        `map_elements` does not count. It needs no test, since Polars itself calls its function for each value.
+        """
         found = self.tree.function_in(body["function"])
         wrappers = unwrap(found[1])[1] if found else []
         by_polars = any(isinstance(name, str) and ".map_elements." in name for name in wrappers)
         return "ROW_SEPARABLE" in body["options"]["flags"] and not by_polars
 
     def _try_function(self, node: Node, within: tuple[Node, ...]) -> None:
-        """Call a function of whole columns on made-up ones, of the types that it will get."""
+        """Call a function of whole columns on sample columns, of the types that it will get."""
         kind, body = kind_of(node)
         schema: dict[str, pl.DataType] = {}
         inputs = []
@@ -147,11 +154,11 @@ class _Check:
                 inputs.append({"Column": (name := f"input_{len(schema)}")})
                 schema[name] = dtype
         call = self.tree.build({next(iter(node)): body | {"input": inputs}})
-        if difference := batch_functions.difference(call, pl.Schema(schema)):
+        if difference := column_functions.difference(call, pl.Schema(schema)):
             raise self._refusal(f"has a function that does not work from each row alone: {difference}")
 
     def _dtypes(self, node: Node, within: tuple[Node, ...]) -> list[pl.DataType]:
-        """The type of each result of a node. A selector has several."""
+        """Return the type of each result of a node. A selector has several results."""
         for outer in reversed(within):
             kind, body = kind_of(outer)
             inside: dict[str, Any] = {"evaluation": [node], "variant": "Select"}
@@ -165,7 +172,11 @@ class _Check:
         return dtypes
 
     def _is_separable_in_parts(self, node: Node) -> bool:
-        """Polars does not see that folds, and Series of one value, work on each row. So they are judged here."""
+        """Return whether a node works on each row alone, if its horizontal folds and one-value Series do.
+
+        Polars does not see that those two work on each row, so they are replaced by plain columns and literals before
+        it is asked.
+        """
         top, schema = [copy.deepcopy(node)], dict(self.schema)
         waiting: list[tuple[Any, Any]] = [(top, 0)]
         while waiting:
@@ -190,7 +201,7 @@ def _is_separable(expression: pl.Expr, schema: pl.Schema) -> bool:
 
 
 def children(node: Node) -> Iterator[tuple[Any, Any]]:
-    """Where each input of a node is: the list or dict that holds it, and its place there."""
+    """Yield where each input of a node is: the list or dict that holds it, and its index or key there."""
     kind, body = kind_of(node)
     if kind == "Alias":
         yield body, 0
@@ -214,6 +225,7 @@ def children(node: Node) -> Iterator[tuple[Any, Any]]:
 
 
 def reads_rows(node: Node) -> bool:
+    """Return whether a node depends on the rows, and is not a constant."""
     return kind_of(node)[0] in _FROM_ROWS or any(reads_rows(holder[key]) for holder, key in children(node))
 
 

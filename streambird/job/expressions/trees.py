@@ -1,4 +1,4 @@
-"""A Polars expression as a tree of plain data, together with the Python functions in it."""
+"""Represents a Polars expression as a tree of plain data, together with the Python functions in it."""
 
 import functools
 import io
@@ -15,9 +15,9 @@ from weakref import WeakValueDictionary
 import polars as pl
 
 Node = Any
-"""A part of an expression in Polars' JSON form: a dict with one key, which is its kind, or a bare word."""
+"""A node is a part of an expression in Polars' JSON form: a dict whose one key is its kind, or a bare string."""
 
-_NOT_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0\xf8]\0{6}|\xca[\x7f\xff][\x80\xc0]\0{2}")  # In MessagePack.
+_NOT_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0\xf8]\0{6}|\xca[\x7f\xff][\x80\xc0]\0{2}")  # This is MessagePack.
 _REFERENCE = b"c%s\n_callback\n(I%%d\nI%%d\ntR." % __name__.encode()  # A pickle that calls _callback(tree, index).
 _REFERENCE_AT_END = re.compile(rb"...c%s\n_callback\n\(I\d+\nI(\d+)\ntR\.$" % re.escape(__name__.encode()), re.DOTALL)
 _trees: WeakValueDictionary[int, "Tree"] = WeakValueDictionary()
@@ -26,7 +26,7 @@ _replacing = threading.Lock()
 
 @contextmanager
 def _dumps_replaced(replacement: Callable[[Any], bytes]) -> Iterator[None]:
-    """Polars gives out the functions in an expression only by calling `pickle.dumps`, so that call is intercepted.
+    """Replace `pickle.dumps` in this thread, since Polars gives out an expression's functions only to it.
 
     Other threads still get the real function.
     """
@@ -48,7 +48,7 @@ def _callback(tree: int, index: int) -> Any:
 
 
 class Tree:
-    """In `root`, each Python function is replaced by a reference to its place in `callbacks`."""
+    """A tree holds an expression as nodes. In `root`, each Python function is a reference into `callbacks`."""
 
     def __init__(self, expression: pl.Expr) -> None:
         self.expression = expression
@@ -57,6 +57,8 @@ class Tree:
         self.root: Node = self.node(expression)
 
     def node(self, expression: pl.Expr) -> Node:
+        """Return the node of an expression, and add its Python functions to `callbacks`."""
+
         def keep(callback: Any) -> bytes:
             self.callbacks.append(callback)
             return _REFERENCE % (id(self), len(self.callbacks) - 1)
@@ -65,25 +67,25 @@ class Tree:
             return json.loads(expression.meta.serialize(format="json"))
 
     def build(self, node: Node) -> pl.Expr:
-        """The expression of a node, which works while this tree lives. A float that is not finite becomes zero."""
+        """Return a node's expression, which works while this tree lives. A float that is not finite becomes zero."""
         text = re.sub(r'("Float\d*": )null', r"\g<1>0.0", json.dumps(node))
         return pl.Expr.deserialize(io.StringIO(text), format="json")
 
     def function_in(self, data: object) -> tuple[bytes, Any] | None:
-        """If a part of the tree is a Python function: the settings that Polars keeps with it, and the callback."""
+        """Return the settings and the callback of a part of the tree that is a Python function, or else None."""
         if not (isinstance(data, list) and data[-3:] == list(b"tR.") and all(type(byte) is int for byte in data)):
             return None
         found = _REFERENCE_AT_END.search(bytes(byte & 255 for byte in data))  # Python's version comes just before.
         return (found.string[: found.start()], self.callbacks[int(found[1])]) if found else None
 
     def not_finite(self) -> list[bytes]:
-        """The infinities and NaNs, in order, which are all null in `root`."""
+        """Return the expression's infinities and NaNs, in order. In `root` they are all null."""
         with _dumps_replaced(lambda _: b""):
             return _NOT_FINITE.findall(self.expression.meta.serialize())
 
 
 def kind_of(node: Node) -> tuple[str, Any]:
-    """The kind of a node, and its body. A function's kind is its name, such as `ListExpr.Length`."""
+    """Return the kind of a node, and its body. A function's kind is its name, such as `ListExpr.Length`."""
     kind, body = _split(node)
     if kind == "Agg":
         return f"Agg.{_split(body)[0]}", body
@@ -100,14 +102,14 @@ def _split(node: Node) -> tuple[str, Any]:
 
 
 def series_in(data: object) -> pl.Series | None:
-    """The values that a part of a tree holds as an Arrow stream, if it is one."""
+    """Return the Series that a part of a tree holds as an Arrow stream, or None if the part is something else."""
     if isinstance(data, list) and data[:4] == [255] * 4:
         return pl.read_ipc_stream(io.BytesIO(bytes(data))).to_series()
     return None
 
 
 def unwrap(callback: Any) -> tuple[list[Any], list[Any]]:
-    """The functions that were given to Polars, and the names and settings of the wrappers that it put around them."""
+    """Return the functions that were given to Polars, and the names and settings of the wrappers around them."""
     functions, wrappers, waiting, seen = [], [], [callback], set()
     while waiting:
         thing = waiting.pop(0)

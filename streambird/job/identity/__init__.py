@@ -1,4 +1,6 @@
-"""Tells whether a job would count events differently. Comments, formatting and the file's place change nothing.
+"""Tells whether a job would count events differently from before.
+
+Comments, formatting, the place of the job's file and the layout of streambird's own modules change nothing.
 
 | Module | Its job |
 |---|---|
@@ -23,7 +25,7 @@ from streambird.algebra.fold import Fold
 from streambird.algebra.value import Value
 from streambird.job.expressions.trees import Tree
 from streambird.job.identity import caches, classes, describe, syntax
-from streambird.job.identity.caches import settle as settle_caches
+from streambird.job.identity.caches import settle_caches
 from streambird.job.identity.digests import (
     TOOLCHAIN,
     Identity,
@@ -46,12 +48,12 @@ __all__ = [
     "lacks_code",
     "reader_sees_change",
     "settle_caches",
-    "trying",
+    "trial_calls",
 ]
 
 
 class Inspector:
-    """Inspects the pieces of one job. `file` is the one that made the job, and `modules` are as in `Job`."""
+    """An inspector finds the identities of the pieces of one job. `file` and `modules` are those of the `Job`."""
 
     def __init__(self, file: Path, modules: Iterable[str] = ()) -> None:
         self.origins = Origins([file])
@@ -61,6 +63,7 @@ class Inspector:
         self._known: dict[int, tuple[object, Identity]] = {}
 
     def inspect(self, thing: object) -> Identity:
+        """Return the identity of an object and of all that it reaches."""
         paths = Paths(self.folder)  # A walk adds to it, and must not affect the next.
         paths.consult(self._sources)
         return describe.inspect(thing, self.origins, paths)
@@ -72,11 +75,12 @@ class Inspector:
         return self._known[id(part)][1]
 
     def of_value(self, value: Value) -> Identity:
+        """Return the identity of a value: its inputs, its condition, and any code of the user's in it."""
         recipe = [value.x, value.where, value.monoid] if isinstance(value, Fold) else value.recipe()
         return self.inspect([recipe, self.if_own(value)])
 
     def text(self) -> str | None:
-        """A digest of the syntax of the user's modules that make the job, which holds under any toolchain."""
+        """Return a digest of the syntax of the user's modules that make the job. It holds under any toolchain."""
         return syntax.text_digest(self.modules, self.origins)
 
     def if_own(self, thing: object) -> object:
@@ -84,7 +88,7 @@ class Inspector:
         return None if classes.is_library_class(type(thing), self.origins) else thing
 
 
-def trying(*expressions: pl.Expr) -> AbstractContextManager[None]:
-    """A block in which the functions of these expressions can be called without changing the job."""
+def trial_calls(*expressions: pl.Expr) -> AbstractContextManager[None]:
+    """Return a context in which these expressions' functions can be called without changing the job's identity."""
     calling = [expression for expression in expressions if Tree(expression).callbacks]
     return caches.trial(lambda: Inspector(Path()).inspect(calling)) if calling else nullcontext()

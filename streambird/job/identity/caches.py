@@ -1,7 +1,7 @@
-"""A function may fill a cache as it runs. Each is remembered as it was before the first call, and compared as that.
+"""Remembers each cache that a function fills as it was before the first call, so that filling it changes no job.
 
-Checking an expression calls its functions while the job is still being defined. What that adds to a cache is left
-out too, but what the job's own module adds afterwards is not.
+Checking an expression calls its functions while the job is still being defined. What such a trial adds to a cache is
+left out of the identity too, but what the job's own module adds afterwards is not.
 """
 
 import copy
@@ -11,7 +11,10 @@ from typing import Any
 
 
 class _Cache:
-    """`read` gives what it holds now. It also keeps the cache alive, so that its id is not used again."""
+    """This holds snapshots of one cache.
+
+    `read` returns what the cache holds now. It also keeps the cache alive, so that its id is not used again.
+    """
 
     def __init__(self, read: Callable[[], Any]) -> None:
         self.read = read
@@ -20,7 +23,7 @@ class _Cache:
 
 _caches: dict[Hashable, _Cache] = {}
 _unsettled: list[_Cache] = []
-"""Those that a job which is still being defined may add to."""
+"""These are the caches that a job which is still being defined may add to."""
 
 
 def remember_contents(container: Any) -> None:
@@ -33,16 +36,18 @@ def remember_global(namespace: dict[str, Any], name: str) -> None:
 
 
 def first_contents(container: Any) -> Any:
+    """Return a container as it was first remembered, or the container itself if it is no cache."""
     return cache.first if (cache := _caches.get(id(container))) else container
 
 
 def first_global(namespace: dict[str, Any], name: str) -> Any:
+    """Return the value that a global had when it was first remembered, or else its value now."""
     return cache.first[0] if (cache := _caches.get((id(namespace), name))) else namespace[name]
 
 
 @contextmanager
 def trial(find_caches: Callable[[], object]) -> Iterator[None]:
-    """Leave out what is added in this block to the caches that `find_caches` has remembered."""
+    """Ignore what this block adds to the caches that `find_caches` remembers."""
     _take_in_changes()
     known = len(_caches)
     find_caches()
@@ -54,19 +59,20 @@ def trial(find_caches: Callable[[], object]) -> Iterator[None]:
             cache.after_trial = cache.read()
 
 
-def settle() -> None:
-    """The job is defined, so from now on only events fill its caches."""
+def settle_caches() -> None:
+    """Declare that the job is defined, so that from now on only events fill its caches."""
     _take_in_changes()
     _unsettled.clear()
 
 
 def _take_in_changes() -> None:
+    """Take a new snapshot of each cache that the job's own module has changed since the last trial."""
     for cache in _unsettled:
         if _ids(now := cache.read()) != _ids(cache.after_trial):
             cache.first = now
 
 
 def _ids(container: Any) -> list[int]:
-    """The items themselves may be arrays, which cannot be compared."""
+    """Return the ids of a container's items. The items themselves may be arrays, which cannot be compared."""
     ids = list(map(id, [*container, *container.values()] if isinstance(container, dict) else container))
     return sorted(ids) if isinstance(container, set) else ids

@@ -1,4 +1,4 @@
-"""What the user's classes and their instances are made of."""
+"""Takes the user's classes and their instances apart."""
 
 import dataclasses
 import enum
@@ -22,7 +22,10 @@ _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 
 def is_exported(thing: Any, origins: Origins) -> bool:
-    """Whether it is a library's function or class that its name finds, so that the library's release says all."""
+    """Return whether this is a library's function or class that can be found by its name.
+
+    The name and the library's release then describe it in full.
+    """
     module = getattr(thing, "__module__", None)
     if not isinstance(module, str) or origins.of_module(module).own:
         return False
@@ -33,19 +36,19 @@ def is_exported(thing: Any, origins: Origins) -> bool:
 
 
 def is_library_class(cls: type, origins: Origins) -> bool:
-    """A class that a library makes at the user's call, as `make_dataclass` does, is the user's."""
+    """Return whether a class is a library's. One made at the user's call, as by `make_dataclass`, is not."""
     if not cls.__flags__ & _HEAP_TYPE or cls.__flags__ & _IMMUTABLE_TYPE or is_exported(cls, origins):
         return True
     return not origins.of_module(cls.__module__).own and cls.__module__ not in ("types", "abc")
 
 
 def only_read(cls: type) -> set[str]:
-    """The methods that are called only to present an answer, and so change nothing that is stored."""
+    """Return the methods that are called only to present an answer, and so change nothing that is stored."""
     return {name for base, names in _ONLY_READ.items() if issubclass(cls, base) for name in names}
 
 
 def function_in(member: Any) -> FunctionType | None:
-    """The function under a method's decorators."""
+    """Return the function under a method's decorators, or None if the member is not a method."""
     for _ in range(20):
         if isinstance(member, property):
             member = member.fget
@@ -59,7 +62,7 @@ def function_in(member: Any) -> FunctionType | None:
 
 
 def members(cls: type, origins: Origins) -> tuple[dict[str, list[Any]], dict[str, list[Any]]]:
-    """A class's constants and its methods. Each name has all its definitions, since `super()` reaches those too."""
+    """Return a class's constants and its methods. Each name has all its definitions, since `super()` reaches them."""
     constants: dict[str, list[Any]] = defaultdict(list)
     methods: dict[str, list[Any]] = defaultdict(list)
     for base in cls.__mro__:
@@ -88,7 +91,7 @@ def _field(field: dataclasses.Field[Any]) -> object:
 
 
 def _is_generated(function: FunctionType, cls: type, origins: Origins) -> bool:
-    """Python writes methods for dataclasses, named tuples and enums, and they follow from the fields."""
+    """Return whether a method follows from the fields, as those that dataclasses and enums are given do."""
     file = function.__code__.co_filename
     if dataclasses.is_dataclass(cls) or hasattr(cls, "_fields") or issubclass(cls, enum.Enum):
         return file == "<string>" or origins.of_file(file) == origins.of_module("dataclasses")
@@ -104,13 +107,14 @@ def _is_bookkeeping(name: str, member: object, cls: type) -> bool:
 
 
 def attributes(instance: object, origins: Origins) -> dict[str, Any]:
-    """Its `__dict__` and its slots, whatever its class would leave out of a pickle."""
+    """Return an instance's `__dict__` and slots, including any that its class would leave out of a pickle."""
     state: Any = object.__getstate__(instance)
     parts = state if isinstance(state, tuple) else [state]
     found = {name: value for part in parts if part for name, value in part.items() if name not in _BOOKKEEPING}
     if isinstance(instance, enum.Enum):
         return {name: value for name, value in found.items() if not re.match("_.*_$", name)}
-    if isinstance(instance, Value):  # The others are streambird's, and `recipe` gives those that matter.
+    if isinstance(instance, Value):
+        # Keep the attributes that the user's methods name. The rest are streambird's, and `recipe` covers those.
         methods = [function_in(method) for same in members(type(instance), origins)[1].values() for method in same]
         named = {name for method in methods if method for code in codes_in(method.__code__) for name in code.co_names}
         named |= set(getattr(instance, "__dataclass_fields__", ()))

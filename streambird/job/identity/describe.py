@@ -24,10 +24,10 @@ import polars as pl
 
 from streambird.job.identity import caches, classes, objects, syntax
 from streambird.job.identity.digests import LIBRARY_OBJECTS, Identity, add_facts, hash_file
-from streambird.job.identity.expressions import Expression
-from streambird.job.identity.functions import LOOKUP_METHODS, Function
+from streambird.job.identity.expressions import ExpressionParts
+from streambird.job.identity.functions import LOOKUP_METHODS, FunctionParts
 from streambird.job.identity.origins import Origin, Origins, stable_name
-from streambird.job.identity.outside import ASKS_OTHERS, READS_FILE, short_name
+from streambird.job.identity.outside import READS_EXTERNAL, READS_FILE, short_name
 from streambird.job.identity.paths import Paths
 from streambird.job.identity.walk import REFLECTION, PendingMethod, UsedNames, Walk
 
@@ -38,7 +38,11 @@ _LABELS = {"__name__", "__qualname__", "__doc__"}
 
 
 def inspect(thing: object, origins: Origins, paths: Paths) -> Identity:
-    """How some objects are described depends on what the functions do with them, which may take a second pass."""
+    """Return the identity of an object and of all that it reaches.
+
+    How some objects are described depends on what the functions do with them. For example, a dict's order does not
+    count if they only look up keys. The first pass learns that, and a second pass is made if it matters.
+    """
     names = UsedNames()
     with warnings.catch_warnings(action="ignore"):
         identity = _DescribingWalk(origins, paths, names, UsedNames()).run(thing)
@@ -48,10 +52,13 @@ def inspect(thing: object, origins: Origins, paths: Paths) -> Identity:
 
 
 def _is_filled(cell: CellType) -> bool:
+    """Return whether a closure's variable has a value."""
     return cell != CellType()  # An empty cell is equal only to another, and no contents are compared.
 
 
 class _DescribingWalk(Walk):
+    """This walk describes the user's code and data in full, and a library's by its name and release."""
+
     def _describe(self, thing: Any, unordered: bool) -> object:
         cls = type(thing)
         if cls in _CONTAINERS:
@@ -95,38 +102,41 @@ class _DescribingWalk(Walk):
         texts = [(objects.describe_plain(item, self.paths), item) for item in items]
         others = [item for text, item in texts if text is None]
         for cls in sorted(set(map(type, others)), key=lambda cls: cls.__qualname__):
-            self._ref(cls, as_type=True)  # So that it is described once, and not with each item.
-        found = sorted(map(self._apart, others), key=lambda one: (one.portable, one.exact, sorted(one.outside.items())))
+            self._ref(cls, as_type=True)  # The class is described once here, and not with each item.
+        found = sorted(
+            map(self._subwalk, others), key=lambda one: (one.portable, one.exact, sorted(one.outside.items()))
+        )
         for one in found:
-            self._take(one)
+            self._merge(one)
         return sorted(text for text, _ in texts if text is not None), [one.portable for one in found]
 
     def _expression(self, expression: pl.Expr) -> object:
-        parts = Expression(expression)
+        parts = ExpressionParts(expression)
         self._write(parts.root, portable=False)
         if parts.wrappers:
-            self._take(self._apart(parts.wrappers))
+            self._merge(self._subwalk(parts.wrappers))
         for plugin in parts.plugins:
             self._compiled(str(plugin))
         return "expression", parts.literals, self._refs(parts.functions)
 
     def _compiled(self, file: str) -> None:
+        """Record a compiled extension: by its contents if it is the user's, and else by its release."""
         origin = self.origins.of_file(file)
         add_facts(self.outside, {"library of your own": hash_file(Path(file))} if origin.own else origin.facts)
 
     def _function(self, function: FunctionType) -> object:
         if classes.is_exported(function, self.origins) and not self.origins.of_file(function.__code__.co_filename).own:
             return self._library_name(function)
-        if {"registry", "dispatch", "__wrapped__"} <= vars(function).keys():  # From functools.singledispatch.
+        if {"registry", "dispatch", "__wrapped__"} <= vars(function).keys():  # functools.singledispatch made it.
             return "dispatch", self._ref(dict(vars(function)["registry"]))
         settings = function.__defaults__, tuple((function.__kwdefaults__ or {}).items()), tuple(vars(function).items())
         origin = self.origins.of_file(function.__code__.co_filename)
         if not origin.own:  # A library made it for the user, as a decorator does.
             cells = [cell.cell_contents for cell in function.__closure__ or () if _is_filled(cell)]
             return self._library_state(origin, (function.__code__.co_qualname, settings, cells))
-        parts = Function(function, self.origins)
+        parts = FunctionParts(function, self.origins)
         self._write(parts.bytecode, portable=False)
-        self._refuse(*parts.unseen)
+        self._report_unseen(*parts.unseen)
         add_facts(self.outside, parts.facts)
         if not self.quiet:
             self.names.all |= parts.names
@@ -141,7 +151,7 @@ class _DescribingWalk(Walk):
         return parts.syntax, reached, self._ref(settings, f"a default of {name}"), self._labels(function)
 
     def _labels(self, thing: Any) -> object:
-        """UsedNames and docstrings count only if some function reads them."""
+        """Return the names and the docstring of a function or class, as far as some function reads them."""
         return [getattr(thing, label, None) for label in sorted(_LABELS & self.earlier.all)]
 
     def _bound(self, method: Any) -> object:
@@ -155,7 +165,7 @@ class _DescribingWalk(Walk):
         return "method", method.__name__, self._ref(holder, unordered=method.__name__ in LOOKUP_METHODS)
 
     def _module(self, module: ModuleType) -> object:
-        """One of the user's modules is described whole, since any part of it may be used."""
+        """Describe a library's module by name. Describe one of the user's whole, since any part may be used."""
         origin = self.origins.of_module(module)
         if not origin.own and objects.is_module_without_effect(module.__name__):
             return "no effect"
@@ -188,7 +198,7 @@ class _DescribingWalk(Walk):
         return "class", kinds, self._attributes(named, cls.__name__), self._labels(cls)
 
     def _instance(self, thing: Any) -> object:
-        """An instance of one of the user's classes. A base that is written in C may hold more than its attributes."""
+        """Describe an instance of a user's class. A base written in C may hold more than attributes."""
         cls, more = type(thing), None
         native = [base for base in cls.__mro__[:-1] if isinstance(vars(base).get("__new__"), BuiltinFunctionType)]
         if isinstance(thing, enum.Enum):
@@ -209,8 +219,8 @@ class _DescribingWalk(Walk):
         module, name = getattr(thing, "__module__", None), short_name(thing)
         if objects.is_module_without_effect(module):
             return "no effect"
-        if not self.in_library and (READS_FILE.fullmatch(name) or ASKS_OTHERS.fullmatch(name)):
-            self._refuse(f"what {self.where} reads through {thing.__name__}")
+        if not self.in_library and (READS_FILE.fullmatch(name) or READS_EXTERNAL.fullmatch(name)):
+            self._report_unseen(f"what {self.where} reads through {thing.__name__}")
         origin, described = self.origins.of_module(module), (name, getattr(thing, "__qualname__", None))
         return self._library_state(origin, described) if origin.third_party else described
 
@@ -218,7 +228,7 @@ class _DescribingWalk(Walk):
         cls = type(thing)
         if classes.is_exported(thing, self.origins):
             return self._library_name(thing)
-        if thing is os.environ or isinstance(thing, pl.LazyFrame) or ASKS_OTHERS.fullmatch(short_name(cls)):
+        if thing is os.environ or isinstance(thing, pl.LazyFrame) or READS_EXTERNAL.fullmatch(short_name(cls)):
             return self._opaque(thing)
         origin, home = self.origins.of_module(cls.__module__), sys.modules.get(cls.__module__)
         if origin.own and home is not None:
@@ -227,18 +237,22 @@ class _DescribingWalk(Walk):
             return self._library_state(origin, (cls, thing.name, thing.value))
         for module in (home, sys.modules.get(cls.__module__.partition(".")[0])):
             for name, value in vars(module).items() if module and not self.origins.of_module(module).own else ():
-                if value is thing and not name.startswith("__"):  # One of a kind, as the generator behind `random`.
+                if value is thing and not name.startswith("__"):  # It is a singleton, like `random`'s generator.
                     return self._library_state(origin, (cls, name))
         return self._library_state(origin, (cls, objects.pickled_state(thing)))
 
     def _library_state(self, origin: Origin, state: object) -> object:
-        """Another release may lay out the same state differently, so it is kept out of the digests that must hold."""
+        """Describe the state of a library's object.
+
+        Another release may lay out the same state differently, so the state is kept out of the digests that must hold
+        across releases.
+        """
         add_facts(self.outside, origin.facts)
         if self.in_library or (self.depth and not origin.third_party):
             return "state", self._ref(state)
-        found = self._apart(state, in_library=origin.third_party)
+        found = self._subwalk(state, in_library=origin.third_party)
         if origin.third_party:
             add_facts(self.outside, {LIBRARY_OBJECTS: found.exact})
             found = found._replace(exact="")
-        self._take(found)
+        self._merge(found)
         return "state"

@@ -1,4 +1,4 @@
-"""What the inspection of a piece of a job finds, and how two findings compare."""
+"""Defines what the inspection of a piece of a job finds, and how two findings are compared."""
 
 import hashlib
 import os
@@ -16,18 +16,20 @@ TOOLCHAIN = f"python {sys.version_info.major}.{sys.version_info.minor}, polars {
 ABSENT = "absent"
 OWN = "own"
 LIBRARY_OBJECTS = "objects"
-_ROUNDS = 100_000
+_PBKDF2_ROUNDS = 100_000
 
 
 class Identity(NamedTuple):
+    """An identity sums up all the code and data that a piece of a job depends on."""
+
     exact: str
-    """A digest of the user's code and data. It may differ under another toolchain."""
+    """This is a digest of the user's code and data. It may differ under another toolchain (Python and Polars)."""
 
     portable: str
-    """A digest of the part of those that every toolchain describes alike."""
+    """This is a digest of the part of the code and data that every toolchain describes alike."""
 
     outside: Mapping[str, str]
-    """What belongs to the machine, so that a reader may lack it or have another. The keys are:
+    """These are facts about the machine, which may differ or be missing on a reader's. The keys are:
 
     - `library NAME`: the release of a third-party library
     - `import NAME`: for an import inside a function, OWN, ABSENT or "library"
@@ -37,7 +39,7 @@ class Identity(NamedTuple):
     """
 
     unseen: tuple[str, ...]
-    """A phrase for each thing that could not be inspected."""
+    """This holds a phrase for each thing that could not be inspected."""
 
 
 def hash_text(text: str) -> str:
@@ -45,6 +47,7 @@ def hash_text(text: str) -> str:
 
 
 def hash_file(path: Path) -> str:
+    """Return a digest of a file's contents, or ABSENT if it cannot be read."""
     digest = xxhash.xxh3_64()
     try:
         with path.open("rb") as file:
@@ -57,12 +60,12 @@ def hash_file(path: Path) -> str:
 
 @lru_cache(256)
 def hash_secret(text: str, salt: str) -> str:
-    """A digest that is slow to test guesses against, for what may be a key or a password."""
-    return hashlib.pbkdf2_hmac("sha256", os.fsencode(text), salt.encode(), _ROUNDS, dklen=8).hex()
+    """Return a digest that is slow to test guesses against, for a text that may be a key or a password."""
+    return hashlib.pbkdf2_hmac("sha256", os.fsencode(text), salt.encode(), _PBKDF2_ROUNDS, dklen=8).hex()
 
 
 def add_facts(facts: dict[str, str], more: Mapping[str, str]) -> None:
-    """Where two facts have one key, a digest of both takes their place."""
+    """Add more facts to a dict. Where two different facts have one key, a digest of both takes their place."""
     for key, value in more.items():
         if (earlier := facts.setdefault(key, value)) != value:
             absent = ABSENT if earlier.startswith(ABSENT) or value.startswith(ABSENT) else ""
@@ -70,6 +73,7 @@ def add_facts(facts: dict[str, str], more: Mapping[str, str]) -> None:
 
 
 def combine(parts: Iterable[Identity]) -> Identity:
+    """Return the identity of a whole that is made of these parts, in this order."""
     parts, outside = list(parts), dict[str, str]()
     for part in parts:
         add_facts(outside, part.outside)
@@ -79,7 +83,7 @@ def combine(parts: Iterable[Identity]) -> Identity:
 
 
 def differing_facts(ours: Mapping[str, str], theirs: Mapping[str, str]) -> list[str]:
-    """A phrase for each fact that differs. It names the thing, and never shows a value."""
+    """Return a phrase for each fact that differs. A phrase names the thing, and never shows a value."""
     phrases = {
         "library": "the release of library {}",
         "import": "module {}",
@@ -92,12 +96,15 @@ def differing_facts(ours: Mapping[str, str], theirs: Mapping[str, str]) -> list[
 
 
 def lacks_code(stored: Mapping[str, str], ours: Mapping[str, str]) -> bool:
-    """Whether this process cannot import a module of the user's that the writer's functions imported."""
+    """Return whether this process cannot import a module of the user's that the writer's functions imported."""
     return any(value == OWN and ours.get(key) == ABSENT for key, value in stored.items())
 
 
 def reader_sees_change(stored: Mapping[str, str], ours: Mapping[str, str], *, same_toolchain: bool) -> bool:
-    """A reader's libraries and variables say nothing of the job, nor does a file that it lacks."""
+    """Return whether a reader's facts show that the job has changed.
+
+    A reader's libraries and environment variables say nothing about the job, nor does a file that the reader lacks.
+    """
     for key in stored.keys() & ours.keys():
         if key.startswith("file ") and stored[key] != ours[key] and not ours[key].startswith(ABSENT):
             return True

@@ -1,4 +1,4 @@
-"""A Polars expression as plain data that is the same in every process."""
+"""Describes a Polars expression as plain data that is the same in every process."""
 
 import sys
 from pathlib import Path
@@ -9,19 +9,21 @@ import polars as pl
 from streambird.job.expressions.trees import Node, Tree, kind_of, series_in, unwrap
 
 
-class Expression:
+class ExpressionParts:
+    """This takes one expression apart into its tree, its Python functions and its plugins."""
+
     def __init__(self, expression: pl.Expr) -> None:
         self._tree = Tree(expression)
         self.functions: list[Any] = []
-        """The Python functions that it was given."""
+        """These are the Python functions that the expression was given."""
         self.wrappers: list[Any] = []
-        """The settings with which Polars calls them."""
+        """These are the settings with which Polars calls those functions."""
         self.plugins: list[Path] = []
-        self.root = self._settle(self._tree.root), self._tree.not_finite()
+        self.root = self._normalise(self._tree.root), self._tree.not_finite()
 
     @property
     def literals(self) -> list[str]:
-        """The constants, which do not depend on how a version of Polars lays out the tree."""
+        """These are the constants, which do not depend on how a version of Polars lays out the tree."""
         found, waiting = set(), [(self.root[0], False)]
         while waiting:
             part, inside = waiting.pop()
@@ -30,30 +32,33 @@ class Expression:
             elif isinstance(part, list):
                 waiting += [(item, inside) for item in part]
             elif inside:
-                found.add(repr(part.values if isinstance(part, _Values) else part))
+                found.add(repr(part.values if isinstance(part, _SeriesValues) else part))
         return sorted(found)
 
-    def _settle(self, part: Any) -> Any:
+    def _normalise(self, part: Any) -> Any:
+        """Return a part of the tree without what differs between processes, and collect its functions."""
         if (series := series_in(part)) is not None:
-            return _Values(series)
+            return _SeriesValues(series)
         if found := self._tree.function_in(part):
             functions, wrappers = unwrap(found[1])
             self.functions += functions
             self.wrappers += wrappers
             return found[0]
         if isinstance(part, list):
-            return [self._settle(item) for item in part]
+            return [self._normalise(item) for item in part]
         if not isinstance(part, dict):
             return part
-        settled = {key: self._settle(value) for key, value in part.items()}
-        if "FfiPlugin" in settled:
-            self.plugins.append(Path(sys.prefix, settled["FfiPlugin"].pop("lib")))
-        if settled.keys() == {"Function"}:
-            _sort_unordered(settled)
-        return settled
+        normalised = {key: self._normalise(value) for key, value in part.items()}
+        if "FfiPlugin" in normalised:
+            self.plugins.append(Path(sys.prefix, normalised["FfiPlugin"].pop("lib")))
+        if normalised.keys() == {"Function"}:
+            _sort_unordered(normalised)
+        return normalised
 
 
-class _Values:
+class _SeriesValues:
+    """This holds the values of a Series literal, and its repr shows all of them."""
+
     def __init__(self, series: pl.Series) -> None:
         self.dtype, self.values = series.dtype, series.to_list()
         self.name = series.name
@@ -64,7 +69,7 @@ class _Values:
 
 
 def _sort_unordered(node: Node) -> None:
-    """The order of these lists has no meaning, and they are often made from a set."""
+    """Sort the lists whose order has no meaning, such as that of `is_in`. They are often made from a set."""
     kind, body = kind_of(node)
     lists = [_list_in(given) for given in body["input"]]
     if kind in ("Boolean.IsIn", "StringExpr.ContainsAny") and lists[1] is not None:
@@ -83,7 +88,7 @@ def _sort_unordered(node: Node) -> None:
 
 def _list_in(node: Node) -> list[Any] | None:
     match node:
-        case {"Literal": {"Scalar": {"List": _Values(values=values)}} | {"Series": _Values(values=values)}}:
+        case {"Literal": {"Scalar": {"List": _SeriesValues(values=values)}} | {"Series": _SeriesValues(values=values)}}:
             return values
         case {"Agg": {"Implode": {"input": inner}}}:
             return _list_in(inner)

@@ -1,4 +1,4 @@
-"""What one of the user's functions is made of: its syntax, and the objects that it names."""
+"""Takes one of the user's functions apart, into its syntax and the objects that it names."""
 
 import ast
 import dis
@@ -18,7 +18,9 @@ _ABOUT_THE_MODULE = {"__name__", "__package__", "__spec__", "__loader__", "__bui
 _BLIND_SPOTS = {"open", "read_text", "read_bytes", "environ", "getenv", "eval", "exec", "globals", "__import__"}
 
 
-class Function:
+class FunctionParts:
+    """This holds what one function is made of. If its source cannot be found, its bytecode stands in."""
+
     def __init__(self, function: FunctionType, origins: Origins) -> None:
         definition = syntax.definition_of(function)
         self.scope = scope = Scope(function, definition, origins)
@@ -27,23 +29,28 @@ class Function:
         self.bytecode = None if definition else _describe_code(function.__code__)
         self.unseen = outside.unseen
 
-        self.names = {str(step.argval) for step in scope.steps if step.opcode in dis.hasname} - _ABOUT_THE_MODULE
-        """Every global and attribute that it names."""
+        named = {str(instruction.argval) for instruction in scope.instructions if instruction.opcode in dis.hasname}
+        self.names = named - _ABOUT_THE_MODULE
+        """These are all the globals and attributes that the function names."""
         self.names |= {node.attr for node in scope.nodes if isinstance(node, ast.Attribute)}
 
         self.in_order = set() if definition else set(self.names)
-        """The attributes and the labels in `reached` of which it does more than look up keys."""
+        """These are the attributes, and the labels in `reached`, whose order may matter to the function.
+
+        That is so unless it only looks up keys in them.
+        """
 
         self.reached: dict[str, Any] = {}
-        """The objects that it names, by label."""
-        self._reach_variables(outside.settled)
+        """This maps a label to each object that the function names."""
+        self._reach_variables(outside.handled)
         self.reached |= {f"module {number}": module for number, module in enumerate(outside.modules)}
         self.facts = dict(scope.facts)
         add_facts(self.facts, outside.facts)
-        if definition is None and (self.names & _BLIND_SPOTS or any(s.opname == "IMPORT_NAME" for s in scope.steps)):
+        imports = any(instruction.opname == "IMPORT_NAME" for instruction in scope.instructions)
+        if definition is None and (self.names & _BLIND_SPOTS or imports):
             self.unseen.append(f"what {function.__qualname__} imports or reads, since its source cannot be found")
 
-    def _reach_variables(self, settled: set[ast.AST]) -> None:
+    def _reach_variables(self, handled: set[ast.AST]) -> None:
         scope, uses = self.scope, defaultdict(list)
         for node in scope.nodes:
             if isinstance(node, ast.Name):
@@ -58,10 +65,10 @@ class Function:
                     self.reached[label] = value
                     self.in_order.add(label)
                 for node in uses[name]:
-                    self._reach(label, value, node, settled)
+                    self._reach(label, value, node, handled)
 
-    def _reach(self, label: str, value: Any, node: ast.AST, settled: set[ast.AST]) -> None:
-        """Of one of the user's modules, only the attribute that is named is reached."""
+    def _reach(self, label: str, value: Any, node: ast.AST, handled: set[ast.AST]) -> None:
+        """Add a named object to `reached`. Of a user's module, only the attribute that is named is added."""
         scope = self.scope
         while isinstance(value, ModuleType) and scope.origins.of_module(value).own:
             parent = scope.parents.get(node)
@@ -70,7 +77,7 @@ class Function:
             if "__getattr__" in vars(value) and parent.attr not in vars(value):
                 self.reached[f"{label}.__getattr__"] = vars(value)["__getattr__"]
             label, value, node = f"{label}.{parent.attr}", scope.member(value, parent.attr), parent
-        if node in settled and not isinstance(value, ModuleType):
+        if node in handled and not isinstance(value, ModuleType):
             return
         if value is UNKNOWN or isinstance(value, NotImported):
             return
@@ -84,12 +91,15 @@ class Function:
         namespace, value = self.scope.function.__globals__, self.scope.outer[name]
         if name not in self.scope.globals or name not in namespace:
             return value
-        if any(step.opname == "STORE_GLOBAL" and step.argval == name for step in self.scope.steps):
+        if any(
+            instruction.opname == "STORE_GLOBAL" and instruction.argval == name
+            for instruction in self.scope.instructions
+        ):
             caches.remember_global(namespace, name)
         return caches.first_global(namespace, name)
 
     def _only_looks_up(self, node: ast.AST) -> bool:
-        """Whether this use of a dict could not tell the order of its keys."""
+        """Return whether this use of a dict could not tell the order of its keys."""
         match self.scope.parents.get(node):
             case ast.Subscript(value=value):
                 return value is node
@@ -111,7 +121,7 @@ class Function:
 
 
 def _describe_code(code: object) -> object:
-    """For a function whose source cannot be found. The bytes hold each jump's target."""
+    """Describe the bytecode of a function whose source cannot be found. The bytes hold each jump's target."""
     if isinstance(code, CodeType):
         signature = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, code.co_flags
         names = code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars

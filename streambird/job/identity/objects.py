@@ -1,4 +1,4 @@
-"""The state of the objects of Python and of libraries."""
+"""Finds the state of objects whose classes belong to Python or to a library."""
 
 import copyreg
 import functools
@@ -29,7 +29,7 @@ _PLAIN = {
     *(Decimal, Fraction, UUID, date, timedelta, timezone),
     *(getattr(ipaddress, f"IPv{version}{kind}") for version in "46" for kind in ("Address", "Network", "Interface")),
 }
-"""The types whose repr says all."""
+"""The repr of a value of one of these types describes it in full."""
 
 _CACHED_FUNCTION = type(functools.cache(abs))
 _WITHOUT_EFFECT = (
@@ -44,7 +44,7 @@ _PARTS_OF_A_JOB = {"Job", "Source", "Stream", "Route", "Table", "Period", "Ident
 
 
 def has_no_effect(thing: object) -> bool:
-    """Loggers, metrics, locks, output files and the job itself decide no result."""
+    """Return whether an object decides no result, as a logger, metric, lock, output file or the job itself."""
     if isinstance(thing, io.IOBase):
         return any(thing is stream for stream in (sys.stdout, sys.stderr)) or thing.closed or not thing.readable()
     cls = type(thing)
@@ -58,7 +58,7 @@ def is_module_without_effect(name: object) -> bool:
 
 
 def describe_plain(thing: Any, paths: Paths) -> str | None:
-    """The description of a value that holds no other objects. It is None for anything else."""
+    """Return the description of a value that holds no other objects, or None for anything else."""
     kind = type(thing)
     if kind is str and thing.startswith(paths.root):
         return paths.describe_text(thing)
@@ -73,7 +73,7 @@ def describe_plain(thing: Any, paths: Paths) -> str | None:
 
 
 def parts(thing: Any) -> tuple[Any, ...] | None:
-    """The parts of the objects that wrap a function, and of others that every toolchain takes apart alike."""
+    """Return the parts of an object that every toolchain takes apart alike, such as a function's wrapper, or None."""
     match thing:
         case property():
             return thing.fget, thing.fset, thing.fdel
@@ -93,7 +93,7 @@ def parts(thing: Any) -> tuple[Any, ...] | None:
 
 
 def _contents(thing: Any) -> tuple[Any, ...] | None:
-    """What decides the behaviour of an object whose pickle is lacking, or differs from one process to the next."""
+    """Return what decides the behaviour of an object that has no pickle, or whose pickle differs between processes."""
     match thing:
         case re.Pattern():
             return thing.pattern, thing.flags
@@ -122,7 +122,7 @@ def _contents(thing: Any) -> tuple[Any, ...] | None:
 
 
 def _of_extension(thing: Any, module: str) -> tuple[Any, ...] | None:
-    """These are known by their module's name, which saves importing it."""
+    """Return the contents of an object that is recognised by its module's name, which saves importing that."""
     if module.startswith(("_hashlib", "_blake2", "_sha", "_md5", "hmac", "xxhash")) and hasattr(thing, "hexdigest"):
         return thing.name, thing.hexdigest(32) if thing.name.startswith("shake") else thing.hexdigest()
     if module.startswith("pyarrow") and hasattr(thing, "to_pylist"):  # Its buffers have padding.
@@ -143,7 +143,7 @@ def _array(array: np.ndarray[Any, Any]) -> tuple[Any, ...]:
 
 
 def pickled_state(thing: Any) -> tuple[Any, ...]:
-    """What pickle would write of an object, as objects. It raises for one that cannot be pickled."""
+    """Return the objects that pickle would write for an object. Raise if it cannot be pickled."""
     reducer = copyreg.dispatch_table.get(type(thing))
     reduced = reducer(thing) if reducer else thing.__reduce_ex__(4)
     if isinstance(reduced, str):

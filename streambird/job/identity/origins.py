@@ -1,4 +1,4 @@
-"""Whose code a file is: the user's own, which is read, or a library's, which is known by its release."""
+"""Tells whose code a file is. The user's own is inspected, and a library's is known by its release."""
 
 import json
 import os
@@ -22,7 +22,7 @@ _SITES = {*site.getsitepackages(), site.getusersitepackages()}
 
 
 class Origin(NamedTuple):
-    """`name` and `release` are those of a third-party library's distribution."""
+    """An origin says whose some code is. `name` and `release` are those of a third-party library's distribution."""
 
     own: bool
     name: str = ""
@@ -39,11 +39,14 @@ class Origin(NamedTuple):
 
 USER = Origin(own=True)
 PLATFORM = Origin(own=False)
-"""Python, Polars and streambird. Upgrading them does not change a job."""
+"""This is the origin of Python, Polars and streambird. Upgrading them does not change a job."""
 
 
 class Origins:
-    """`files` define the job. They, and any distribution that they were installed from, are the user's own."""
+    """This finds the origins of files and modules, for one job.
+
+    `files` are those that define the job. They, and any distribution that they were installed from, are the user's own.
+    """
 
     def __init__(self, files: Iterable[Path]) -> None:
         self.files = {str(file) for file in files}
@@ -54,7 +57,7 @@ class Origins:
         return USER if file in self.files or origin.name in self._own_distributions else origin
 
     def of_module(self, module: ModuleType | str | None) -> Origin:
-        """A module that is not loaded has no release to be known by, so what it made counts as the user's."""
+        """Return a module's origin. One that is not loaded has no known release, so it counts as the user's."""
         found = module if isinstance(module, ModuleType) else sys.modules.get(module or "")
         if found is not None and (file := vars(found).get("__file__")):
             return self.of_file(file)
@@ -89,7 +92,10 @@ def _origin(file: str) -> Origin:
 
 @cache
 def _distributions(folder: Path) -> list[tuple[metadata.Distribution, str, list[str]]]:
-    """Those installed in a folder, each with its list of files. Debian's have none, and name their packages instead."""
+    """Return the distributions installed in a folder, each with its list of files and its packages.
+
+    Debian's distributions have no list of files, so only they are given their packages' names.
+    """
     found = []
     for distribution in metadata.distributions(path=[str(folder)]):
         record = distribution.read_text("RECORD") or ""
@@ -100,7 +106,10 @@ def _distributions(folder: Path) -> list[tuple[metadata.Distribution, str, list[
 
 @cache
 def _origin_of(distribution: metadata.Distribution, record: str) -> Origin:
-    """A package that was installed from a folder is the user's. Another may be built again under the same version."""
+    """Return the origin of an installed distribution. One that was installed from a folder is the user's.
+
+    A package may be built again under the same version, so the release of a pure Python one includes its files' hashes.
+    """
     name = re.sub(r"[-_.]+", "-", distribution.name).lower()
     if name == "polars" or name.startswith("polars-runtime"):
         return PLATFORM

@@ -1,4 +1,4 @@
-"""What a function reads from outside the program: files, environment variables, and what cannot be inspected."""
+"""Finds what a function reads from outside the program: files, environment variables, and what cannot be inspected."""
 
 import ast
 import importlib
@@ -21,7 +21,7 @@ READS_FILE = re.compile(
     r"|(os|posix|nt|genericpath)\.(listdir|scandir|walk|stat|exists|isfile|isdir|getsize|getmtime)|glob\.i?glob"
     r"|sqlite3\.connect|linecache\.getlines?|fileinput\.input|runpy\.run_path"
 )
-ASKS_OTHERS = re.compile(
+READS_EXTERNAL = re.compile(
     r"(subprocess|requests|httpx|urllib3|aiohttp|redis|psycopg2?|pymysql|pymongo|sqlalchemy|boto3|botocore|grpc|dns)"
     r"\.(?!\w*(Error|Exception|quote|parse_url|URL|QueryParams)$)\w+|ftplib\.FTP\w*|urllib\.url(open|retrieve)|http\.HTTPS?Connection"
     r"|socket\.(socket|create_connection|gethost\w+|getaddrinfo|getnameinfo|getfqdn)|(os|posix|nt)\.(system|popen)"
@@ -38,7 +38,7 @@ _IN_MEMORY = {"io.BytesIO", "io.StringIO"}
 
 
 def short_name(thing: Any) -> str:
-    """The top-level package and the last name of a library's function or class."""
+    """Return the top-level package and the last name of a library's function or class, as in "numpy.load"."""
     if isinstance(thing, NotImported):
         package, name = thing.name, thing.name.rpartition(".")[2]
     else:
@@ -47,20 +47,20 @@ def short_name(thing: Any) -> str:
 
 
 class Outside:
-    """Looks through one function. `facts` and `unseen` are as in `Identity`."""
+    """This looks through one function's syntax. `facts` and `unseen` are as `outside` and `unseen` in `Identity`."""
 
     def __init__(self, scope: Scope) -> None:
         self.scope, self.where = scope, scope.function.__qualname__
         self.facts: dict[str, str] = {}
         self.unseen: list[str] = []
-        self.settled: set[ast.AST] = set()
-        """The nodes that need no more inspection, such as the path of a file whose contents are among the facts."""
+        self.handled: set[ast.AST] = set()
+        """These nodes need no more inspection, such as the path of a file whose contents are among the facts."""
         self.modules: list[ModuleType] = []
-        """Those of which it may use any part."""
+        """The function may use any part of these modules."""
         for node in scope.nodes:  # Outer nodes come first.
             if isinstance(node, ast.Call):
                 self._call(node)
-            if isinstance(node, ast.Name | ast.Attribute) and node not in self.settled:
+            if isinstance(node, ast.Name | ast.Attribute) and node not in self.handled:
                 self._name(node)
 
     def _library_name(self, thing: Any) -> str:
@@ -81,12 +81,12 @@ class Outside:
         elif callee is importlib.import_module:
             self._module(self.scope.value(call), call)
         elif READS_FILE.fullmatch(name):
-            self.settled.add(call.func)
+            self.handled.add(call.func)
             if not self._writes(call, 1):
                 self._file(first, call)
         elif isinstance(call.func, ast.Attribute) and self._is_path_read(call.func):
             if call.func.attr in ("iterdir", "glob", "rglob"):
-                self._refuse(call)
+                self._report_unseen(call)
             elif not (call.func.attr == "open" and self._writes(call, 0)):
                 self._file(call.func.value, call)
         else:
@@ -108,7 +108,7 @@ class Outside:
         return bool(_OWN_PATH.fullmatch(ast.unparse(node)))
 
     def _is_stream(self, node: ast.AST) -> bool:
-        """Whether it is bytes in memory, or a file whose opening is dealt with by itself."""
+        """Return whether a node is a buffer in memory, or an open file, whose `open` call is handled apart."""
         node = self.scope.source_of(node)
         if not isinstance(node, ast.Call):
             return False
@@ -126,11 +126,11 @@ class Outside:
         if (path is not None and self._is_stream(path)) or value == ":memory:":
             return
         if path is None or not isinstance(value, str | PurePath) or re.search(r"://|[*?]", str(value)):
-            self._refuse(call)
+            self._report_unseen(call)
             return
-        self.settled.update(ast.walk(path))
+        self.handled.update(ast.walk(path))
         if os.path.exists(value) and not os.path.isfile(value):  # noqa: PTH110, PTH113 (these two never raise)
-            self._refuse(call)
+            self._report_unseen(call)
         self._note_file(path, value)
 
     def _files_among_arguments(self, call: ast.Call, callee: Any) -> None:
@@ -147,23 +147,26 @@ class Outside:
                 if by_library or (by_user and Path(value).suffix) or re.match("read|load|parse", names[0]):
                     self._note_file(argument, value)
             elif by_library and isinstance(argument, ast.Attribute) and _OWN_PATH.fullmatch(ast.unparse(argument)):
-                self._refuse(call)
+                self._report_unseen(call)
 
     def _note_file(self, path: ast.AST, value: str | PurePath) -> None:
-        """The key is the place in the function, since the file's own name may differ from machine to machine."""
+        """Record a digest of a file's contents.
+
+        The fact's key is the place in the function, since the file's own name may differ from machine to machine.
+        """
         place = syntax.digest([*syntax.body_of(self.scope.definition), path] if self.scope.definition else path)
-        digest = self._hide(hash_file(Path(value))) if os.path.isfile(value) else ABSENT  # noqa: PTH113
+        digest = self._hash_secret(hash_file(Path(value))) if os.path.isfile(value) else ABSENT  # noqa: PTH113
         add_facts(self.facts, {f"file {place}": digest})
 
-    def _hide(self, text: str) -> str:
-        """The salt is the function's syntax, which the store does not hold."""
+    def _hash_secret(self, text: str) -> str:
+        """Hash a text that may be secret. The salt is the function's syntax, which the store does not hold."""
         return hash_secret(text, repr(self.scope.definition and syntax.describe_function(self.scope.definition)))
 
     def _module(self, module: object, call: ast.Call) -> None:
         if isinstance(module, ModuleType):
             self.modules.append(module)
         if isinstance(module, ModuleType | NotImported):
-            self.settled.add(call.func)
+            self.handled.add(call.func)
 
     def _name(self, node: ast.Name | ast.Attribute) -> None:
         value, parent = self.scope.value(node), self.scope.parents.get(node)
@@ -178,26 +181,29 @@ class Outside:
                 case _:
                     self._variable(None, node)
         elif (type(value) in (str, int, float) or value is socket.gethostname) and self._is_only_logged(node):
-            self.settled.add(node)
+            self.handled.add(node)
         elif value is sys.argv or value is sys.modules or value is sys.stdin:
-            self._refuse(node)
+            self._report_unseen(node)
         elif isinstance(parent, ast.Attribute) and isinstance(value, NotImported):
             return
-        elif READS_FILE.fullmatch(name := self._library_name(value)) or ASKS_OTHERS.fullmatch(name):
-            self._refuse(node)
-            self.settled.add(node)
+        elif READS_FILE.fullmatch(name := self._library_name(value)) or READS_EXTERNAL.fullmatch(name):
+            self._report_unseen(node)
+            self.handled.add(node)
 
     def _variable(self, key: ast.AST | None, node: ast.AST) -> None:
-        self.settled.add(node)
+        self.handled.add(node)
         if self._is_only_logged(node):
             return
         if isinstance(name := self.scope.value(key), str):
-            self.facts[f"variable {name}"] = self._hide(os.environ[name]) if name in os.environ else ABSENT
+            self.facts[f"variable {name}"] = self._hash_secret(os.environ[name]) if name in os.environ else ABSENT
         else:
-            self._refuse(node)
+            self._report_unseen(node)
 
     def _is_only_logged(self, node: ast.AST) -> bool:
-        """A message may name the host, which differs from one worker to the next."""
+        """Return whether a node's value goes only into a log message.
+
+        Such a value is left out, since a message may name the host, which differs from one worker to the next.
+        """
         while (parent := self.scope.parents.get(node)) and not isinstance(parent, ast.stmt):
             is_argument = isinstance(parent, ast.Call) and node is not parent.func
             if isinstance(parent, ast.NamedExpr) or (is_argument and not self._only_passes_on(parent)):
@@ -219,8 +225,8 @@ class Outside:
         streams = [self.scope.value(given.value) for given in call.keywords if given.arg == "file"]
         return self.scope.value(call.func) is print and all(stream is sys.stderr for stream in streams)
 
-    def _refuse(self, node: ast.AST) -> None:
-        """Only names are shown, since an argument may hold a password."""
+    def _report_unseen(self, node: ast.AST) -> None:
+        """Report a read that cannot be inspected. Only names are shown: an argument may hold a password."""
         shown = node.func if isinstance(node, ast.Call) else node
         name = ast.unparse(shown)
         name = name if re.fullmatch(r"[\w.]+", name) else getattr(shown, "attr", "a call")

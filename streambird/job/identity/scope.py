@@ -1,4 +1,4 @@
-"""What the names in a function stand for, as far as that is known without calling it."""
+"""Finds what the names in a function stand for, as far as that is known without calling it."""
 
 import ast
 import builtins
@@ -27,35 +27,46 @@ _PATH_METHODS = {"resolve", "absolute", "expanduser", "joinpath", "with_name", "
 
 
 class NotImported(NamedTuple):
-    """A third-party or missing module that a function imports, or a name in one. Inspection does not import those."""
+    """This stands for a third-party or missing module that a function imports, or for a name in one.
+
+    Inspection does not import such modules.
+    """
 
     name: str
 
 
 class Scope:
+    """A scope holds one function's syntax nodes and bytecode, and resolves the names in them."""
+
     def __init__(self, function: FunctionType, definition: Definition | None, origins: Origins) -> None:
         self.function, self.definition, self.origins = function, definition, origins
         self.nodes = [node for part in body_of(definition) for node in ast.walk(part)] if definition else []
         self.parents = {child: node for node in self.nodes for child in ast.iter_child_nodes(node)}
-        self.steps = [step for code in codes_in(function.__code__) for step in dis.get_instructions(code)]
-        self.globals = {step.argval for step in self.steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+        self.instructions = [
+            instruction for code in codes_in(function.__code__) for instruction in dis.get_instructions(code)
+        ]
+        self.globals = {
+            instruction.argval
+            for instruction in self.instructions
+            if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME")
+        }
 
         self.outer = {name: function.__globals__[name] for name in self.globals & function.__globals__.keys()}
-        """The global and enclosed variables that it names."""
+        """This holds the global and enclosed variables that the function names."""
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # It has no value yet.
                 self.outer[name] = cell.cell_contents
 
         self.facts: dict[str, str] = {}
         self.imported: dict[str, list[Any]] = defaultdict(list)
-        """What its own import statements bind. A name has several values if one import falls back on another."""
+        """This holds what the function's imports bind. A name has several values if one import is a fallback."""
         self.own_imports: list[ModuleType] = []
         for node in self.nodes:
             self._bind_imports(node)
         self._assigned = self._assigned_once(definition)
 
     def import_module(self, name: str) -> ModuleType | NotImported:
-        """The user's own modules and Python's are imported. Of a third-party one, the release is noted."""
+        """Import a module if it is the user's or Python's. Of a third-party one, only record the release."""
         with suppress(ImportError):
             name = importlib.util.resolve_name(name, self.function.__globals__.get("__package__"))
         parts = name.split(".")
@@ -80,7 +91,7 @@ class Scope:
         return module
 
     def member(self, module: ModuleType | NotImported, name: str) -> Any:
-        """An attribute of a module, which may be a module of its package that nothing has imported yet."""
+        """Return an attribute of a module. It may be a submodule that nothing has imported yet."""
         if isinstance(module, NotImported):
             return NotImported(f"{module.name}.{name}")
         with suppress(Exception):
@@ -90,14 +101,14 @@ class Scope:
         return self.import_module(f"{module.__name__}.{name}") if "__path__" in vars(module) else UNKNOWN
 
     def value(self, node: ast.AST | None, depth: int = 0) -> Any:
-        """The value of an expression that is made of constants, settings and paths; otherwise UNKNOWN."""
+        """Return the value of an expression that is made of constants, settings and paths, or else UNKNOWN."""
         try:
             return self._value(node, depth + 1) if depth < 20 else UNKNOWN
         except Exception:
             return UNKNOWN
 
     def source_of(self, node: ast.AST) -> ast.AST:
-        """The expression that a local variable is set to, if it is set only once; otherwise the node itself."""
+        """Return the expression that a local variable is set to if it is set only once, or else the node itself."""
         return self._assigned.get(node.id, node) if isinstance(node, ast.Name) else node
 
     def _value(self, node: ast.AST | None, depth: int) -> Any:

@@ -1,4 +1,4 @@
-"""The syntax of the user's functions and modules, in a form that comments, formatting and docstrings do not touch."""
+"""Describes the syntax of the user's functions and modules, ignoring comments, formatting and docstrings."""
 
 import ast
 import linecache
@@ -29,18 +29,22 @@ def parse(source: bytes | str) -> ast.Module:
 
 
 def definition_of(function: FunctionType) -> Definition | None:
-    """The function's syntax, if its file still compiles to the very code that is running."""
+    """Return a function's syntax, or None unless its file still compiles to the very code that is running."""
     file = function.__code__.co_filename
     try:
         source: bytes | str = Path(file).read_bytes()
     except OSError:
-        source = "".join(linecache.getlines(file, function.__globals__))  # From a zip file or a notebook.
+        source = "".join(linecache.getlines(file, function.__globals__))  # It may be in a zip file or a notebook.
     return _definitions(source).get(function.__code__)
 
 
 @lru_cache(256)
 def _definitions(source: bytes | str) -> dict[CodeType, Definition]:
-    """A line can hold several lambdas. So the module is compiled twice, once with a numbered parameter in each."""
+    """Map the code of each function in a module to its syntax.
+
+    A line number is not enough, since a line can hold several lambdas. So the module is compiled twice, the second time
+    with a numbered parameter added to each function.
+    """
     try:
         tree = parse(source)
         nodes = [node for node in ast.walk(tree) if isinstance(node, Definition)]
@@ -67,6 +71,7 @@ def _compile(tree: ast.Module) -> list[CodeType]:
 
 
 def codes_in(code: CodeType) -> Iterator[CodeType]:
+    """Yield a code object, and all those that are nested in it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -78,7 +83,7 @@ def body_of(definition: Definition) -> list[ast.AST]:
 
 
 def describe_function(definition: Definition) -> object:
-    """Its decorators and defaults are left out, since the objects that they gave are inspected."""
+    """Describe a function's syntax without its decorators and defaults, whose objects are inspected."""
     given = definition.args
     groups = given.posonlyargs, given.args, [given.vararg], given.kwonlyargs, [given.kwarg]
     parameters = [[parameter.arg for parameter in group if parameter] for group in groups]
@@ -90,7 +95,7 @@ def digest(nodes: object) -> str:
 
 
 def _describe(root: object) -> list[str]:
-    """Unlike `ast.dump`, this gives the same in each version of Python, and at any depth."""
+    """Flatten a syntax tree to words. Unlike `ast.dump`, this is the same in each Python, and works at any depth."""
     words, waiting = [], [root]
     while waiting:
         match node := waiting.pop():
@@ -113,23 +118,25 @@ def _describe(root: object) -> list[str]:
 
 
 def _does_nothing(node: object, empty: object) -> bool:
-    """A docstring, `pass`, or one of the empty parts that some versions of Python put in an f-string."""
+    """Return whether a node is a docstring, `pass`, or an empty part that some Pythons put in an f-string."""
     if isinstance(node, ast.Constant):
         return node.value == empty
     return isinstance(node, ast.Pass) or (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant))
 
 
 class ModuleSyntax(NamedTuple):
+    """This holds what is read from the source of one of the user's modules."""
+
     digest: str
     imports: list[str]
-    """The names that it may import outside its functions."""
+    """These are the names that the module may import outside its functions."""
     names: set[str]
-    """Those of all its variables and attributes."""
+    """These are the names of all the module's variables and attributes."""
     strings: set[str]
 
 
 def text_digest(modules: Iterable[ModuleType], origins: Origins) -> str | None:
-    """A digest of `own_modules`. It is None if the source of one of them cannot be read."""
+    """Return a digest of `own_modules`, or None if the source of one of them cannot be read."""
     found = own_modules(modules, origins)
     if not found or None in found:
         return None
@@ -137,7 +144,10 @@ def text_digest(modules: Iterable[ModuleType], origins: Origins) -> str | None:
 
 
 def own_modules(modules: Iterable[ModuleType], origins: Origins) -> list[ModuleSyntax | None]:
-    """The user's modules among these, and all that they import as they load. None stands for one with no source."""
+    """Return the syntax of the user's modules among these, and of those that they import as they load.
+
+    None stands for a module that has no source.
+    """
     waiting, found = list(modules), dict[int, ModuleSyntax | None]()
     while waiting:
         module = waiting.pop()

@@ -20,26 +20,32 @@ _MAX_DEPTH = 6
 
 @dataclass
 class UsedNames:
-    """The globals and attributes that the inspected functions name."""
+    """This collects the globals and attributes that the inspected functions name."""
 
     all: set[str] = field(default_factory=set)
     in_order: set[str] = field(default_factory=set)
-    """Those of which some function does more than look up keys."""
+    """These are the names with which some function does more than look up keys."""
     of_dicts: set[str] = field(default_factory=set)
-    """The attributes that were found to hold a dict."""
+    """These are the attributes that were found to hold a dict."""
 
     def only_looked_up(self, name: str) -> bool:
         return name in self.all and name not in self.in_order and not self.all & {"getattr", *REFLECTION}
 
 
 class PendingMethod(NamedTuple):
+    """This is a method of one of the user's classes that the walk has met but not yet described."""
+
     cls: type
     name: str
     definitions: list[Any]
 
 
 class Walk(ABC):
-    """Objects are numbered as they are met, and each is described once, so cycles and long chains do no harm."""
+    """A walk visits objects breadth first, and hashes the description that a subclass gives of each.
+
+    Objects are numbered as they are met, and each is described once, so cycles and long chains do no harm. `names`
+    collects what the functions name in this pass, and `earlier` holds what they named in the pass before.
+    """
 
     def __init__(self, origins: Origins, paths: Paths, names: UsedNames, earlier: UsedNames) -> None:
         self.origins, self.paths, self.names, self.earlier = origins, paths, names, earlier
@@ -54,9 +60,10 @@ class Walk(ABC):
         self.where = "the job"
         self.in_library = False
         self.quiet = False
-        """True while describing methods that no event can call. What they read is no reason to ask for a version."""
+        """This is true while describing methods that no event can call. What they read calls for no version."""
 
     def run(self, thing: object) -> Identity:
+        """Return the identity of an object. Methods come last: those that an event may call, and then the others."""
         self._write(self._ref(thing))
         self._drain()
         while called := [method for method in self.methods if self._may_be_called(method)]:
@@ -71,16 +78,17 @@ class Walk(ABC):
         """Return one object as plain data, in which `_ref` stands for each object that it holds."""
 
     def _write(self, record: object, *, portable: bool = True) -> None:
+        """Add a record to the exact digest, and to the portable one if every toolchain writes it alike."""
         data = ascii(record).encode() + b"\n"
         self.exact.update(data)
         if portable:
             self.portable.update(data)
 
-    def _refuse(self, *phrases: str) -> None:
+    def _report_unseen(self, *phrases: str) -> None:
         self.unseen += () if self.quiet else phrases
 
     def _ref(self, thing: Any, where: str | None = None, *, unordered: bool = False, as_type: bool = False) -> object:
-        """A plain value's description, or the number of an object that is described in its turn."""
+        """Return a plain value's description. For any other object, return its number, and queue it if it is new."""
         if (text := objects.describe_plain(thing, self.paths)) is not None:
             return text
         if type(thing) is tuple:  # Whether two equal tuples are one object depends on how their module was loaded.
@@ -105,12 +113,15 @@ class Walk(ABC):
                 self._write(self._opaque(thing))
 
     def _opaque(self, thing: object) -> object:
+        """Report an object that cannot be inspected, and return what stands for it in the digest."""
         cls = type(thing)
-        self._refuse(f"{self.where}, which holds a {cls.__module__}.{cls.__qualname__}".replace(" builtins.", " "))
+        self._report_unseen(
+            f"{self.where}, which holds a {cls.__module__}.{cls.__qualname__}".replace(" builtins.", " ")
+        )
         return "unseen", cls.__name__
 
-    def _apart(self, thing: object, *, in_library: bool = False) -> Identity:
-        """Describe something by itself, so that it does not change the numbers of the objects that come after it."""
+    def _subwalk(self, thing: object, *, in_library: bool = False) -> Identity:
+        """Describe an object in a walk of its own, so that it does not change the numbers of later objects."""
         if self.depth >= _MAX_DEPTH:
             raise RecursionError
         walk = type(self)(self.origins, self.paths, self.names, self.earlier)
@@ -118,12 +129,14 @@ class Walk(ABC):
         walk.where, walk.quiet, walk.in_library = self.where, self.quiet, self.in_library or in_library
         return walk.run(thing)
 
-    def _take(self, found: Identity) -> None:
+    def _merge(self, found: Identity) -> None:
+        """Add what a subwalk found to this walk, but not to its portable digest."""
         self._write(found.exact, portable=False)
         add_facts(self.outside, found.outside)
         self.unseen += found.unseen
 
     def _may_be_called(self, method: PendingMethod) -> bool:
+        """Return whether an event may cause a call of this method, by the user's code or by a library."""
         cls, name, _ = method
         if name in self.names.all:
             return True

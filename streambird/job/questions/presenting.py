@@ -11,13 +11,13 @@ from streambird.errors import JobError, SpoiledValue, StreambirdError, UsageErro
 from streambird.job import periods
 from streambird.job.table import START, Table
 
-_LONGEST_KEY = 200
+_MAX_KEY_CHARS = 200
 
 
 def read(
     table: Table, name: str, cells: pl.DataFrame, ends: Array | None, how: Callable[[Value, pl.Series], pl.Series]
 ) -> pl.Series:
-    """`how(value, states)` for one column of the cells, whose ranges end at `ends`."""
+    """Return `how(value, states)` for one value's column of the cells. `ends` says when each cell's range ends."""
     value, states = table.values[name], cells[name]
 
     def attempt(first: int, count: int) -> pl.Series:
@@ -42,7 +42,7 @@ def read(
 
 
 def _first_failure(attempt: Callable[[int, int], object], count: int) -> tuple[int, BaseException] | None:
-    """A row that fails by itself, found by halving."""
+    """Find by bisection a row that fails by itself. Return it with its error, or None if there is none."""
     first = 0
     while count:
         half = (count + 1) // 2
@@ -57,6 +57,7 @@ def _first_failure(attempt: Callable[[int, int], object], count: int) -> tuple[i
 
 
 def _culprit(value: Value, states: pl.Series) -> str:
+    """Return a phrase for the user's function that fails on these states."""
     if value.functions:
         try:
             value.objects(states)
@@ -67,10 +68,10 @@ def _culprit(value: Value, states: pl.Series) -> str:
 
 
 def _place(table: Table, cells: pl.DataFrame, row: int) -> str:
-    """The row's key, as far as the answer keeps it, and its period if the answer has several."""
+    """Return a phrase that gives the row's key, as far as the answer keeps it, and its period if there are several."""
     parts = [(name, cells[name][row]) for name in table.key if name in cells]
     key = ", ".join(
-        f"{name}={'null' if part is None else repr(part) if isinstance(part, str) else part}"[:_LONGEST_KEY]
+        f"{name}={'null' if part is None else repr(part) if isinstance(part, str) else part}"[:_MAX_KEY_CHARS]
         for name, part in parts
     )
     start = cells[START][row] if START in cells else 0

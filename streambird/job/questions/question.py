@@ -1,4 +1,4 @@
-"""What a reader asks of a table. `run` and `query` share it, which is why they print the same rows."""
+"""A question is what a reader asks of a table. `run` and `query` share it, which is why they print the same rows."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,6 +19,8 @@ from streambird.job.table import START, Table, unknown
 
 
 class RangeOptions(TypedDict, total=False):
+    """These are the options that every read takes: a range of time, and the values to show."""
+
     start: Moment | None
     end: Moment | None
     last: str | None
@@ -26,6 +28,8 @@ class RangeOptions(TypedDict, total=False):
 
 
 class Options(RangeOptions, total=False):
+    """These are the options of a read that gives many rows."""
+
     by: str | None
     group: str | Sequence[str] | None
     where: Mapping[str, object] | None
@@ -36,14 +40,16 @@ class Options(RangeOptions, total=False):
 
 @dataclass(frozen=True)
 class Question:
+    """A question holds the checked options of one read of one table, and turns cells into the rows of its answer."""
+
     table: Table
     start: int | None
     end: int | None
     by: Period | None
     key: Sequence[str]
-    """The key columns to keep."""
+    """These are the key columns that the answer keeps."""
     shown: Sequence[str]
-    """The values and derived columns of the answer."""
+    """These are the values and the derived columns that the answer shows."""
     where: Mapping[str, pl.Series] = field(default_factory=dict)
     top: int | None = None
     sort: str | None = None
@@ -51,16 +57,16 @@ class Question:
 
     @classmethod
     def of(cls, table: Table, **options: Unpack[Options]) -> "Question":
-        """A question about events.
+        """Return a question that is to be answered from events.
 
-        Events do not expire, so a range with a given end does not depend on `keep`, nor on the day of asking. One that
-        counts back from now is the range that a store would read.
+        Events do not expire, so a range with a given end does not depend on `keep`, nor on the day of asking. A range
+        that counts back from now is the one that a store would read.
         """
         return cls._of(table, options, expiring=options.get("end") is None)
 
     @classmethod
     def of_store(cls, table: Table, **options: Unpack[Options]) -> "Question":
-        """A question for a store, in which the finer buckets of a range may have expired."""
+        """Return a question for a store, in which the finer buckets of a range may have expired."""
         return cls._of(table, options, expiring=True)
 
     @classmethod
@@ -91,21 +97,21 @@ class Question:
 
     @property
     def values(self) -> list[str]:
-        """The stored values that the answer needs."""
+        """These are the stored values that the answer needs."""
         return [name for name in self._needed([*self.shown, *self._sorted_by[:1]]) if name in self.table.values]
 
     @property
     def cut(self) -> Cut:
-        """How to fold events into the answer's cells."""
+        """This cut folds events into the answer's cells."""
         return Cut(self.table.name, self.by, self.key, self.values, self.start, self.end, self.where)
 
     def regroup(self, cells: pl.DataFrame) -> pl.DataFrame:
-        """The answer's cells, from cells that have every key column."""
+        """Return the answer's cells, given cells that have every key column."""
         cells = cells.filter(*self.cut.key_tests(cells)) if self.where else cells
         return cells if self.key == list(self.table.key) else fold.add(self.table, cells, key=self.key)
 
     def answer(self, parts: Iterable[pl.DataFrame], *, printable: bool = False) -> pl.DataFrame:
-        """The rows of the answer, from parts that share no cell. If `printable`, sketches become summaries."""
+        """Return the answer's rows, given parts that share no cell. If `printable`, sketches become summaries."""
         empty = fold.no_cells(self.table, self.key, self.values)
         trimmed = (self.order(part) if self.top else part for part in parts)
         cells = self.order(pl.concat([empty, *(part.select(empty.columns) for part in trimmed)]))
@@ -116,7 +122,7 @@ class Question:
         return self.present(cells, self.shown, printable).select(*self.key, *([start] if self.by else []), *self.shown)
 
     def present(self, cells: pl.DataFrame, names: Sequence[str], printable: bool = False) -> pl.DataFrame:
-        """The cells with the named values read, and the named derived columns added."""
+        """Return the cells with the named values read from their states, and the named derived columns added."""
         ends = self._ends(cells)
         for name in self._needed(names):
             if (value := self.table.values.get(name)) is None:
@@ -131,7 +137,7 @@ class Question:
         return cells
 
     def _ends(self, cells: pl.DataFrame) -> Array | None:
-        """When each cell's range ends, in microseconds."""
+        """Return the time at which each cell's range ends, in microseconds, or None if the range has no end."""
         if self.by is None:
             return None if self.end is None else np.full(cells.height, self.end * 1000)
         starts, rows = np.unique(cells[START].to_numpy(), return_inverse=True)
@@ -139,6 +145,7 @@ class Question:
         return (ends if self.end is None else np.minimum(ends, self.end)) * 1000
 
     def _needed(self, names: Sequence[str]) -> list[str]:
+        """Return these names and all that they are derived from, in the order in which they are computed."""
         needed = set(names)
         for name, column in reversed(self.table.derive.items()):
             if name in needed:
@@ -147,13 +154,13 @@ class Question:
 
     @property
     def _sorted_by(self) -> list[str]:
-        """The column to sort by, and the field of it if there is one, as in latency.p99."""
+        """This holds the column to sort by, and then its field if one is named, as in latency.p99."""
         if self.sort is None:
             return []
         return [self.sort] if self.sort in {*self.table.values, *self.table.derive} else self.sort.rsplit(".", 1)
 
     def order(self, cells: pl.DataFrame) -> pl.DataFrame:
-        """The cells in the order of the answer, and only the `top` ones."""
+        """Sort the cells into the order of the answer, and keep only the `top` ones."""
         order = cells.select(*self.key, START)
         if self.sort is not None:
             name, *inner = self._sorted_by
@@ -178,7 +185,10 @@ def _kept(table: Table, group: str | Sequence[str] | None) -> list[str]:
 
 
 def _is_number(table: Table, name: str) -> bool:
-    """What `then` gives shows only on reading, so it is taken to be a number if it is given one."""
+    """Return whether a column can be the default one to sort by.
+
+    The type that a `then` function returns is known only on reading, so the type that it is given stands in for it.
+    """
     return name in table.derive or table.values[name].present(pl.Series(dtype=pl.Binary)).dtype.is_numeric()
 
 
@@ -191,7 +201,7 @@ def _known(kind: str, names: str | Iterable[str], known: Iterable[str]) -> list[
 
 
 def edge(moment: Moment | None, period: Period, what: str) -> int | None:
-    """The instant of a moment that must be where a bucket begins."""
+    """Return the instant of a moment, or raise UsageError if no bucket begins there. `what` names the buckets."""
     if moment is None:
         return None
     instant = periods.to_instant(moment, period.zone)
@@ -204,6 +214,7 @@ def edge(moment: Moment | None, period: Period, what: str) -> int | None:
 
 
 def edges(start: Moment | None, end: Moment | None, period: Period, what: str) -> tuple[int | None, int | None]:
+    """Return the instants of a range's two ends, which must be edges of buckets and in order."""
     low, high = edge(start, period, what), edge(end, period, what)
     if low is not None and high is not None and low >= high:
         raise UsageError(f"the range must start before it ends, unlike {start} to {end}")

@@ -1,4 +1,4 @@
-"""The range of time that a question covers. It lies on the edges of buckets, and never passes an end that was given."""
+"""Finds the range of time that a question covers. It lies on the edges of buckets, and never passes a given end."""
 
 from streambird.errors import UsageError
 from streambird.job import periods
@@ -7,10 +7,10 @@ from streambird.job.table import Table
 
 
 def counted_back(table: Table, last: Period, end: int | None, now: int, *, expiring: bool) -> tuple[int, int]:
-    """The whole buckets that stand for the `last` period before `end`, or before now.
+    """Return the range of whole buckets that stands for the `last` period before `end`, or before now.
 
     The start moves back to a bucket's edge. So does a given end, whose bucket may hold later events. With no end, the
-    range takes in the bucket that is still filling. If `expiring`, only buckets that `keep` still keeps are used.
+    range takes in the bucket that is still filling. If `expiring` is true, buckets that have expired are not used.
     """
 
     def is_kept(grain: Period, instant: int) -> bool:
@@ -43,7 +43,7 @@ def _too_short(table: Table, last: Period, finest: Period) -> str:
 
 
 def can_count_back(table: Table, last: Period) -> bool:
-    """Whether the buckets that a store keeps are fine enough for the `last` period before now."""
+    """Return whether the buckets that a store keeps are fine enough for the `last` period before now."""
     try:
         counted_back(table, last, None, periods.now(), expiring=True)
     except UsageError:

@@ -11,11 +11,13 @@ _TEXTS = ["3", "1", "b a", "1", "https://example.com/a?b=1", "2024-03-01", "192.
 
 
 def difference(call: pl.Expr, schema: pl.Schema) -> str | None:
-    """How a made-up row's result differs between a call for it alone and a call for several rows, if it does.
+    """Call a function on sample rows, alone and together. Return how a result differs, or None if none does.
 
     Rows on which the function raises are left out, so this can show a fault but not its absence.
     """
-    rows = pl.DataFrame([_made_up(dtype, shift).alias(name) for shift, (name, dtype) in enumerate(schema.items())])
+    rows = pl.DataFrame(
+        [_sample_column(dtype, shift).alias(name) for shift, (name, dtype) in enumerate(schema.items())]
+    )
     alone = {index: result for index in range(rows.height) if (result := _results(call, rows[index])) is not None}
     without_null = [index for index in alone if None not in rows.row(index)]
     for indexes in (list(alone), without_null[::-1]):
@@ -40,7 +42,7 @@ def _results(call: pl.Expr, rows: pl.DataFrame) -> list[Any] | None:
 
 
 def _same(a: Any, b: Any) -> bool:
-    """Floats may differ in their last digits, since vector instructions round differently."""
+    """Compare two results. Floats may differ in their last digits, since vector instructions round differently."""
     if isinstance(a, float) and isinstance(b, float):
         return math.isclose(a, b, rel_tol=1e-5, abs_tol=1e-9) or (math.isnan(a) and math.isnan(b))
     if isinstance(a, dict) and isinstance(b, dict):
@@ -50,16 +52,16 @@ def _same(a: Any, b: Any) -> bool:
     return bool(a == b)
 
 
-def _made_up(dtype: Any, shift: int) -> pl.Series:
-    """A column with repeats and a null, in no order. `shift` makes it differ from the other columns."""
+def _sample_column(dtype: Any, shift: int) -> pl.Series:
+    """Return a column with repeats and a null, in no order. `shift` makes it differ from other columns."""
     order = [(index + shift) % len(_NUMBERS) for index in range(len(_NUMBERS))]
     numbers = pl.Series(_NUMBERS)[order]
     match dtype:
         case pl.Struct():
-            fields = [_made_up(field.dtype, shift + n).alias(field.name) for n, field in enumerate(dtype.fields)]
+            fields = [_sample_column(field.dtype, shift + n).alias(field.name) for n, field in enumerate(dtype.fields)]
             return pl.DataFrame(fields).to_struct()
         case pl.List() | pl.Array():
-            items = _made_up(dtype.inner, shift)
+            items = _sample_column(dtype.inner, shift)
             sizes = [dtype.size if isinstance(dtype, pl.Array) else index % 3 + 1 for index in order]
             lists = [items[[(at + n) % len(items) for n in range(size)]].implode() for at, size in enumerate(sizes)]
             return pl.concat(lists).cast(dtype)
