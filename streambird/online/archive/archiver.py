@@ -12,7 +12,6 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pyarrow as pa
-from aiokafka import TopicPartition
 from prometheus_client import Counter, Gauge
 
 from streambird.errors import InputError
@@ -22,8 +21,8 @@ from streambird.metrics import Heartbeat
 from streambird.online.archive.account import fewer
 from streambird.online.archive.folder import Folder
 from streambird.online.kafka.log import KafkaLog
-from streambird.online.kafka.record_batches import Run, take_runs
-from streambird.online.kafka.topic import Topic, name_of
+from streambird.online.kafka.record_batches import Run
+from streambird.online.kafka.topic import Topic
 from streambird.protocol.streaming.positions import Break, Position
 
 log = logging.getLogger(__name__)
@@ -54,60 +53,24 @@ class Totals:
 async def archive(topic: Topic, root: Path, settings: Settings, stop: asyncio.Event) -> Totals:
     """Run until `stop` is set, and then flush."""
     async with AsyncExitStack() as stack:
-        heart, whole = stack.enter_context(Heartbeat("the archiver")), _WholeTopic(topic)
-        stack.push_async_callback(whole.close)
-        await whole.open()
+        heart = stack.enter_context(Heartbeat("the archiver"))
+        # It needs no group, since the folder's lock admits only one archiver. It reads a copy of the topic from the
+        # start, since it can tell record by record what its files already hold.
+        kafka = KafkaLog(topic, group=None, resume_copies=False)
+        stack.push_async_callback(kafka.close)
+        await kafka.open()
+        await kafka.assign_all()
         folder = stack.enter_context(Folder(root, topic.name))
-        archiver = _Archiver(whole, folder, folder.open(lambda: heart.waiting("the archive's footers")), settings)
+        archiver = _Archiver(kafka, folder, folder.open(lambda: heart.waiting("the archive's footers")), settings)
         await archiver.run(stop, heart)
     return archiver.totals
-
-
-class _WholeTopic(KafkaLog):
-    """Every partition, with keys. It joins no group, since the folder's lock admits only one reader."""
-
-    resumes_copies = False  # It can tell record by record what its files already hold.
-
-    def __init__(self, topic: Topic) -> None:
-        super().__init__(topic, None)
-
-    async def open(self) -> None:
-        await super().open()
-        self._topic_ids = take_runs(self.consumer, keyed=True)
-        with self.topic.errors():
-            self._take(await self.probe.partitions())
-
-    def follow(self) -> None:
-        """Notice that the number of partitions has changed."""
-        numbers = self.consumer.partitions_for_topic(self.topic.name)
-        if numbers and len(numbers) != len(self.consumer.assignment()):
-            self._take([TopicPartition(self.topic.name, number) for number in numbers])
-
-    def start_over(self) -> None:
-        """Unsettle every partition, so that each is pointed at its position again."""
-        self._take(list(self.consumer.assignment()))
-
-    async def oldest(self) -> dict[str, int] | None:
-        """Return the first offset that each partition holds, or None if the broker is away."""
-        with self._unless_away():
-            bounds = await self.probe.bounds(self.consumer.assignment())
-            return {name_of(partition): offsets.start for partition, offsets in bounds.items()}
-        return None
-
-    def lags(self, positions: Mapping[str, Position]) -> dict[int, int]:
-        return {p.partition: max(0, self._end_of(p) - positions[name_of(p)].offset) for p in self._reading}
-
-    def _take(self, partitions: Sequence[TopicPartition]) -> None:
-        self.on_partitions_revoked(self.consumer.assignment())
-        self.consumer.assign(partitions)
-        self.on_partitions_assigned(partitions)
 
 
 class _Archiver:
     """It holds the records of two flushes at most: one that is being written, and the next."""
 
-    def __init__(self, whole: _WholeTopic, folder: Folder, flushed: dict[str, Position], settings: Settings) -> None:
-        self.log, self.folder, self.settings, self.totals = whole, folder, settings, Totals()
+    def __init__(self, kafka: KafkaLog, folder: Folder, flushed: dict[str, Position], settings: Settings) -> None:
+        self.log, self.folder, self.settings, self.totals = kafka, folder, settings, Totals()
         self.flushed = flushed
         self.positions = dict(self.flushed)
         """After the records that are held."""
@@ -122,7 +85,7 @@ class _Archiver:
         await self._flush()
         try:
             while not (stop.is_set() or (self.settings.until_caught_up and self.log.caught_up(self.positions))):
-                self.log.follow()
+                self.log.refresh_assignment()
                 if self.log.unsettled:
                     await self._settle()
                 await self._read()
@@ -155,7 +118,7 @@ class _Archiver:
         if self.folder.recovered:
             if breaks or not self.log.unsettled:
                 await self._rewind(breaks)
-            self.log.start_over()
+            self.log.unsettle_all()
             if self.folder.recovered:  # The broker is away.
                 return
         if breaks:
@@ -167,7 +130,7 @@ class _Archiver:
 
     async def _rewind(self, breaks: Sequence[Break]) -> None:
         """Go back for what the files lack, now that Kafka has been checked against the positions that they gave."""
-        if (oldest := await self.log.oldest()) is None:
+        if (oldest := await self.log.oldest_offsets()) is None:
             return
         for name in (self.folder.recovered.keys() & oldest.keys()) - {found.partition for found in breaks}:
             self.positions[name] = self.folder.rewind(name, self.positions[name], oldest[name])

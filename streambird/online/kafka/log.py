@@ -31,11 +31,19 @@ _PASSING = (KafkaTimeoutError, KafkaUnavailableError, OffsetOutOfRangeError)  # 
 
 
 class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
-    resumes_copies = True
-    """Whether a new topic that looks like a copy of the old one goes on from the same offset, once that is accepted."""
+    """The `Log` of one topic.
 
-    def __init__(self, topic: Topic, group: str | None, start: str | int = "earliest") -> None:
-        self.topic, self.start, self.probe = topic, start, Probe(topic)
+    After `open`, call either `join`, to share the partitions with a consumer group as the daemon does, or `assign_all`,
+    to read all of them as the archiver does.
+
+    A topic that was created again may look like a copy of the old one. With `resume_copies`, its break goes on from the
+    offset that was reached in the old topic. Without, it goes on from the oldest record.
+    """
+
+    def __init__(
+        self, topic: Topic, group: str | None, start: str | int = "earliest", *, resume_copies: bool = True
+    ) -> None:
+        self.topic, self.start, self.probe, self._resume_copies = topic, start, Probe(topic), resume_copies
         tuning = {"heartbeat_interval_ms": 1000, "fetch_max_bytes": 8 * 2**20, **topic.config.consumer}
         self._assignor = ByStore()
         self.consumer = topic.consumer(group_id=group, partition_assignment_strategy=[self._assignor], **tuning)
@@ -59,6 +67,22 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
         self._assignor.store = store
         self._topic_ids = take_runs(self.consumer)
         self.consumer.subscribe([self.topic.name], listener=self)
+
+    async def assign_all(self) -> None:
+        """Read every partition, in no group, and give the records' keys too."""
+        self._topic_ids = take_runs(self.consumer, keyed=True)
+        with self.topic.errors():
+            self._assign(await self.probe.partitions())
+
+    def refresh_assignment(self) -> None:
+        """After `assign_all`, assign all partitions again if their number has changed."""
+        numbers = self.consumer.partitions_for_topic(self.topic.name)
+        if numbers and len(numbers) != len(self.consumer.assignment()):
+            self._assign([TopicPartition(self.topic.name, number) for number in numbers])
+
+    def unsettle_all(self) -> None:
+        """After `assign_all`, drop what has been fetched, so that every partition waits for a `seek`."""
+        self._assign(list(self.consumer.assignment()))
 
     async def close(self) -> None:
         if self._telling:
@@ -92,6 +116,17 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
         reached = all(name in stored and stored[name].offset >= end for name, end in self._ends.items())
         return reached and not self.unsettled and self._joined
 
+    def lags(self, positions: Mapping[str, Position]) -> dict[int, int]:
+        """Return how many offsets each settled partition has after its position, by the partition's number."""
+        return {p.partition: max(0, self._end_of(p) - positions[name_of(p)].offset) for p in self._reading}
+
+    async def oldest_offsets(self) -> dict[str, int] | None:
+        """Return the first offset that each assigned partition holds, or None if the broker does not answer."""
+        with self._unless_away():
+            bounds = await self.probe.bounds(self.consumer.assignment())
+            return {name_of(partition): offsets.start for partition, offsets in bounds.items()}
+        return None
+
     async def origins(self, known: Mapping[str, Position]) -> dict[str, Position]:
         with self._unless_away():
             if not any(name.startswith(f"{self.topic.name}/") for name in known):
@@ -105,7 +140,7 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
         breaks = topic_id = None
         with self._unless_away():
             topic_id = await self.probe.topic_id() if wanted else None
-            found = await find_breaks(self.probe, wanted, topic_id, self.resumes_copies)
+            found = await find_breaks(self.probe, wanted, topic_id, self._resume_copies)
             if any(one.replaced for one in found):  # The ends that it was to catch up with may be gone.
                 await self._find_ends()
             breaks = found
@@ -165,6 +200,11 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
         if offsets and offsets != self._acknowledged and (not self._telling or self._telling.done()):
             self._telling = asyncio.create_task(self._tell_group(offsets))
             await asyncio.wait([self._telling], timeout=1)  # If it were cancelled, its error would be a traceback.
+
+    def _assign(self, partitions: Sequence[TopicPartition]) -> None:
+        self.on_partitions_revoked(self.consumer.assignment())
+        self.consumer.assign(partitions)
+        self.on_partitions_assigned(partitions)
 
     async def _find_ends(self) -> None:
         bounds = await self.probe.bounds(await self.probe.partitions())
