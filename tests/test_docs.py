@@ -160,3 +160,16 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_leads_to_every_page():
     assert [page.name for page in PAGES[2:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+
+
+def test_each_guide_ends_with_a_link_to_the_next():
+    guides = re.findall(r"^\d+\. \[.*?\]\(docs/(\w+\.md)\)", PAGES[0].read_text(), re.MULTILINE)
+    last_lines = [(ROOT / "docs" / guide).read_text().splitlines()[-1] for guide in guides]
+    assert [re.search(r"\]\((.*?)\)", line)[1] for line in last_lines] == [*guides[1:], "../README.md#reference"]
+
+
+@pages(lambda page: page.name != "CHANGELOG.md")
+def test_source_and_test_paths_exist(page):
+    packages = [folder.name for folder in (ROOT / "streambird").iterdir() if folder.is_dir()]
+    paths = re.findall(rf"`((?:{'|'.join(['streambird', 'tests', *packages])})/[\w/.]+)`", prose(page))
+    assert [path for path in paths if not ((ROOT / path).exists() or (ROOT / "streambird" / path).exists())] == []
