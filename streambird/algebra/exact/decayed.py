@@ -14,7 +14,8 @@ import numpy as np
 import polars as pl
 
 from streambird.algebra.exact import arithmetic as exact
-from streambird.algebra.value import TIME, Column, Value
+from streambird.algebra.exact.numeric import Numeric
+from streambird.algebra.value import TIME, Column
 from streambird.columns import blobs
 from streambird.columns.blobs import Array
 from streambird.columns.groups import Groups
@@ -27,7 +28,7 @@ _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks
 _SERIES = np.cumprod([1.0, *(0.6931471805599453 / np.arange(1, 18))])[::-1]
 
 
-class Decayed(Value):
+class Decayed(Numeric):
     """The sum of `x`, or the count of events, in which each event's share halves every `half_life` of event time.
 
     It is read as of the range's end, or else of its own last event, so reruns agree.
@@ -36,15 +37,11 @@ class Decayed(Value):
     3.0
     """
 
-    takes = "numbers"
     ends: Array | None = None
 
     def __init__(self, x: Column | None = None, *, half_life: str | timedelta, where: Column | None = None) -> None:
         super().__init__(pl.lit(1) if x is None else x, TIME, where=where)
         self.half_life = _microseconds(half_life)
-
-    def accepts(self, *dtypes: pl.DataType) -> bool:
-        return dtypes[0].is_numeric() or dtypes[0] == pl.Boolean
 
     def parameters(self) -> dict[str, Any]:
         return {"half_life": self.half_life / 10**6}

@@ -2,26 +2,22 @@ import numpy as np
 import polars as pl
 
 from streambird.algebra.exact import arithmetic as exact
-from streambird.algebra.value import Column, Value
+from streambird.algebra.exact.numeric import Numeric
+from streambird.algebra.value import Column
 from streambird.columns import blobs
 from streambird.columns.blobs import Array
 from streambird.columns.groups import Groups
 
 
-class Mean(Value):
+class Mean(Numeric):
     """The mean, as a float, from an exact sum and a count. The mean of nothing is null.
 
     >>> sb.Mean("x").of(x=[1, 2, None, 6])
     3.0
     """
 
-    takes = "numbers"
-
     def __init__(self, x: Column, *, where: Column | None = None) -> None:
         super().__init__(x, where=where)
-
-    def accepts(self, *dtypes: pl.DataType) -> bool:
-        return dtypes[0].is_numeric() or dtypes[0] == pl.Boolean
 
     def prepare(self, groups: Groups, *columns: pl.Series) -> pl.Series:
         return _encode(groups.counts, exact.total(groups, columns[0]))

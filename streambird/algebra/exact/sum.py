@@ -2,13 +2,14 @@ import numpy as np
 import polars as pl
 
 from streambird.algebra.exact import arithmetic as exact
-from streambird.algebra.value import Column, Value
+from streambird.algebra.exact.numeric import Numeric
+from streambird.algebra.value import Column
 from streambird.columns import items
 from streambird.columns.groups import Groups
 from streambird.errors import StreambirdError
 
 
-class Sum(Value):
+class Sum(Numeric):
     """The exact sum of integers, decimals or floats. True counts as 1, and the sum of nothing is 0.
 
     >>> sb.Sum("x").of(x=[2**63 - 1, 2**63 - 1])
@@ -17,13 +18,8 @@ class Sum(Value):
     0.25
     """
 
-    takes = "numbers"
-
     def __init__(self, x: Column, *, where: Column | None = None) -> None:
         super().__init__(x, where=where)
-
-    def accepts(self, *dtypes: pl.DataType) -> bool:
-        return dtypes[0].is_numeric() or dtypes[0] == pl.Boolean
 
     def prepare(self, groups: Groups, *columns: pl.Series) -> pl.Series:
         return exact.total(groups, columns[0])
