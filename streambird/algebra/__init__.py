@@ -1,6 +1,7 @@
-"""Values: each is a way to prepare events, a commutative monoid, and a way to present the sum.
+"""The values that a table can hold. Each prepares events, adds states in a commutative monoid, and presents the sum.
 
-A `Value` of your own imports `blobs` and `items` from here.
+`value` has the contract, and `exact`, `lists` and `sketches` have the built-in values. `monoid` and `fold` run a user's
+monoid. A user's own `Value` imports `blobs` and `items` from here.
 """
 
 from streambird.columns import blobs, items

@@ -1,4 +1,4 @@
-"""The state of a user's monoid as bytes: JSON, shaped and checked by the state's annotation. Nothing is pickled."""
+"""Encodes the state of a user's monoid as JSON, shaped and checked by the state's annotation. Nothing is pickled."""
 
 import base64
 import dataclasses
@@ -18,7 +18,10 @@ _dumps = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class Codec(NamedTuple):
-    """`dump` gives what JSON can hold, and raises TypeError for a state of another type. `load` is its reverse.
+    """A codec converts states of one type to bytes and back.
+
+    `dump` turns a state into data that JSON can hold, and raises TypeError for a state of another type. `load` is its
+    inverse. `name` describes the type in the stored definition.
 
     >>> codec = Codec.of(dict[str, list[date]])
     >>> codec.name, codec.encode({"b": [], "a": [date(2026, 1, 31)]})
@@ -37,6 +40,7 @@ class Codec(NamedTuple):
 
     @classmethod
     def of(cls, hint: Any, within: tuple[type, ...] = ()) -> "Codec":
+        """Return the codec for an annotation. `within` holds the enclosing record types, to refuse recursive ones."""
         origin, arguments = typing.get_origin(hint), typing.get_args(hint)
         if hint in _SCALARS:
             return _checked(hint.__name__.lower(), *_SCALARS[hint])
@@ -58,7 +62,7 @@ class Codec(NamedTuple):
 
 
 def fields_of(hint: Any) -> dict[str, Any]:
-    """The annotations of a dataclass or a named tuple; none for any other type."""
+    """Return the annotation of each field of a dataclass or a named tuple. Any other type has no fields."""
     if not isinstance(hint, type):
         return {}
     names = (
@@ -69,7 +73,10 @@ def fields_of(hint: Any) -> dict[str, Any]:
 
 
 def build(cls: Any, fields: dict[str, Any]) -> Any:
-    """A dataclass or a named tuple with exactly these fields: `__post_init__` has already had its say."""
+    """Return a dataclass or a named tuple with exactly these fields.
+
+    The dataclass's constructor is skipped, because `__post_init__` already ran when the state was first made.
+    """
     if issubclass(cls, tuple):
         return cls(**fields)
     record = object.__new__(cls)

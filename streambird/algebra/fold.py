@@ -1,3 +1,5 @@
+"""The value that runs a user's `Monoid`, one event at a time."""
+
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -12,7 +14,7 @@ from streambird.errors import StreambirdError
 
 
 class Fold(Value):
-    """The sum of `x` in a user's `Monoid`. Python is called for each event. For several columns, give `pl.struct`.
+    """The sum of `x` in a user's `Monoid`. Python is called for each event. To pass several columns, use `pl.struct`.
 
     >>> class Longest(sb.Monoid[int]):
     ...     def zero(self):
@@ -28,7 +30,7 @@ class Fold(Value):
     runs_python = True
 
     item_type: pl.DataType
-    """The type of `x`, once the value is bound."""
+    """This is the type of `x`. It is set when the value is bound."""
 
     def __init__(self, x: Column, monoid: Monoid[Any], *, where: Column | None = None) -> None:
         super().__init__(x, where=where)
@@ -43,7 +45,7 @@ class Fold(Value):
         return {"state": self.codec.name, "version": self.monoid.version}
 
     def recipe(self) -> object:
-        """`present` is left out, since it changes nothing that is stored."""
+        """Return the inputs and the monoid's code, without `present`, which changes nothing that is stored."""
         cls = type(self.monoid)
         members = {name: getattr(cls, name) for name in dir(cls) if not name.startswith(("__", "_abc", "_is_"))}
         del members["present"]
@@ -51,7 +53,7 @@ class Fold(Value):
         return [self.x, self.where, code, vars(self.monoid)]
 
     def bind(self, dtypes: Sequence[pl.DataType]) -> Self:
-        """The monoid's `prepare` becomes part of the input, so that an event on which it raises is a reject."""
+        """Make the monoid's `prepare` part of the input expression, so that an event on which it raises is a reject."""
         value = super().bind(dtypes)
         x = self.x.fill_nan(None) if dtypes[0].is_float() else self.x
         x = x if self.where is None else pl.when(self.where).then(x)
@@ -66,7 +68,7 @@ class Fold(Value):
         return spoiling.absorbing(groups, states, self._plus)
 
     def _plus(self, groups: Groups, states: pl.Series) -> pl.Series:
-        """A group on which the monoid raises, or gives a wrong state, is spoiled."""
+        """Add each group's states. A group is spoiled if the monoid raises on it or returns a state of a wrong type."""
         totals: dict[int, Any] = {}
         sums, method = [b""] * groups.size, f"{type(self.monoid).__name__}.plus"
         for group, data in zip(groups.ids.tolist(), states.to_list(), strict=True):
@@ -107,5 +109,5 @@ class Fold(Value):
 
 
 def _is_default(name: str, cls: type) -> bool:
-    """What is inherited from Monoid is not the user's code, and may change with streambird."""
+    """Return whether a member is inherited from Monoid. It is then not the user's code, and may change in a release."""
     return hasattr(Monoid, name) and getattr(cls, name) is getattr(Monoid, name)

@@ -1,3 +1,5 @@
+"""The base class of a user's own monoid, which works on one state at a time."""
+
 import typing
 from abc import ABC, abstractmethod
 from typing import Any, Generic, TypeVar
@@ -8,7 +10,7 @@ State = TypeVar("State")
 
 
 class Monoid(ABC, Generic[State]):
-    """A user's own way to add. Give it to `Fold`, and check it with `sb.testing.check_laws`.
+    """A user's own way to add up events. Give it to `Fold`, and check it with `sb.testing.check_laws`.
 
     The state's type is read from `Monoid[State]`, or else from the annotations of `zero` or `plus`.
 
@@ -26,22 +28,47 @@ class Monoid(ABC, Generic[State]):
 
     @abstractmethod
     def zero(self) -> State:
-        """The state of no events."""
+        """Return the state of no events.
+
+        For a mean whose state is a total and a count:
+
+            def zero(self):
+                return 0.0, 0
+        """
 
     @abstractmethod
     def plus(self, a: State, b: State, /) -> State:
-        """The state of both sets of events. It is associative and commutative, and changes neither argument."""
+        """Return the sum of two states. It must be associative and commutative, and must change neither argument.
+
+        For a mean whose state is a total and a count:
+
+            def plus(self, a, b):
+                return a[0] + b[0], a[1] + b[1]
+        """
 
     def prepare(self, x: Any, /) -> State:
-        """The state of one event. If it raises, the event is a reject."""
+        """Return the state of one event, which by default is `x` itself. If this raises, the event is a reject.
+
+        For a mean whose state is a total and a count:
+
+            def prepare(self, x):
+                return x, 1
+        """
         return typing.cast(State, x)
 
     def present(self, state: State, /) -> Any:
-        """What a state reads as. A key that was never seen presents `zero()`."""
+        """Return the answer for a state, which by default is the state. A key that was never seen presents `zero()`.
+
+        For a mean whose state is a total and a count:
+
+            def present(self, state):
+                return state[0] / state[1] if state[1] else None
+        """
         return state
 
 
 def state_type(monoid: Monoid[Any]) -> Any:
+    """Return the annotation of a monoid's state, or raise JobError if it has none."""
     name = type(monoid).__name__
     if not isinstance(monoid, Monoid):
         raise JobError(f"expected an instance of a subclass of sb.Monoid, such as MyMonoid(), not {monoid!r}")

@@ -1,4 +1,4 @@
-"""What users' functions return, as a column."""
+"""Turns the objects that users' functions return into a column."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -7,11 +7,13 @@ from typing import Any
 import polars as pl
 from polars.exceptions import PanicException, PolarsError
 
-_UNFIT = (TypeError, ValueError, AttributeError, OverflowError, PolarsError, PanicException)
+_CONVERSION_ERRORS = (TypeError, ValueError, AttributeError, OverflowError, PolarsError, PanicException)
 
 
 def column(results: Sequence[Any]) -> pl.Series:
-    """A typed column if one reads back as the results, and else a column of objects. Dataclasses become dicts.
+    """Return the results as a typed column if that loses nothing, and else as a column of objects.
+
+    Dataclasses become dicts.
 
     >>> column([1, 2.5]).dtype, column([{"a": 1}, {"b": 2}]).dtype, column([1, "a"]).dtype
     (Float64, Map(String, Int64), Object)
@@ -22,18 +24,18 @@ def column(results: Sequence[Any]) -> pl.Series:
             typed = build(results)
             if _same(typed.to_list(), results):  # Polars would make text of [1, "a"], and pad dicts with nulls.
                 return typed
-        except _UNFIT:
+        except _CONVERSION_ERRORS:
             continue
     return pl.Series(results, dtype=pl.Object)
 
 
 def storable(objects: pl.Series) -> pl.Series:
-    """A column of objects as a typed one, if lists can stand for tuples and sets, and structs for named tuples."""
+    """Convert a column of objects to a typed one, if that is possible once each object has gone through `plain`."""
     return column(list(map(plain, objects.to_list()))).alias(objects.name)
 
 
 def _is_record(result: object) -> bool:
-    """The states of sketches are dataclasses too, but not plain data: they print in their own way."""
+    """Return whether the result is a user's dataclass. Sketch states are dataclasses too, but print differently."""
     return dataclasses.is_dataclass(type(result)) and not type(result).__module__.startswith("streambird.")
 
 
@@ -55,7 +57,7 @@ def _same(a: Any, b: Any) -> bool:
 
 
 def plain(result: Any) -> Any:
-    """With dicts for dataclasses and named tuples, and lists for tuples and sets."""
+    """Return the result with dataclasses and named tuples turned into dicts, and tuples and sets into lists."""
     if _is_record(result):
         result = dataclasses.asdict(result)
     if hasattr(result, "_asdict"):

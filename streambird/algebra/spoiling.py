@@ -1,8 +1,8 @@
-"""The state of a sum on which a user's code has raised.
+"""Spoiled states, which stand for the sums on which a user's code has raised.
 
 No one event is to blame when `plus` raises, so none can be rejected. The sum becomes a spoiled state instead, which
-holds the cause and absorbs whatever is added to it. Adding therefore never fails: only reading that state does, as
-with a value that has passed its cell limit.
+holds the cause and absorbs whatever is added to it. Adding therefore never fails: only reading that state does, as with
+a value that has passed its cell limit.
 """
 
 import logging
@@ -19,24 +19,25 @@ from streambird.errors import SpoiledValue
 log = logging.getLogger(__name__)
 
 SPOILED = b"\xff\xff\xff\xffspoiled:"
-"""How a spoiled state begins. Its cause follows in UTF-8."""
+"""A spoiled state begins with these bytes. Its cause follows in UTF-8."""
 
 FAILURES = (Exception, pl.exceptions.PanicException)
-_LONGEST_CAUSE = 300
+_MAX_CAUSE_LENGTH = 300
 
 Take = Callable[[pl.Series], pl.Series]
 
 
 def describe(error: BaseException) -> str:
+    """Return an error's type and the first line of its message. A MemoryError is raised again instead."""
     if isinstance(error, MemoryError):  # It is no fault of the code, and another try may succeed.
         raise error
     return f"{type(error).__name__}: {next(iter(str(error).splitlines()), '')}".removesuffix(": ")
 
 
 def spoil(method: str, cause: str) -> bytes:
-    """The state that stands for a sum that failed, as in `spoil("Gcd.plus", "raised ValueError")`."""
+    """Return the state that stands for a failed sum, as in `spoil("Gcd.plus", "raised ValueError")`."""
     _warn_once(method)
-    return SPOILED + f"{method} {cause}"[:_LONGEST_CAUSE].encode(errors="backslashreplace")
+    return SPOILED + f"{method} {cause}"[:_MAX_CAUSE_LENGTH].encode(errors="backslashreplace")
 
 
 @cache
@@ -60,7 +61,7 @@ def check_all(states: pl.Series) -> None:
 
 
 def by_group(method: str, groups: Groups, compute: Callable[[Groups, Take], pl.Series]) -> pl.Series:
-    """A state for each group, which is spoiled for those on which `compute` fails. They are found by halving.
+    """Compute a state for each group, and spoil those on which `compute` fails. Bisection finds them.
 
     `compute` is given some of the groups, and a function that takes their rows from a column.
     """
@@ -87,12 +88,15 @@ def by_group(method: str, groups: Groups, compute: Callable[[Groups, Take], pl.S
 
 
 def absorbing(groups: Groups, states: pl.Series, plus: Callable[[Groups, pl.Series], pl.Series]) -> pl.Series:
-    """`plus`, which never sees a spoiled state. A group that has some gets the least, so that order does not matter."""
+    """Add each group's states with `plus`, which is never shown a spoiled state.
+
+    A group that holds spoiled states sums to the one that sorts first, so the order of adding does not matter.
+    """
     spoiled = states.bin.starts_with(SPOILED).fill_null(False).to_numpy()
     if not spoiled.any():
         return plus(groups, states)
     causes = zip(states.filter(spoiled), groups.ids[spoiled].tolist(), strict=True)
-    least = {group: state for state, group in sorted(causes, reverse=True)}
-    sound = ~np.isin(groups.ids, list(least))
-    sums = plus(groups.take(sound), states.filter(sound))
-    return pl.Series([least.get(group, state) for group, state in enumerate(sums)], dtype=pl.Binary)
+    first_cause = {group: state for state, group in sorted(causes, reverse=True)}
+    unspoiled = ~np.isin(groups.ids, list(first_cause))
+    sums = plus(groups.take(unspoiled), states.filter(unspoiled))
+    return pl.Series([first_cause.get(group, state) for group, state in enumerate(sums)], dtype=pl.Binary)

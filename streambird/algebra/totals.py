@@ -9,11 +9,14 @@ from streambird.algebra.value import Value, guarded_plus
 from streambird.columns import blobs
 from streambird.columns.groups import Groups
 
-BYTES_AT_ONCE = 2**20  # Some states are many times larger decoded.
+BYTES_AT_ONCE = 2**20  # Some states are many times larger when they are decoded.
 
 
 def totals(value: Value, groups: Groups, states: pl.Series) -> pl.Series:
-    """`value.plus`, on a few groups at a time. A state that is alone in its group is passed on as it is."""
+    """Return what `value.plus` would, but add a few groups at a time to bound memory.
+
+    When the work is split in that way, a state that is alone in its group is passed on without being decoded.
+    """
     sizes = blobs.lengths(states)
     if sizes.sum() <= BYTES_AT_ONCE or groups.size == 1:
         return guarded_plus(value, groups, states)
@@ -31,4 +34,4 @@ def totals(value: Value, groups: Groups, states: pl.Series) -> pl.Series:
 
     pool = pl.concat([states, pl.Series([b""]), *sums])
     chosen = np.where(shared, len(states) + np.cumsum(shared), np.where(groups.counts, groups.examples, len(states)))
-    return blobs.cut(*blobs.join(blobs.take(pool, chosen)))  # A copy, which lets go of the states that were added.
+    return blobs.cut(*blobs.join(blobs.take(pool, chosen)))  # Copying frees the states that were added.

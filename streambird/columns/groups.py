@@ -1,4 +1,4 @@
-"""Which group each row belongs to. Found once for a table, and shared by all of its values."""
+"""Assigns rows to groups. The groups are found once for a table, and shared by all of its values."""
 
 import random
 from collections.abc import Iterable
@@ -13,14 +13,14 @@ from streambird.columns.blobs import Array
 from streambird.columns.views import Views
 from streambird.kernels import groups as kernels
 
-# Random, so that nobody can send keys that collide. The groups do not depend on it.
+# The seed is random, so that nobody can send keys that collide. The groups do not depend on it.
 _SEED = random.SystemRandom().getrandbits(63)
 _NO_VIEWS = Views(np.empty(0, np.uint8), np.empty(0, np.int64))
 
 
 @dataclass(frozen=True)
 class Groups:
-    """`ids[row]` is in `range(size)`. A group may have no rows."""
+    """The group of each row. `ids[row]` is in `range(size)`, and a group may have no rows."""
 
     ids: Array
     size: int
@@ -40,34 +40,34 @@ class Groups:
 
     @classmethod
     def each(cls, height: int) -> "Groups":
-        """Each row on its own."""
+        """Put each row in a group of its own."""
         return cls(np.arange(height), height)
 
     @cached_property
     def counts(self) -> Array:
-        """The number of rows in each group."""
+        """This holds the number of rows in each group."""
         return np.bincount(self.ids, minlength=self.size)
 
     @cached_property
     def examples(self) -> Array:
-        """One row of each group."""
+        """This holds the index of one row of each group."""
         rows = np.zeros(self.size, np.int64)
         rows[self.ids] = np.arange(len(self.ids))
         return rows
 
     @cached_property
     def order(self) -> Array:
-        """The rows, group by group."""
+        """This holds the indices of all rows, sorted by group."""
         rows = np.empty(len(self.ids), np.int64)
         kernels.arrange(np.ascontiguousarray(self.ids, np.int64), len(rows), blobs.edges(self.counts), rows)
         return rows
 
     def take(self, rows: Array) -> "Groups":
-        """The groups of the rows that a mask or an index picks."""
+        """Return the groups of the rows that a mask or an index picks."""
         return Groups(self.ids[rows], self.size)
 
     def aggregate(self, columns: pl.DataFrame, how: pl.Expr) -> pl.Series:
-        """A Polars aggregation for each group, in order; null for a group with no rows."""
+        """Return a Polars aggregation of each group, in order. A group with no rows gets null."""
         found = columns.group_by(pl.Series("__group", self.ids)).agg(how.alias("result"))
         rows = np.full(self.size, found.height)
         rows[found["__group"].to_numpy()] = np.arange(found.height)
@@ -81,5 +81,5 @@ def _number(outer: Array, column: pl.Series | None) -> Groups:
     hashes, ids, examples, counts = (np.empty(count, np.int64) for _ in range(4))
     size = kernels.number(outer, count, *views, column is not None, _SEED, slots, hashes, ids, examples, counts)
     groups = Groups(ids, size)
-    vars(groups).update(examples=examples[:size], counts=counts[:size])  # The cached properties.
+    vars(groups).update(examples=examples[:size], counts=counts[:size])  # This fills the cached properties.
     return groups

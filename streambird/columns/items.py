@@ -21,7 +21,7 @@ _XXH3 = polars_hash.col("item").nchash.xxh3_64()
 
 
 def widen(dtype: pl.DataType) -> pl.DataType:
-    """The type that items are stored in, so that the same item has the same bytes whatever its column's width."""
+    """Return the type that items are stored in, so that an item has the same bytes whatever its column's width."""
     if dtype.is_integer():
         return pl.Int64() if dtype in _INT64 else pl.Int128()
     if dtype.is_float():
@@ -47,7 +47,7 @@ def _instance(dtype: Any) -> pl.DataType:
 
 
 def type_name(dtype: pl.DataType) -> str | None:
-    """What the stored definition calls a widened type, or None if it has no encoding."""
+    """Return the stored definition's name for a widened type, or None if the type has no encoding."""
     match dtype:
         case pl.Decimal():
             return f"decimal({dtype.scale})"
@@ -75,14 +75,14 @@ _NAMES: dict[object, str] = {
 
 
 def width(dtype: pl.DataType) -> int | None:
-    """The bytes of each item of a widened type, or None if they vary."""
+    """Return the size in bytes of an item of a widened type, or None if the size varies."""
     if dtype in (pl.String, pl.Binary) or dtype.is_nested():
         return None
     return 16 if dtype in (pl.Int128, pl.Decimal) else 1 if dtype == pl.Boolean else 8
 
 
 def encode(column: pl.Series) -> pl.Series:
-    """Each item's bytes; nulls stay null. The layouts are listed in docs/encodings.md."""
+    """Return each item's bytes. Nulls stay null. The layouts are listed in docs/encodings.md."""
     dtype = column.dtype
     if dtype in (pl.String, pl.Binary):
         return column.cast(pl.Binary)
@@ -94,7 +94,7 @@ def encode(column: pl.Series) -> pl.Series:
         encoded = blobs.from_rows(_halves(blobs.fill(column.to_physical(), 0)))
     elif dtype == pl.Float64:
         numbers = blobs.fill(column, 0).to_numpy()
-        canonical = np.where(np.isnan(numbers), np.nan, numbers + 0.0)  # One NaN, one zero.
+        canonical = np.where(np.isnan(numbers), np.nan, numbers + 0.0)  # All NaNs become one, and -0.0 becomes 0.0.
         encoded = blobs.from_rows(canonical.astype("<f8"))
     else:
         numbers = blobs.fill(column.to_physical().cast(pl.Int64), 0).to_numpy()
@@ -103,7 +103,7 @@ def encode(column: pl.Series) -> pl.Series:
 
 
 def decode(encoded: pl.Series, dtype: pl.DataType) -> pl.Series:
-    """The reverse of `encode`."""
+    """Return the items of type `dtype` that these bytes encode. This is the inverse of `encode`."""
     if dtype in (pl.String, pl.Binary):
         return encoded.cast(dtype)
     if encoded.has_nulls():
@@ -123,13 +123,13 @@ def decode(encoded: pl.Series, dtype: pl.DataType) -> pl.Series:
 
 
 def encode_rows(columns: pl.DataFrame) -> pl.Series:
-    """One frame for each column of a row. This is how keys are stored."""
+    """Encode each row as one frame for each of its columns. Keys are stored in this way."""
     frames = [blobs.frame(encode(column)) for column in columns]
     return blobs.concat(frames) if frames else blobs.cut(np.empty(0, np.uint8), np.zeros(columns.height, np.int64))
 
 
 def decode_rows(encoded: pl.Series, schema: pl.Schema) -> pl.DataFrame:
-    """The reverse of `encode_rows`."""
+    """Return the rows that these bytes encode. This is the inverse of `encode_rows`."""
     _, fields = blobs.unframe(encoded)
     columns = {
         name: decode(blobs.take(fields, np.arange(n, len(fields), len(schema))), dtype)
@@ -139,12 +139,15 @@ def decode_rows(encoded: pl.Series, schema: pl.Schema) -> pl.DataFrame:
 
 
 def hashes(column: pl.Series) -> Array:
-    """XXH3 (64 bits, seed 0) of each item's encoding. The column has no nulls."""
+    """Return the XXH3 hash (64 bits, seed 0) of each item's encoding. The column must have no nulls."""
     return encode(column).to_frame("item").select_seq(_XXH3).to_series().to_numpy()
 
 
 def parse(values: Sequence[object], dtype: pl.DataType, what: str) -> pl.Series:
-    """What a user asks about, as a column of `dtype`. Text is read as that type, as the command line needs."""
+    """Return the keys or items that a user asks about as a column of `dtype`. `what` names them in an error.
+
+    Text is parsed as that type, because the command line gives everything as text.
+    """
     adapted = []
     for value in values:
         try:
@@ -182,13 +185,17 @@ _READERS: dict[object, Callable[[str], object]] = {
 
 
 def _halves(wide: pl.Series) -> Array:
+    """Return the low and the high 64 bits of each 128-bit integer."""
     word = pl.Series([2**64], dtype=pl.Int128)
     low, high = (wide % word).cast(pl.UInt64), (wide // word).cast(pl.Int64)
     return np.stack([low.to_numpy(), high.to_numpy().view(np.uint64)], axis=1).astype("<u8", copy=False)
 
 
 def _encode_lists(lists: pl.Series) -> pl.Series:
-    """The count, each item's length, then the items: unlike frames, this splits in one step however long it is."""
+    """Encode each list as its count, each item's length, and then the items.
+
+    Unlike a run of frames, this layout splits in one step however long the list is.
+    """
     counts = lists.list.len().fill_null(0).to_numpy().astype(np.int64)
     items = encode(lists.explode(empty_as_null=False, keep_nulls=False))
     lengths = items.bin.size().cast(pl.Int32).fill_null(-1).to_numpy().astype("<i4")

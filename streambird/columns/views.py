@@ -1,4 +1,4 @@
-"""Columns of bytes as the kernels read and write them, with no copy: Arrow's views, of 16 bytes each, into buffers."""
+"""Passes columns of bytes to and from the kernels with no copy, as Arrow's 16-byte views into data buffers."""
 
 from typing import Any, NamedTuple
 
@@ -15,13 +15,13 @@ _VIEWS = pl.CompatLevel.newest()
 
 
 class Views(NamedTuple):
-    """The two arguments by which a kernel takes a column. A null's view is not defined."""
+    """The two arguments by which a kernel takes a column. The view of a null is not defined."""
 
     rows: Array
-    """It keeps the buffers alive."""
+    """This holds each row's view. It also keeps the data buffers alive."""
 
     buffers: Array
-    """The address and the size of each."""
+    """This holds the address and the size of each data buffer."""
 
     @classmethod
     def of(cls, column: pl.Series) -> "Views":
@@ -36,16 +36,17 @@ class Views(NamedTuple):
 
     @property
     def first_bytes(self) -> Array:
-        """Zero for an empty value."""
+        """This holds the first byte of each row, or zero if the row is empty."""
         return self.rows[:, 4]
 
 
 def blank(count: int) -> Array:
+    """Return uninitialised room for a kernel to write `count` views in."""
     return np.empty((count, VIEW), np.uint8)
 
 
 def to_column(views: Array, data: Array, present: Array | None = None, *, text: bool = False) -> pl.Series:
-    """From what `put_view` wrote. If it is `text`, it must be UTF-8."""
+    """Return the column that a kernel wrote with `put_view`. If `text` is set, the bytes must be UTF-8."""
     bits = None if present is None or present.all() else pa.py_buffer(np.packbits(present, bitorder="little"))
     buffers = (np.ascontiguousarray(views), *(data[start:] for start in range(0, len(data), 2**30)))
     dtype = pa.string_view() if text else pa.binary_view()

@@ -1,1 +1,1 @@
-"""Made-up page views, for `streambird demo`."""
+"""The jobs and the made-up page views behind `streambird demo`."""

@@ -1,4 +1,4 @@
-"""The tour: made-up page views go through both layers, and the answer is checked against a plain count."""
+"""The job and the events of the demo's tour, which runs both layers and checks the answer against a plain count."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -35,7 +35,7 @@ job.source("views", PageView, time="ts").filter(pl.col("url") != "/health").sum_
 
 
 def write_events(folder: Path, now: int) -> tuple[Path, Path, pl.DataFrame]:
-    """A Parquet file of the past days and a log of today. Returns both, and the exact answer for each page."""
+    """Write a Parquet file of the past days and a log of today. Return both paths, and each page's exact answer."""
     random, midnight = np.random.default_rng(1), now - now % DAY_MS
     times = np.append(
         random.integers(midnight - DAYS * DAY_MS, midnight, DAYS * 100_000), random.integers(midnight, now + 1, 50_000)

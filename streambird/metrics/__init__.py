@@ -1,4 +1,7 @@
-"""Prometheus metrics and health checks. Labels are names from the job, partitions and fixed words, so they stay few."""
+"""Prometheus metrics and health checks.
+
+A label's value is a name from the job, a partition or a fixed word, so the number of series stays small.
+"""
 
 from streambird.metrics.health import Heartbeat
 from streambird.metrics.server import expose

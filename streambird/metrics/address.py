@@ -1,4 +1,4 @@
-"""The HOST:PORT that a server of ours is told to listen on."""
+"""Parses the HOST:PORT on which one of streambird's servers is told to listen."""
 
 import re
 
@@ -10,7 +10,7 @@ _ADDRESS = re.compile(
 
 
 def host_and_port(text: str, option: str) -> tuple[str, int]:
-    """The host is loopback if left out.
+    """Return the host and the port in an address. The host defaults to loopback. `option` is named in an error.
 
     >>> [host_and_port(text, "--listen") for text in ("80", "localhost:80", "[::1]:80")]
     [('127.0.0.1', 80), ('127.0.0.1', 80), ('::1', 80)]

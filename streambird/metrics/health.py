@@ -1,61 +1,68 @@
-"""Whether this process is stuck, waiting for a service, or at work. Having nothing to do counts as being at work."""
+"""Tells whether this process is stuck, waiting for a service, or working. An idle process counts as working."""
 
 import time
 from typing import NamedTuple, Self
 
 SLOW_SECONDS = 30.0
-STUCK_SECONDS = 300.0  # Long, or a slow job would be restarted in the midst of each large micro-batch.
+STUCK_SECONDS = 300.0  # If this were short, a slow job would be restarted during each large micro-batch.
 
-_hearts: list["Heartbeat"] = []
+_heartbeats: list["Heartbeat"] = []
 
 
 class Heartbeat:
-    """One loop that must keep turning. It counts within its `with` block, and is not ready until its first `beat`.
+    """The heartbeat of one loop that must keep running.
 
-    >>> with Heartbeat("the archiver") as heart:
-    ...     heart.waiting("Kafka")
+    It is checked only inside its `with` block, and the loop is not ready until its first `beat`.
+
+    >>> with Heartbeat("the archiver") as heartbeat:
+    ...     heartbeat.waiting("Kafka")
     ...     check()
     Health(stuck=[], unready=['the archiver waits for Kafka'])
     """
 
     def __init__(self, name: str) -> None:
         self.name, self.time = name, time.monotonic()
-        self.trouble: str | None = "is starting"
+        self.problem: str | None = "is starting"
 
     def __enter__(self) -> Self:
         self.time = time.monotonic()
-        _hearts.append(self)
+        _heartbeats.append(self)
         return self
 
     def __exit__(self, *_: object) -> None:
-        _hearts.remove(self)
+        _heartbeats.remove(self)
 
     def beat(self) -> None:
-        """The loop has turned, with or without work to do."""
-        self.time, self.trouble = time.monotonic(), None
+        """Record that the loop has gone round, with or without work to do."""
+        self.time, self.problem = time.monotonic(), None
 
     def waiting(self, service: str) -> None:
-        """The loop has tried a service in vain. A restart would not help, so it is healthy, but it is not ready."""
-        self.time, self.trouble = time.monotonic(), f"waits for {service}"
+        """Record that the loop could not reach a service. It is unready but healthy, as a restart would not help."""
+        self.time, self.problem = time.monotonic(), f"waits for {service}"
 
 
 class Health(NamedTuple):
-    """Each list holds reasons, and is empty if all is well. What is stuck is not ready either."""
+    """The reasons why a process is stuck, and why it is not ready. A stuck process is not ready either.
+
+    Both lists are empty if all is well.
+    """
 
     stuck: list[str]
     unready: list[str]
 
 
 def of_silence(name: str, seconds: float) -> Health:
+    """Return the health of a loop or a process that has had no heartbeat for `seconds`."""
     reason = f"{name} has not moved for {seconds:.0f} s"
     return Health([reason] if seconds > STUCK_SECONDS else [], [reason] if seconds > SLOW_SECONDS else [])
 
 
 def check() -> Health:
-    now, hearts = time.monotonic(), list(_hearts)
-    total = Health([], [] if hearts else ["not at work yet"])
-    for heart in hearts:
-        stuck, slow = of_silence(heart.name, now - heart.time)
+    """Return the health of this process, from all of its heartbeats."""
+    now, heartbeats = time.monotonic(), list(_heartbeats)
+    total = Health([], [] if heartbeats else ["not at work yet"])
+    for heartbeat in heartbeats:
+        stuck, slow = of_silence(heartbeat.name, now - heartbeat.time)
         total.stuck.extend(stuck)
-        total.unready.extend([f"{heart.name} {trouble}"] if (trouble := heart.trouble) else slow)
+        total.unready.extend([f"{heartbeat.name} {problem}"] if (problem := heartbeat.problem) else slow)
     return total

@@ -1,4 +1,4 @@
-"""/metrics, /healthz and /readyz. They are served from threads, so they answer while the event loop is held up."""
+"""Serves /metrics, /healthz and /readyz from threads, so that they answer even while the event loop is blocked."""
 
 import socket
 import threading
@@ -33,24 +33,24 @@ def expose(
         return [f"{reason}\n".encode() for reason in reasons or ["ok"]]
 
     try:
-        server = _Server(host, port)
+        server = _MetricsServer(host, port)
     except OSError as error:
         raise StreambirdError(f"cannot serve metrics on {address}: {error.strerror}") from None
     server.set_app(answer)
     threading.Thread(target=server.serve_forever, name="metrics", daemon=True).start()
 
 
-class _Server(ThreadingWSGIServer):
+class _MetricsServer(ThreadingWSGIServer):
     def __init__(self, host: str, port: int) -> None:
         self.address_family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         super().__init__(address, _Handler)  # type: ignore[arg-type]
 
     def handle_error(self, *_: Any) -> None:
-        """A client that hangs up or stays silent is not worth a traceback in the log."""
+        """Log nothing, since a client that hangs up or stays silent is not worth a traceback."""
 
 
 class _Handler(WSGIRequestHandler):
     timeout = 10
 
     def log_message(self, *_: Any) -> None:
-        """Nor is each scrape worth a line."""
+        """Log nothing, since a line for each scrape would flood the log."""

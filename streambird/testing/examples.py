@@ -1,4 +1,4 @@
-"""Made-up examples of a type, simplest first."""
+"""Generates examples of a type, simplest first."""
 
 import random
 import typing
@@ -14,7 +14,7 @@ import polars as pl
 from streambird.algebra.codec import build, fields_of
 from streambird.errors import UsageError
 
-_COUNT = 60
+_EXAMPLE_COUNT = 60
 _SCALARS: dict[object, Callable[[int], object]] = {
     int: int,
     float: lambda n: n / 4 if abs(n) > 4 else float(n),
@@ -29,23 +29,23 @@ _SCALARS: dict[object, Callable[[int], object]] = {
 }
 
 
-def made_up(hint: Any, seed: int) -> list[Any]:
-    """`hint` is an annotation, or a Polars type."""
-    chance = random.Random(seed)
+def generate_examples(hint: Any, seed: int) -> list[Any]:
+    """Return examples of `hint`, which is an annotation or a Polars type."""
+    rng = random.Random(seed)
     if hint in _SCALARS:
-        sizes = [0, 1, 2, 3, 4, -1, -2, *(chance.randint(-n * n, n * n) for n in range(7, _COUNT))]
+        sizes = [0, 1, 2, 3, 4, -1, -2, *(rng.randint(-n * n, n * n) for n in range(7, _EXAMPLE_COUNT))]
         return list(map(_SCALARS[hint], sizes))
     if isinstance(hint, pl.DataType) and not hint.is_nested():
-        return made_up(hint.to_python(), seed)
-    return [_example(hint, chance, n) for n in range(_COUNT)]
+        return generate_examples(hint.to_python(), seed)
+    return [_example(hint, rng, n) for n in range(_EXAMPLE_COUNT)]
 
 
-def _example(hint: Any, chance: random.Random, size: int) -> Any:
+def _example(hint: Any, rng: random.Random, size: int) -> Any:
     def one(inner: Any) -> Any:
-        return _example(inner, chance, size)
+        return _example(inner, rng, size)
 
     def some(inner: Any) -> list[Any]:
-        return [one(inner) for _ in range(chance.randint(0, min(size, 4)))]
+        return [one(inner) for _ in range(rng.randint(0, min(size, 4)))]
 
     match hint:
         case pl.Struct():
@@ -56,13 +56,13 @@ def _example(hint: Any, chance: random.Random, size: int) -> Any:
             return one(hint.to_python())
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if hint in _SCALARS:
-        return _SCALARS[hint](chance.randint(-(size // 4), size))
+        return _SCALARS[hint](rng.randint(-(size // 4), size))
     if fields := fields_of(hint):
         return build(hint, {name: one(field) for name, field in fields.items()})
     if hint is NoneType:
         return None
     if origin in (typing.Union, UnionType):
-        return one(chance.choice(arguments))
+        return one(rng.choice(arguments))
     if origin is Counter:
         return Counter(some(arguments[0]))
     if origin is dict:

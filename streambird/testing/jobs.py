@@ -9,14 +9,14 @@ from streambird.batch.engines.mapreduce import File
 from streambird.formats import read_blocks
 from streambird.job.job import Job
 from streambird.testing import laws, splits
-from streambird.testing.examples import made_up
+from streambird.testing.examples import generate_examples
 from streambird.testing.search import Counterexample
 
-_SAMPLE = 200  # Events of each source.
+_SAMPLE_EVENTS = 200  # This many are taken from each source.
 
 
 def check_job(job: Job, files: Sequence[File]) -> Iterator[str]:
-    """Check the job's own monoids, and how it splits if there are files. Says what each check came to."""
+    """Check the job's own monoids and, if there are files, its splits. Yield a line about each check."""
     events = _sample(job, files)
     inputs = [splits.prepare(job, source, some) for source, some in events.items()]
     for table in job.tables.values():
@@ -30,7 +30,7 @@ def check_job(job: Job, files: Sequence[File]) -> Iterator[str]:
 
 
 def _check_fold(name: str, value: Fold, sampled: list[bytes]) -> str:
-    states = list(map(value.inspect, sampled)) or laws.prepare_all(value.monoid, made_up(value.item_type, 0))
+    states = list(map(value.inspect, sampled)) or laws.prepare_all(value.monoid, generate_examples(value.item_type, 0))
     if not states:
         return f"{name} was not checked, since its prepare() refuses made-up inputs: give a sample file"
     source = "the sample" if sampled else "made-up inputs"
@@ -46,8 +46,8 @@ def _sample(job: Job, files: Sequence[File]) -> dict[str, pl.DataFrame]:
     for source, path in files:
         decoder = job.sources[source].decoder
         for block in read_blocks(path, columns_of=decoder):
-            if source in events and events[source].height == _SAMPLE:
+            if source in events and events[source].height == _SAMPLE_EVENTS:
                 break
             earlier = [events[source]] if source in events else []
-            events[source] = pl.concat([*earlier, block.decode(decoder).events]).head(_SAMPLE)
+            events[source] = pl.concat([*earlier, block.decode(decoder).events]).head(_SAMPLE_EVENTS)
     return events

@@ -1,4 +1,4 @@
-"""The laws of a commutative monoid, and what a store needs besides."""
+"""Checks the laws of a commutative monoid, and the further rules that a stored state must keep."""
 
 import contextlib
 import copy
@@ -14,14 +14,14 @@ from streambird.algebra.fold import Fold
 from streambird.algebra.monoid import Monoid, state_type
 from streambird.algebra.value import Value
 from streambird.errors import UsageError
-from streambird.testing.examples import made_up
+from streambird.testing.examples import generate_examples
 from streambird.testing.search import Case, same, search
 from streambird.testing.subjects import MonoidSubject, Subject, ValueSubject
 
 Sides = dict[str, Any]
-"""States that a law says are equal, by how each was made."""
+"""These are the states that a law says are equal, each under a label that says how it was made."""
 
-_LONGEST = 30  # Examples in one state of a user's monoid.
+_MAX_STATE_EXAMPLES = 30  # One state of a user's monoid holds at most this many examples.
 
 
 def check_laws(
@@ -33,8 +33,8 @@ def check_laws(
 ) -> None:
     """Check identity, associativity, commutativity, the trip through bytes, and that `plus` changes no argument.
 
-    For a `Monoid`, `examples` are inputs of `prepare`; by default they are made up from its annotation. For a value
-    they are events, as a DataFrame or dicts.
+    For a `Monoid`, `examples` are inputs of `prepare`, and by default they are generated from its annotation. For a
+    `Value` they are events, as a DataFrame or dicts. A broken law raises `Counterexample`.
 
     >>> class MeanOfMeans(sb.Monoid[float | None]):
     ...     def zero(self):
@@ -51,7 +51,7 @@ def check_laws(
       plus(a, plus(b, c)) = 0.25
     """
     if not isinstance(subject, Value):
-        inputs = made_up(_input_type(subject), seed) if examples is None else list(examples)
+        inputs = generate_examples(_input_type(subject), seed) if examples is None else list(examples)
         check_states(subject, prepare_all(subject, inputs), runs=runs, seed=seed)
     elif examples is None:
         raise UsageError(f"give events to check a {type(subject).__name__} on, as a DataFrame or dicts")
@@ -69,12 +69,12 @@ def check_laws(
 
 
 def check_states(monoid: Monoid[Any], states: Sequence[Any], *, runs: int = 100, seed: int = 0) -> None:
-    """`check_laws` on states that are already prepared."""
-    _check(MonoidSubject(monoid, states), _LAWS, runs, seed, _LONGEST)
+    """Check a monoid's laws on states that are already prepared."""
+    _check(MonoidSubject(monoid, states), _LAWS, runs, seed, _MAX_STATE_EXAMPLES)
 
 
 def prepare_all(monoid: Monoid[Any], inputs: Iterable[Any]) -> list[Any]:
-    """As in a job, nulls are skipped, and so are inputs on which `prepare` raises."""
+    """Return the state of each input. As in a job, nulls and inputs on which `prepare` raises are skipped."""
     states = []
     for x in inputs:
         with contextlib.suppress(Exception):
@@ -124,8 +124,9 @@ def _readable(subject: Subject, a: Any) -> Sides:
 
 
 Law = tuple[str, int, Callable[..., Sides]]
+"""A law has a name, the number of states that it takes, and a function that computes its sides."""
 
-# A plus that changes its arguments would seem to break the later laws too, so it is looked for before them.
+# A plus that changes its arguments would seem to break the later laws too, so that rule is checked before them.
 _LAWS: list[Law] = [
     ("the trip through bytes", 1, _round_trip),
     ("the rule that plus changes no argument", 2, _unchanged),
@@ -140,40 +141,43 @@ def _check(subject: Subject, laws: Iterable[Law], runs: int, seed: int, longest:
     if not subject.size:
         raise UsageError(f"there is nothing to check {subject.name} on: give examples that its prepare() accepts")
     for law in laws:
-        search(functools.partial(_breach, subject, law), _cases(law[1], subject.size, runs, seed, longest))
+        search(functools.partial(_violation, subject, law), _cases(law[1], subject.size, runs, seed, longest))
 
 
 def _cases(parts: int, examples: int, runs: int, seed: int, longest: int) -> Iterator[Case]:
-    """Empty, small and large states: many faults show only when a state is full."""
-    chance = random.Random(seed)
+    """Yield cases with empty, small and large states, since many faults show only when a state is full."""
+    rng = random.Random(seed)
     yield [[] for _ in range(parts)]
     for _ in range(runs):
-        sizes = chance.choices([0, 1, 1, 2, *(chance.randint(0, longest // n) for n in (1, 3, 3)), longest], k=parts)
-        yield [chance.choices(range(examples), k=size) for size in sizes]
+        sizes = rng.choices([0, 1, 1, 2, *(rng.randint(0, longest // n) for n in (1, 3, 3)), longest], k=parts)
+        yield [rng.choices(range(examples), k=size) for size in sizes]
 
 
-def _breach(subject: Subject, law: Law, case: Case) -> str | None:
+def _violation(subject: Subject, law: Law, case: Case) -> str | None:
+    """Return a message if the case breaks the law, and else None."""
     name, _, sides_of = law
     try:
         sides = sides_of(subject, *map(subject.state, case))
     except Exception as error:
-        return _complaint(subject, name, case, [f"raises {type(error).__name__}: {error}"])
+        return _failure_message(subject, name, case, [f"raises {type(error).__name__}: {error}"])
     first, *others = sides.values()
     if all(same(first, other) for other in others):
         return None
-    return _complaint(subject, name, case, [f"{how} = {subject.show(s)}" for how, s in sides.items() if how != "a"])
+    return _failure_message(
+        subject, name, case, [f"{how} = {subject.show(s)}" for how, s in sides.items() if how != "a"]
+    )
 
 
 def _grouping(subject: ValueSubject, case: Case) -> str | None:
-    """A value prepares many events at once, and many groups, which must come to the same as adding them."""
+    """Return a message unless preparing all events at once gives the same state as preparing parts and adding them."""
     added = functools.reduce(subject.plus, subject.prepared(case))
     whole = subject.state([n for part in case for n in part])
     if added == whole:
         return None
     lines = [f"a + b + c = {subject.show(added)}", f"all their events at once = {subject.show(whole)}"]
-    return _complaint(subject, "the rule that prepare agrees with plus", case, lines)
+    return _failure_message(subject, "the rule that prepare agrees with plus", case, lines)
 
 
-def _complaint(subject: Subject, law: str, case: Case, lines: list[str]) -> str:
+def _failure_message(subject: Subject, law: str, case: Case, lines: list[str]) -> str:
     operands = [f"{name} = {subject.describe(part)}" for name, part in zip("abc", case, strict=False)]
     return "\n  ".join([f"{subject.name} breaks {law}:", *operands, *lines])

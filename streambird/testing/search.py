@@ -1,4 +1,4 @@
-"""Finds a case on which a check fails, and shrinks it. A case is some parts, each a list of numbered examples."""
+"""Finds a case on which a check fails, and shrinks it. A case is a list of parts, each a list of example indices."""
 
 import dataclasses
 import math
@@ -9,36 +9,52 @@ from streambird.errors import JobError
 
 Case = list[list[int]]
 Check = Callable[[Case], str | None]
-"""Gives what is wrong with a case, if anything."""
+"""A check returns a message that says what is wrong with a case, or None if the case passes."""
 
-_SIMPLEST = 12  # The examples that are tried in place of a later one.
-_MOST_TRIES = 2000
+_SIMPLE_EXAMPLES = 12  # Shrinking tries this many of the first examples in place of a later one.
+_MAX_TRIES = 2000
 
 
 class Counterexample(JobError, AssertionError):
-    """A law that does not hold. The message has the smallest case that was found."""
+    """A law does not hold. The message shows the smallest case that was found.
+
+    >>> class Highest(sb.Monoid[int]):
+    ...     def zero(self):
+    ...         return 0
+    ...     def plus(self, a, b):
+    ...         return max(a, b)
+    >>> try:
+    ...     sb.testing.check_laws(Highest(), [-1])
+    ... except sb.testing.Counterexample as found:
+    ...     print(found)
+    Highest breaks identity:
+      a = -1
+      plus(zero, a) = 0
+      plus(a, zero) = 0
+    """
 
 
 def search(check: Check, cases: Iterable[Case]) -> None:
+    """Check each case. On the first that fails, shrink it and raise Counterexample."""
     for case in cases:
-        if complaint := check(case):
-            raise Counterexample(_shrink(check, case, complaint))
+        if message := check(case):
+            raise Counterexample(_shrink(check, case, message))
 
 
-def _shrink(check: Check, case: Case, complaint: str) -> str:
+def _shrink(check: Check, case: Case, message: str) -> str:
     tries = 0
     while True:
-        for smaller in islice(_smaller(case), _MOST_TRIES - tries):
+        for smaller in islice(_smaller(case), _MAX_TRIES - tries):
             tries += 1
             if found := check(smaller):
-                case, complaint = smaller, found
+                case, message = smaller, found
                 break
         else:
-            return complaint
+            return message
 
 
 def _smaller(case: Case) -> Iterator[Case]:
-    """Cases with fewer examples, and then with earlier ones."""
+    """Yield cases with fewer examples, and then cases with earlier examples, which are simpler."""
     for n, part in enumerate(case):
         size = len(part)
         while size:
@@ -47,12 +63,12 @@ def _smaller(case: Case) -> Iterator[Case]:
             size //= 2
     for n, part in enumerate(case):
         for at, example in enumerate(part):
-            for earlier in range(min(example, _SIMPLEST)):
+            for earlier in range(min(example, _SIMPLE_EXAMPLES)):
                 yield [*case[:n], [*part[:at], earlier, *part[at + 1 :]], *case[n + 1 :]]
 
 
 def same(a: object, b: object) -> bool:
-    """Equal, except that floats may differ by one part in 10^9, since adding them rounds.
+    """Return whether two objects are equal. Floats may differ by one part in 10^9, since adding them rounds.
 
     >>> same({"total": [0.1 + 0.2]}, {"total": [0.3]}), same(1.0, 1.001)
     (True, False)

@@ -17,13 +17,14 @@ from streambird.job.job import Job
 from streambird.job.table import START, Table
 from streambird.testing.search import Case, same, search
 
-_MOST_PARTS = 5
+_MAX_PARTS = 5
 
 
 def check_splits(job: Job, events: Events | Mapping[str, Events], *, runs: int = 10, seed: int = 0) -> None:
-    """Check that shuffling the events and cutting them into parts changes no answer. They are given as to `sb.run`.
+    """Check that shuffling the events and cutting them into parts changes no answer. Give them as to `sb.run`.
 
-    It finds monoids that break a law, and steps that remember earlier events. A TopK is left out.
+    It finds monoids that break a law, and steps that remember earlier events. A TopK is not compared, because its
+    counts may depend on the split. A difference raises `Counterexample`.
 
     >>> job = sb.Job("lines")
     >>> _ = job.source("text", sb.Line).sum_by_key("total", values={"lines": sb.Distinct("line")})
@@ -36,6 +37,7 @@ def check_splits(job: Job, events: Events | Mapping[str, Events], *, runs: int =
 
 
 def check_decoded(job: Job, events: Mapping[str, pl.DataFrame], *, runs: int = 10, seed: int = 0) -> None:
+    """Check the splits of events that are already decoded."""
     job.check()
     sample = _Sample(job, events)
     if not sample.places:
@@ -44,16 +46,16 @@ def check_decoded(job: Job, events: Mapping[str, pl.DataFrame], *, runs: int = 1
 
 
 def prepare(job: Job, source: str, events: pl.DataFrame) -> dict[str, pl.DataFrame]:
-    """Each table's inputs."""
+    """Run the job's steps on one source's events, and return each table's inputs."""
     numbered = events.with_columns(pl.int_range(pl.len(), dtype=pl.Int64).alias(ROW))
     return fold.prepare(job, source, Decoded(numbered, pl.DataFrame(schema=REJECTS))).inputs
 
 
 def _cases(events: int, runs: int, seed: int) -> Iterator[Case]:
-    chance = random.Random(seed)
+    rng = random.Random(seed)
     for _ in range(runs):
-        order = chance.sample(range(events), events)
-        cuts = sorted(chance.choices(range(events + 1), k=chance.randrange(1, _MOST_PARTS)))
+        order = rng.sample(range(events), events)
+        cuts = sorted(rng.choices(range(events + 1), k=rng.randrange(1, _MAX_PARTS)))
         yield [order[start:end] for start, end in itertools.pairwise([0, *cuts, events])]
 
 

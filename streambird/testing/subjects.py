@@ -1,4 +1,4 @@
-"""A user's monoid and a column-wise value, behind the one face that the laws need."""
+"""Adapts a user's `Monoid` and a `Value` to the one interface that the laws are checked against."""
 
 import copy
 import functools
@@ -15,17 +15,19 @@ from streambird.columns.groups import Groups
 
 
 class Subject(Protocol):
+    """A monoid under test, with numbered examples to make its states from."""
+
     name: str
     size: int
-    """The number of examples."""
+    """The subject has this many examples."""
 
     def state(self, examples: list[int]) -> Any:
-        """A new state of some examples: zero, if there are none."""
+        """Return a new state of the examples with these indices. With no examples it is zero."""
 
     def plus(self, a: Any, b: Any) -> Any: ...
 
     def stored(self, state: Any) -> Any:
-        """The state, after a trip through bytes."""
+        """Return the state as it is after being stored and read back."""
 
     def present(self, state: Any) -> Any: ...
 
@@ -69,7 +71,7 @@ class ValueSubject:
         return self.value.states_of(self.events[examples, :], _one_group(len(examples))).item() if examples else b""
 
     def prepared(self, parts: list[list[int]]) -> list[bytes]:
-        """The state of each part, from one call."""
+        """Return the state of each part, all from one call of `prepare`."""
         groups = Groups(np.repeat(np.arange(len(parts)), list(map(len, parts))), len(parts))
         return self.value.states_of(self.events[[n for part in parts for n in part], :], groups).to_list()
 

@@ -43,6 +43,6 @@ def test_a_quantile_has_the_rank_that_its_decimal_names():
 
 
 def test_a_list_may_hold_just_as_many_items_as_the_limit(monkeypatch):
-    monkeypatch.setattr(listed, "MOST_ITEMS", 3)
+    monkeypatch.setattr(listed, "MAX_ITEMS", 3)
     bound = Bound(sb.Distinct("x"), x=range(4))
     assert (bound.read(bound.state(slice(3))), bound.state()) == ([0, 1, 2], listed.OVERFLOWED)

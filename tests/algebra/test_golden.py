@@ -113,8 +113,8 @@ def test_arrays(value, size, digest):
 
 def test_where_lists_end():
     sketches = [sb.HyperLogLog("x"), sb.CountMin("x"), sb.Bloom("x"), sb.MinHash("x")]
-    assert [sketch.most_entries for sketch in sketches] == [5461, 6797, 133_235, 102]
-    assert (listed.MOST_ITEMS, listed.MOST_BYTES, listed.OVERFLOWED.hex()) == (10**6, 2**26, "ffffffff")
+    assert [sketch.max_entries for sketch in sketches] == [5461, 6797, 133_235, 102]
+    assert (listed.MAX_ITEMS, listed.MAX_BYTES, listed.OVERFLOWED.hex()) == (10**6, 2**26, "ffffffff")
 
 
 def test_a_users_state():

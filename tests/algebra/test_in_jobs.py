@@ -128,7 +128,7 @@ def test_a_negative_weight_is_a_reject():
 
 
 def test_a_value_over_its_limit_stops_only_its_own_reads(command, sales, store, monkeypatch):
-    monkeypatch.setattr(listed, "MOST_ITEMS", 2)
+    monkeypatch.setattr(listed, "MAX_ITEMS", 2)
     with sales.open("a") as file:
         file.write((json.dumps(SALES[0]) + "\n") * 5)
     command("stream", sales, "--until-caught-up", "--store", store)

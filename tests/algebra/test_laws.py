@@ -83,7 +83,7 @@ def test_groups_do_not_affect_each_other(name):
     assert report() == []
 
 
-@pytest.mark.parametrize(("limit", "most"), [("MOST_ITEMS", 60), ("MOST_BYTES", 200)])
+@pytest.mark.parametrize(("limit", "most"), [("MAX_ITEMS", 60), ("MAX_BYTES", 200)])
 @pytest.mark.parametrize(("name", "advice"), [("Distinct", "HyperLogLog"), ("Collect", "limit="), ("CountBy", "TopK")])
 def test_past_the_limit_adding_keeps_the_laws_and_reading_fails(name, advice, limit, most, monkeypatch):
     monkeypatch.setattr(listed, limit, most)

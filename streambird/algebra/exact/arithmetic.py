@@ -2,8 +2,8 @@
 
 Nothing is rounded until a sum is read, so it neither wraps nor depends on the order of its terms.
 
-A sum is a header and its magnitude, all in 32-bit words, lowest first, with no zero word at either end. The header
-holds the flags, and above them the place of the lowest word: a word at place `UNITS + n` counts 2^(32n).
+A sum is a header and its magnitude, all in 32-bit words, lowest first, with no zero word at either end. The header's
+low byte holds the flags, and the rest holds the place of the lowest word. A word at place `UNITS + n` counts 2^(32n).
 """
 
 from collections.abc import Sequence
@@ -16,13 +16,13 @@ from streambird.columns import blobs, items
 from streambird.columns.blobs import Array
 from streambird.columns.groups import Groups
 
-UNITS = 128  # Leaves room below for the square of the smallest float.
+UNITS = 128  # This leaves room below for the square of the smallest float.
 NEGATIVE, PLUS_INFINITY, MINUS_INFINITY = 1, 2, 4
 _WORD = 0xFFFFFFFF
 
 
 def total(groups: Groups, column: pl.Series) -> pl.Series:
-    """The sum of each group's numbers. A decimal counts in units of its last place."""
+    """Return the sum of each group's numbers. A decimal counts in units of its last place, so 1.25 counts as 125."""
     flags = np.zeros(groups.size, np.int64)
     if column.dtype.is_float():
         numbers = column.to_numpy()
@@ -35,7 +35,7 @@ def total(groups: Groups, column: pl.Series) -> pl.Series:
 
 
 def total_of_squares(groups: Groups, column: pl.Series) -> pl.Series:
-    """The sum of the squares of each group's finite numbers."""
+    """Return the sum of the squares of each group's finite numbers."""
     if column.dtype.is_float():
         places, words = float_words(np.nan_to_num(column.to_numpy(), posinf=0, neginf=0))
     else:
@@ -50,7 +50,10 @@ def total_of_squares(groups: Groups, column: pl.Series) -> pl.Series:
 
 
 def float_words(numbers: Array) -> tuple[Array, list[Array]]:
-    """Finite floats as the place of their lowest word, and the words from there up. The last one has the sign."""
+    """Split finite floats into words. Return the place of the lowest, and the words from there up.
+
+    The last word carries the sign.
+    """
     fractions, exponents = np.frexp(numbers)
     mantissas = (fractions * 2.0**53).astype(np.int64)
     bits = exponents.astype(np.int64) + (32 * UNITS - 53)
@@ -60,7 +63,7 @@ def float_words(numbers: Array) -> tuple[Array, list[Array]]:
 
 
 def integer_words(column: pl.Series) -> tuple[Array, list[Array]]:
-    """The same for integers, and for decimals in units of their last place."""
+    """Split integers into words as `float_words` does. A decimal counts in units of its last place."""
     if column.dtype in (pl.Int128, pl.Decimal):
         low, high = blobs.to_rows(items.encode(column), "(2,)<i8").T
         words = [low & _WORD, (low >> 32) & _WORD, high & _WORD, high >> 32]
@@ -72,7 +75,7 @@ def integer_words(column: pl.Series) -> tuple[Array, list[Array]]:
 
 
 def plus(groups: Groups, sums: pl.Series) -> pl.Series:
-    """The sum of each group's sums."""
+    """Add up the encoded sums of each group."""
     flags, rows, places, words = split(sums)
     infinities = np.zeros(groups.size, np.int64)
     for flag in (PLUS_INFINITY, MINUS_INFINITY):
@@ -81,7 +84,10 @@ def plus(groups: Groups, sums: pl.Series) -> pl.Series:
 
 
 def add(groups: Groups, places: Array, words: Sequence[Array], flags: Array) -> pl.Series:
-    """Add up `words[n][row]` at `places[row] + n`. Words are signed, and small enough that a sum fits 63 bits."""
+    """Return each group's encoded sum, in which `words[n][row]` counts at place `places[row] + n`.
+
+    Words are signed, and must be small enough that their sum fits in 63 bits.
+    """
     low, high = (int(places.min()), int(places.max())) if len(places) else (UNITS, UNITS)
     matrix = np.zeros((high - low + len(words) + 2, groups.size), np.int64)
     slots = groups.ids if low == high else (places - low) * groups.size + groups.ids
@@ -106,7 +112,7 @@ def _carry(matrix: Array) -> Array:
 
 
 def split(sums: pl.Series) -> tuple[Array, Array, Array, Array]:
-    """The flags of each sum; then for each word its sum's row, its place, and its value with the sum's sign."""
+    """Decode sums into four arrays: the flags of each sum, and the row, place and signed value of each word."""
     data, sizes = blobs.join(sums)
     words, filled = np.frombuffer(data, "<u4"), sizes > 0
     firsts, headers = (sizes.cumsum() - sizes)[filled] // 4, np.zeros(len(sums), np.int64)
@@ -118,7 +124,7 @@ def split(sums: pl.Series) -> tuple[Array, Array, Array, Array]:
 
 
 def to_floats(sums: pl.Series, divisors: Array | float = 1.0) -> Array:
-    """Each sum over its divisor. Infinities of both signs make NaN."""
+    """Return each sum divided by its divisor, as a float. A sum with infinities of both signs is NaN."""
     flags, rows, places, words = split(sums)
     tops = np.zeros(len(sums), np.int64)
     np.maximum.at(tops, rows, places)
@@ -137,14 +143,14 @@ def is_finite(total: bytes) -> bool:
 
 
 def to_ratio(total: bytes) -> tuple[int, int]:
-    """One finite sum, as a numerator and a denominator."""
+    """Return one finite sum as a numerator and a denominator."""
     header, size = int.from_bytes(total[:4], "little"), int.from_bytes(total[4:], "little")
     shift = 32 * ((header >> 8) - UNITS) if size else 0
     return (-size if header & NEGATIVE else size) << max(shift, 0), 1 << max(-shift, 0)
 
 
 def to_int128(sums: pl.Series) -> pl.Series:
-    """Each sum in the encoding of an Int128. It must fit."""
+    """Return each sum in the encoding of an Int128. The caller must have checked that it fits."""
     _, rows, places, words = split(sums)
     matrix = np.zeros((4, len(sums)), np.int64)
     matrix[places - UNITS, rows] = words

@@ -1,3 +1,5 @@
+"""The value that counts events."""
+
 from collections.abc import Sequence
 
 import numpy as np
@@ -37,7 +39,7 @@ class Count(Value):
 
 
 def _encode(counts: Array) -> pl.Series:
-    """Little-endian, without the high bytes that are zero."""
+    """Encode each count in little-endian order, without its high zero bytes, so that zero is the empty state."""
     sizes = _POWERS.searchsorted(counts, side="right")
     digits = counts.astype("<i8").view(np.uint8).reshape(-1, 8)
     return blobs.cut(digits[np.arange(8) < sizes[:, None]], sizes)

@@ -1,3 +1,5 @@
+"""The values that keep the smallest or the largest item."""
+
 from abc import abstractmethod
 
 import polars as pl
@@ -8,7 +10,7 @@ from streambird.columns.groups import Groups
 
 
 class _Extreme(Value):
-    """The state is one byte, which tells an empty string from no item, and the item."""
+    """The base class of Min and Max. A state is one byte and then the item, so an empty string differs from no item."""
 
     takes = "numbers, text or times"
 
@@ -16,7 +18,8 @@ class _Extreme(Value):
         super().__init__(x, where=where)
 
     @abstractmethod
-    def choose(self, column: pl.Expr) -> pl.Expr: ...
+    def choose(self, column: pl.Expr) -> pl.Expr:
+        """Return the aggregation that picks the item to keep."""
 
     def accepts(self, *dtypes: pl.DataType) -> bool:
         return not dtypes[0].is_nested()
@@ -33,7 +36,7 @@ class _Extreme(Value):
 
 
 class Min(_Extreme):
-    """The smallest number, text or time; null if there is none.
+    """The smallest number, text or time. It is null if there is none.
 
     >>> sb.Min("x").of(x=[3, 1, 2])
     1
@@ -44,7 +47,7 @@ class Min(_Extreme):
 
 
 class Max(_Extreme):
-    """The largest number, text or time; null if there is none.
+    """The largest number, text or time. It is null if there is none.
 
     >>> sb.Max("x").of(x=["pear", "apple"])
     'pear'

@@ -1,7 +1,9 @@
+"""The mean, whose state is a count in eight bytes and then an exact sum."""
+
 import numpy as np
 import polars as pl
 
-from streambird.algebra.exact import arithmetic as exact
+from streambird.algebra.exact import arithmetic
 from streambird.algebra.exact.numeric import Numeric
 from streambird.algebra.value import Column
 from streambird.columns import blobs
@@ -20,18 +22,18 @@ class Mean(Numeric):
         super().__init__(x, where=where)
 
     def prepare(self, groups: Groups, *columns: pl.Series) -> pl.Series:
-        return _encode(groups.counts, exact.total(groups, columns[0]))
+        return _encode(groups.counts, arithmetic.total(groups, columns[0]))
 
     def plus(self, groups: Groups, states: pl.Series) -> pl.Series:
         counts, sums = split(states)
         totals = np.zeros(groups.size, np.int64)
         np.add.at(totals, groups.ids, counts)
-        return _encode(totals, exact.plus(groups, sums))
+        return _encode(totals, arithmetic.plus(groups, sums))
 
     def present(self, states: pl.Series) -> pl.Series:
         counts, sums = split(states)
         unit = 10.0 ** getattr(self.dtypes[0], "scale", 0)
-        return blobs.nullify(pl.Series(exact.to_floats(sums, counts * unit)), counts == 0)
+        return blobs.nullify(pl.Series(arithmetic.to_floats(sums, counts * unit)), counts == 0)
 
 
 def _encode(counts: Array, sums: pl.Series) -> pl.Series:
@@ -39,5 +41,5 @@ def _encode(counts: Array, sums: pl.Series) -> pl.Series:
 
 
 def split(states: pl.Series) -> tuple[Array, pl.Series]:
-    """The count and the sum in each state."""
+    """Return the count and the encoded sum in each state."""
     return blobs.to_rows(states.bin.head(8), "<i8"), states.bin.slice(8)

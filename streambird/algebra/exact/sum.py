@@ -1,7 +1,9 @@
+"""The exact sum, whose state is described in `arithmetic`."""
+
 import numpy as np
 import polars as pl
 
-from streambird.algebra.exact import arithmetic as exact
+from streambird.algebra.exact import arithmetic
 from streambird.algebra.exact.numeric import Numeric
 from streambird.algebra.value import Column
 from streambird.columns import items
@@ -22,17 +24,17 @@ class Sum(Numeric):
         super().__init__(x, where=where)
 
     def prepare(self, groups: Groups, *columns: pl.Series) -> pl.Series:
-        return exact.total(groups, columns[0])
+        return arithmetic.total(groups, columns[0])
 
     def plus(self, groups: Groups, states: pl.Series) -> pl.Series:
-        return exact.plus(groups, states)
+        return arithmetic.plus(groups, states)
 
     def present(self, states: pl.Series) -> pl.Series:
-        (dtype,), floats = self.dtypes, exact.to_floats(states)
+        (dtype,), floats = self.dtypes, arithmetic.to_floats(states)
         if dtype.is_float():
             return pl.Series(floats)
         largest = np.abs(floats).max(initial=0)
         if largest >= 1e38:
             raise StreambirdError("a Sum has more than 38 digits, too many to show; a smaller scale= leaves more room")
-        sums = items.decode(exact.to_int128(states), dtype if dtype.is_decimal() else pl.Int128())
+        sums = items.decode(arithmetic.to_int128(states), dtype if dtype.is_decimal() else pl.Int128())
         return sums if dtype.is_decimal() or largest >= 2**63 else sums.cast(pl.Int64)

@@ -1,15 +1,17 @@
+"""The variance, whose state is that of a mean and then the exact sum of the squares."""
+
 import math
 
 import polars as pl
 
-from streambird.algebra.exact import arithmetic as exact
+from streambird.algebra.exact import arithmetic
 from streambird.algebra.exact.mean import Mean, split
 from streambird.columns import blobs
 from streambird.columns.groups import Groups
 
 
 class Variance(Mean):
-    """The sample variance, as a float; null for fewer than two numbers, and NaN if one is infinite.
+    """The sample variance, as a float. It is null for fewer than two numbers, and NaN if one of them is infinite.
 
     It comes from exact sums of the numbers and of their squares, so a large mean costs no accuracy.
 
@@ -18,11 +20,11 @@ class Variance(Mean):
     """
 
     def prepare(self, groups: Groups, *columns: pl.Series) -> pl.Series:
-        return _encode(super().prepare(groups, *columns), exact.total_of_squares(groups, columns[0]))
+        return _encode(super().prepare(groups, *columns), arithmetic.total_of_squares(groups, columns[0]))
 
     def plus(self, groups: Groups, states: pl.Series) -> pl.Series:
         means, squares = _decode(states)
-        return _encode(super().plus(groups, means), exact.plus(groups, squares))
+        return _encode(super().plus(groups, means), arithmetic.plus(groups, squares))
 
     def present(self, states: pl.Series) -> pl.Series:
         means, squares = _decode(states)
@@ -34,9 +36,9 @@ class Variance(Mean):
 def _variance(count: int, total: bytes, squares: bytes, unit: int) -> float | None:
     if count < 2:
         return None
-    if not exact.is_finite(total):
+    if not arithmetic.is_finite(total):
         return math.nan
-    (a, b), (c, d) = exact.to_ratio(total), exact.to_ratio(squares)
+    (a, b), (c, d) = arithmetic.to_ratio(total), arithmetic.to_ratio(squares)
     try:
         return (count * c * b * b - a * a * d) / (count * (count - 1) * d * (b * unit) ** 2)
     except OverflowError:

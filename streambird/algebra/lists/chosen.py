@@ -17,7 +17,7 @@ class _Chosen(Ranked):
 
 
 class MinBy(_Chosen):
-    """The `x` of the event with the smallest `by`; of several, the smallest `x`.
+    """The `x` of the event with the smallest `by`. A tie goes to the smallest `x`.
 
     >>> sb.MinBy("station", "km").of(station=["Nord", "Est"], km=[1.5, 0.4])
     'Est'
@@ -25,7 +25,7 @@ class MinBy(_Chosen):
 
 
 class MaxBy(_Chosen):
-    """The `x` of the event with the largest `by`; of several, the largest `x`.
+    """The `x` of the event with the largest `by`. A tie goes to the largest `x`.
 
     >>> sb.MaxBy("url", "ms").of(url=["/a", "/b"], ms=[20, 90])
     '/b'
@@ -35,7 +35,7 @@ class MaxBy(_Chosen):
 
 
 class First(MinBy):
-    """The `x` of the earliest event, by event time; of several at one instant, the smallest.
+    """The `x` of the earliest event, by event time. A tie goes to the smallest `x`.
 
     >>> sb.First("x").of(x=[None, "b", "a"])
     'b'
@@ -46,7 +46,7 @@ class First(MinBy):
 
 
 class Last(MaxBy):
-    """The `x` of the latest event, by event time; of several at one instant, the largest.
+    """The `x` of the latest event, by event time. A tie goes to the largest `x`.
 
     >>> sb.Last("x").of(x=["b", "a", None])
     'a'

@@ -1,12 +1,14 @@
+"""The value that keeps items in event-time order."""
+
 from typing import Any
 
-from streambird.algebra.lists.listed import MOST_ITEMS
+from streambird.algebra.lists.listed import MAX_ITEMS
 from streambird.algebra.lists.ranked import Ranked
 from streambird.algebra.value import TIME, Column, whole_number
 
 
 class Collect(Ranked):
-    """The items in event-time order; those of one instant smallest first. With `limit`, the earliest that many.
+    """The list of items in event-time order, with ties smallest first. `limit` keeps only that many of the earliest.
 
     `Collect(x).then(fn)` is the classic reducer, and the way to fold something that does not commute.
 
@@ -16,11 +18,11 @@ class Collect(Ranked):
     [3, 1]
     """
 
-    instead = "limit=, or a sketch: TopK for the commonest items, Quantiles for numbers"
+    alternative = "limit=, or a sketch: TopK for the commonest items, Quantiles for numbers"
 
     def __init__(self, x: Column, limit: int | None = None, *, where: Column | None = None) -> None:
         super().__init__(x, TIME, where=where)
-        self.limit = None if limit is None else whole_number("Collect's limit", limit, 1, MOST_ITEMS)
+        self.limit = None if limit is None else whole_number("Collect's limit", limit, 1, MAX_ITEMS)
         self.bounded = limit is not None
 
     def parameters(self) -> dict[str, Any]:

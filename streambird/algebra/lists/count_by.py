@@ -1,3 +1,5 @@
+"""The value that counts each item exactly."""
+
 from collections.abc import Callable, Sequence
 from typing import Self
 
@@ -22,7 +24,7 @@ class CountBy(Listed):
     {200: 2.0, 404: -0.5}
     """
 
-    instead = "TopK for the commonest items, or CountMin to look one up"
+    alternative = "TopK for the commonest items, or CountMin to look one up"
     takes = "items that are not lists or structs, and weights that are numbers"
 
     def __init__(self, x: Column, weight: Column | None = None, *, where: Column | None = None) -> None:

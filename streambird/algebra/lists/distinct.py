@@ -1,3 +1,5 @@
+"""The value that keeps the exact set of items."""
+
 import polars as pl
 
 from streambird.algebra.lists.listed import Listed
@@ -6,13 +8,13 @@ from streambird.algebra.value import Column
 
 
 class Distinct(Listed):
-    """Each item once, smallest first. It grows with the items, up to a million for one key.
+    """The sorted list of distinct items. It grows with their number, up to a million for one key.
 
     >>> sb.Distinct("x").of(x=["bo", "ann", "bo"])
     ['ann', 'bo']
     """
 
-    instead = "HyperLogLog to count the items, or Bloom to look one up"
+    alternative = "HyperLogLog to count the items, or Bloom to look one up"
 
     def __init__(self, x: Column, *, where: Column | None = None) -> None:
         super().__init__(x, where=where)

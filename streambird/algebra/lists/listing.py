@@ -1,4 +1,4 @@
-"""States that list entries, stored column by column. Entries have no nulls."""
+"""Encodes lists of entries as states, column by column. Entries have no nulls."""
 
 import numpy as np
 import polars as pl
@@ -7,11 +7,11 @@ from streambird.columns import blobs, items
 from streambird.columns.blobs import Array
 
 GROUP = "group"
-"""The column that says which state an entry belongs to."""
+"""This column says which state an entry belongs to."""
 
 
 def encode(entries: pl.DataFrame, size: int) -> pl.Series:
-    """`size` states from entries that are sorted by GROUP."""
+    """Return `size` states, made from entries that are sorted by GROUP."""
     owners = entries[GROUP].to_numpy()
     counts = np.bincount(owners, minlength=size)
     parts = [blobs.cut(counts[counts > 0].astype("<u4"), (counts > 0) * 4)]
@@ -24,7 +24,7 @@ def encode(entries: pl.DataFrame, size: int) -> pl.Series:
 
 
 def decode(states: pl.Series, schema: pl.Schema) -> pl.DataFrame:
-    """The reverse of `encode`: GROUP is the row of the state."""
+    """Return the entries of some states. An entry's GROUP is the row of its state. This is the inverse of `encode`."""
     counts = blobs.to_rows(states.bin.head(4), "<u4").astype(np.int64)
     columns, rest = {GROUP: pl.Series(np.repeat(np.arange(len(states)), counts))}, states.bin.slice(4)
     for name, dtype in schema.items():
@@ -39,19 +39,19 @@ def decode(states: pl.Series, schema: pl.Schema) -> pl.DataFrame:
 
 
 def ranks(entries: pl.DataFrame) -> Array:
-    """Each entry's place in its group, from 0. The entries are sorted by GROUP."""
+    """Return each entry's position in its group, from 0. The entries must be sorted by GROUP."""
     owners = entries[GROUP].to_numpy()
     counts = np.bincount(owners)
     return np.asarray(np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners])
 
 
 def lists(entries: pl.DataFrame, column: pl.Series, size: int) -> pl.Series:
-    """A column of the entries, as one list for each state."""
+    """Cut a column of the entries into one list for each state."""
     return items.to_lists(column, np.bincount(entries[GROUP].to_numpy(), minlength=size))
 
 
 def _take(states: pl.Series, sizes: Array) -> tuple[Array, pl.Series]:
-    """The first `sizes` bytes of the states, joined, and what is left of each."""
+    """Return the first `sizes` bytes of each state, joined end to end, and what is left of each state."""
     whole, size = pl.lit(states), pl.lit(pl.Series(sizes, dtype=pl.Int64))
     head, tail = pl.select(head=whole.bin.head(size), tail=whole.bin.slice(size))
     return blobs.join(head)[0], tail

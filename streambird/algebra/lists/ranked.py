@@ -1,4 +1,4 @@
-"""What the values that put their items in order, and keep the first few, share."""
+"""The base class of the values that sort their items and keep the first few."""
 
 from typing import ClassVar
 
@@ -10,7 +10,7 @@ from streambird.algebra.lists.listing import GROUP
 
 
 class Ranked(Listed):
-    """The order is that of the second input if there is one, and then that of the item."""
+    """A list that is sorted by the second input, if there is one, and then by the item. It keeps `limit` entries."""
 
     descending: ClassVar[bool] = False
 
@@ -19,7 +19,7 @@ class Ranked(Listed):
 
     def reduce(self, entries: pl.DataFrame) -> pl.DataFrame:
         order = list(reversed(self.schema.names()))
-        if self.limit == 1 and not self.schema[order[0]].is_nested():  # Leaves only ties to sort.
+        if self.limit == 1 and not self.schema[order[0]].is_nested():  # This leaves only ties to sort.
             first = pl.col(order[0])
             entries = entries.filter(first == (first.max() if self.descending else first.min()).over(GROUP))
         entries = entries.sort(GROUP, *order, descending=[False, *(self.descending for _ in order)])

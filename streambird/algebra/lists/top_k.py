@@ -1,3 +1,5 @@
+"""The value that finds the most frequent items in bounded space."""
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -5,7 +7,7 @@ from typing import Any, Self
 import polars as pl
 
 from streambird.algebra.lists import listing
-from streambird.algebra.lists.listed import MOST_ITEMS
+from streambird.algebra.lists.listed import MAX_ITEMS
 from streambird.algebra.lists.listing import GROUP
 from streambird.algebra.value import Column, Value, checked_weight, whole_number
 from streambird.columns import blobs, items
@@ -13,10 +15,10 @@ from streambird.columns.groups import Groups
 
 
 class TopK(Value):
-    """The `k` commonest items and their counts, most first: a Misra-Gries summary of `capacity` items.
+    """The `k` most frequent items and their counts, highest first. The state is a Misra-Gries summary.
 
-    It is exact up to `capacity` distinct items. Beyond that a count is never over, and is under by at most
-    total / (capacity + 1); within that bound it depends on how the events were grouped. Weights are zero or more.
+    It is exact up to `capacity` distinct items. Beyond that a count is never too high, and is too low by at most
+    total / (capacity + 1). Within that bound it depends on how the events were grouped. Weights are zero or more.
 
     >>> sb.TopK("x", 2).of(x="abracadabra")
     [['a', 5], ['b', 2]]
@@ -35,9 +37,9 @@ class TopK(Value):
         where: Column | None = None,
     ) -> None:
         super().__init__(x, *([] if weight is None else [weight]), where=where)
-        self.k = whole_number("TopK's k", k, 1, MOST_ITEMS // 10)
+        self.k = whole_number("TopK's k", k, 1, MAX_ITEMS // 10)
         capacity = max(1000, 10 * k) if capacity is None else capacity
-        self.capacity = whole_number("TopK's capacity", capacity, k, MOST_ITEMS)
+        self.capacity = whole_number("TopK's capacity", capacity, k, MAX_ITEMS)
 
     def accepts(self, *dtypes: pl.DataType) -> bool:
         return all(dtype.is_numeric() for dtype in dtypes[1:])
@@ -79,10 +81,10 @@ class TopK(Value):
         return TopKState(entries.sort("seen", "x", descending=[True, False]).select("x", "seen").rows(), errors.item())
 
     def decode(self, states: pl.Series) -> tuple[pl.DataFrame, pl.Series]:
-        """The entries, and each state's error.
+        """Return the entries of some states, and each state's error.
 
-        `seen` is an item's weight since it last entered the summary, and `counter` is that less the cuts since. The
-        error is the sum of all cuts, so counter <= seen <= the truth <= counter + error.
+        `seen` is an item's weight since it last entered the summary, and `counter` is `seen` minus the cuts since then.
+        The error is the sum of all cuts, so counter <= seen <= the true count <= counter + error.
         """
         dtype = self.count_type
         width = items.width(dtype) or 0
@@ -93,7 +95,7 @@ class TopK(Value):
         return listing.decode(states.bin.slice(width), schema), errors
 
     def _encode(self, entries: pl.DataFrame, errors: pl.Series) -> pl.Series:
-        """Keep the largest counters, each less the first one that is dropped: the cut."""
+        """Keep the `capacity` largest counters, and subtract the cut from each. The cut is the largest one dropped."""
         entries = entries.group_by(GROUP, "x").sum()
         entries = entries.sort(GROUP, "counter", "seen", "x", descending=[False, True, True, False])
         ranks = listing.ranks(entries)
@@ -108,7 +110,7 @@ def _totals(groups: Groups, column: pl.Series) -> pl.Series:
 
 
 class Counted(list[Any]):
-    """[item, count]. Like a named tuple, it becomes a struct in Parquet."""
+    """An item and its count, as a list of two. Like a named tuple, it becomes a struct in Parquet."""
 
     def _asdict(self) -> dict[str, Any]:
         return {"item": self[0], "count": self[1]}
@@ -116,10 +118,10 @@ class Counted(list[Any]):
 
 @dataclass(frozen=True)
 class TopKState:
-    """What `answer.state(name)` gives for a TopK."""
+    """The whole summary behind a TopK, which `answer.state(name)` returns."""
 
     counts: list[tuple[Any, Any]]
-    """Every item in the summary and its count, most first."""
+    """This lists every item in the summary with its count, highest first."""
 
     error_bound: Any
-    """No count is under by more than this, and no item that is missing came more often."""
+    """No count is too low by more than this, and no missing item occurred more often than this."""

@@ -1,1 +1,1 @@
-"""Values that trade a stated error for a bounded size, and the histogram, which is stored as they are."""
+"""Values that trade a stated error for a bounded size. The histogram is exact, but is stored in the same way."""

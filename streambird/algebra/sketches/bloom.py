@@ -1,3 +1,5 @@
+"""The Bloom filter, which tests whether an item has occurred."""
+
 import math
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,21 +9,22 @@ import numpy as np
 import polars as pl
 
 from streambird.algebra.sketches.probe import Probed, positions
-from streambird.algebra.sketches.sketch import Decoded, Entries
+from streambird.algebra.sketches.sketch import DecodedStates, Entries
 from streambird.algebra.value import Column
 from streambird.columns import items
 from streambird.columns.blobs import Array
 from streambird.errors import JobError, SpoiledValue
 
-MOST_BYTES = 2**27
+MAX_BYTES = 2**27
 _MAX_LOAD = 2
 """A filter may hold this many times its capacity before it refuses to say yes."""
 
 
 class Bloom(Probed):
-    """Whether an item came. No is always right; yes is wrong for at most `error` of items, up to `capacity` items.
+    """A Bloom filter of the items, to be asked with `in`.
 
-    Past twice its capacity a yes means little, so the filter raises `SpoiledValue` in place of one.
+    False is always right. True is wrong for at most the share `error` of absent items, while the filter holds up to
+    `capacity` items. Past twice its capacity True means little, so the filter raises `SpoiledValue` instead.
 
     >>> seen = sb.Bloom("x").of(x=["ann", "bo"])
     >>> "ann" in seen, "cy" in seen, seen.over_capacity
@@ -39,10 +42,10 @@ class Bloom(Probed):
             raise JobError(f"Bloom needs a capacity of 1 or more and an error between 0 and 1: {capacity}, {error}")
         self.capacity, self.error = int(capacity), error
         self.probes = self.fan_out = max(1, round(-math.log2(error)))
-        self.cells = math.ceil(-self.probes * capacity / math.log1p(-(error ** (1 / self.probes))) / 8)
-        self.most_entries = self.cells // 9
-        if self.cells > MOST_BYTES:
-            raise JobError(f"Bloom(capacity={capacity}) needs {self.cells:,} bytes; the limit is {MOST_BYTES:,}")
+        self.array_length = math.ceil(-self.probes * capacity / math.log1p(-(error ** (1 / self.probes))) / 8)
+        self.max_entries = self.array_length // 9
+        if self.array_length > MAX_BYTES:
+            raise JobError(f"Bloom(capacity={capacity}) needs {self.array_length:,} bytes; the limit is {MAX_BYTES:,}")
 
     def parameters(self) -> dict[str, Any]:
         return {"capacity": self.capacity, "error": self.error}
@@ -54,20 +57,20 @@ class Bloom(Probed):
         return Entries(entries.rows.repeat(self.probes), *self._bits(entries.items))
 
     def _bits(self, hashes: Array) -> tuple[Array, Array]:
-        bits = positions(hashes, self.probes, self.cells * 8).reshape(-1)
+        bits = positions(hashes, self.probes, self.array_length * 8).reshape(-1)
         return bits >> 3, 1 << (bits & 7)
 
-    def look_up(self, states: Decoded, size: int, hashed: Array) -> Array:
+    def look_up(self, states: DecodedStates, size: int, hashed: Array) -> Array:
         entries, rows, arrays = states
-        found, (cells, masks) = np.zeros(size, np.bool_), self._bits(hashed)
+        found, (offsets, masks) = np.zeros(size, np.bool_), self._bits(hashed)
         found[entries.rows[entries.items == hashed]] = True
-        found[rows] = (arrays[:, cells] & masks).all(axis=1)
+        found[rows] = (arrays[:, offsets] & masks).all(axis=1)
         return found
 
     def report(self, states: pl.Series, item: object | None) -> pl.Series:
         answers = super().report(states, item)
         if item is not None:
-            for state in states.filter(answers & states.bin.starts_with(b"\0")):  # A list is exact.
+            for state in states.filter(answers & states.bin.starts_with(b"\0")):  # Only an array can be too full.
                 self.inspect(state).check_load()
         return answers
 
@@ -80,7 +83,7 @@ class Bloom(Probed):
 
 @dataclass(frozen=True, repr=False)
 class BloomState:
-    """What a Bloom reads as: `item in state`."""
+    """The answer of a Bloom. Ask it about an item with `item in state`."""
 
     value: Bloom
     data: bytes
@@ -91,10 +94,10 @@ class BloomState:
         return found
 
     def check_load(self) -> None:
-        """Raise SpoiledValue if the filter is too full for its yes to be believed."""
+        """Raise SpoiledValue if the filter is so full that a positive answer cannot be trusted."""
         value = self.value
         # `items` cannot tell, since it stops growing when every bit is set.
-        if self.fill >= -math.expm1(-_MAX_LOAD * value.capacity * value.probes / (value.cells * 8)):
+        if self.fill >= -math.expm1(-_MAX_LOAD * value.capacity * value.probes / (value.array_length * 8)):
             raise SpoiledValue(
                 f"the Bloom filter holds over {_MAX_LOAD} times its capacity of {value.capacity:,} items, so it would "
                 f"say yes to {100 * self.error_bound:.3g}% of the items that never came. Ask about a shorter range or "
@@ -103,22 +106,22 @@ class BloomState:
 
     @cached_property
     def fill(self) -> float:
-        """The share of bits that are set. It is 0 while the filter is still a list."""
+        """This is the share of bits that are set. It is 0 while the filter is still a list."""
         if self.data[:1] != b"\0":
             return 0.0
-        return int(np.bitwise_count(np.frombuffer(self.data, np.uint8)).sum()) / (self.value.cells * 8)
+        return int(np.bitwise_count(np.frombuffer(self.data, np.uint8)).sum()) / (self.value.array_length * 8)
 
     @property
     def items(self) -> int:
-        """An estimate of the number of distinct items."""
+        """This estimates the number of distinct items."""
         if not (fill := self.fill):
             return len(self.data) // 9
-        bits = self.value.cells * 8
+        bits = self.value.array_length * 8
         return round(-bits / self.value.probes * math.log1p(-min(fill, 1 - 0.5 / bits)))
 
     @property
     def error_bound(self) -> float:
-        """The chance, as the filter is now, that an item which never came is said to be in it."""
+        """This is the false positive rate of the filter as it is now."""
         return self.fill**self.value.probes
 
     @property

@@ -1,3 +1,5 @@
+"""The count-min sketch, which estimates how often an item has occurred."""
+
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,19 +9,20 @@ import numpy as np
 import polars as pl
 
 from streambird.algebra.sketches.probe import Probed, positions
-from streambird.algebra.sketches.sketch import Decoded, Entries
+from streambird.algebra.sketches.sketch import DecodedStates, Entries
 from streambird.algebra.value import Column
 from streambird.columns import items
 from streambird.columns.blobs import Array
 from streambird.errors import JobError
 
-MOST_CELLS = 2**21
+MAX_COUNTERS = 2**21
 
 
 class CountMin(Probed):
-    """How often each item came, in fixed space: never under, and over by at most `error` x the total.
+    """A count-min sketch, which estimates each item's count in fixed space.
 
-    That bound holds for an item with probability `confidence`. Weights are whole numbers, zero or more.
+    A count is never too low. With probability `confidence`, it is too high by at most `error` times the total. Weights
+    are whole numbers, zero or more.
 
     >>> paths = sb.CountMin("x").of(x=["/a", "/b", "/a"])
     >>> paths["/a"], paths["/c"], paths.total
@@ -27,7 +30,7 @@ class CountMin(Probed):
     """
 
     combine = np.add
-    cell_type = "<u8"
+    array_type = "<u8"
     answer_type = pl.UInt64()
     takes = "items, and weights that are integers"
 
@@ -45,17 +48,19 @@ class CountMin(Probed):
             raise JobError(f"CountMin's error and confidence lie between 0 and 1, unlike {error} and {confidence}")
         self.width, self.depth = math.ceil(math.e / error), math.ceil(-math.log1p(-confidence))
         self.error, self.confidence = error, confidence
-        self.cells, self.fan_out = self.width * self.depth, self.depth
-        self.most_entries = self.cells // 2
-        if self.cells > MOST_CELLS:
-            raise JobError(f"CountMin(error={error}) needs {self.cells:,} counters; the limit is {MOST_CELLS:,}")
+        self.array_length, self.fan_out = self.width * self.depth, self.depth
+        self.max_entries = self.array_length // 2
+        if self.array_length > MAX_COUNTERS:
+            raise JobError(
+                f"CountMin(error={error}) needs {self.array_length:,} counters; the limit is {MAX_COUNTERS:,}"
+            )
 
     def accepts(self, *dtypes: pl.DataType) -> bool:
         return all(dtype.is_integer() for dtype in dtypes[1:])
 
     def bind(self, dtypes: Sequence[pl.DataType]) -> Self:
         value, (x, *weight) = super().bind(dtypes), self.inputs
-        value.inputs = (x, *(w.cast(pl.Int64).cast(pl.UInt64) for w in weight))  # A negative weight fails: a reject.
+        value.inputs = (x, *(w.cast(pl.Int64).cast(pl.UInt64) for w in weight))  # A negative weight is a reject.
         return value
 
     def parameters(self) -> dict[str, Any]:
@@ -67,16 +72,16 @@ class CountMin(Probed):
 
     def spread(self, entries: Entries) -> Entries:
         rows, hashes, weights = entries
-        return Entries(rows.repeat(self.depth), self._cells(hashes).reshape(-1), weights.repeat(self.depth))
+        return Entries(rows.repeat(self.depth), self._counters(hashes).reshape(-1), weights.repeat(self.depth))
 
-    def _cells(self, hashes: Array) -> Array:
+    def _counters(self, hashes: Array) -> Array:
         return positions(hashes, self.depth, self.width) + np.arange(self.depth) * self.width
 
-    def look_up(self, states: Decoded, size: int, hashed: Array) -> Array:
+    def look_up(self, states: DecodedStates, size: int, hashed: Array) -> Array:
         entries, rows, arrays = states
         counts, found = np.zeros(size, np.uint64), entries.take(entries.items == hashed)
         counts[found.rows] = found.weights
-        counts[rows] = arrays[:, self._cells(hashed)[0]].min(axis=1)
+        counts[rows] = arrays[:, self._counters(hashed)[0]].min(axis=1)
         return counts
 
     def inspect(self, state: bytes) -> "CountMinState":
@@ -88,7 +93,7 @@ class CountMin(Probed):
 
 @dataclass(frozen=True, repr=False)
 class CountMinState:
-    """What a CountMin reads as: `state[item]` is the item's count."""
+    """The answer of a CountMin. `state[item]` is the item's count."""
 
     value: CountMin
     data: bytes
@@ -96,16 +101,16 @@ class CountMinState:
     def __getitem__(self, item: object) -> int:
         return int(self.value.ask(self.value.decode_one(self.data), 1, item).item())
 
-    __iter__ = None  # Or `in` would try state[0], state[1] and so on for ever.
+    __iter__ = None  # Otherwise `in` would try state[0], state[1] and so on for ever.
 
     @property
     def total(self) -> int:
-        """The sum of all weights."""
+        """This is the sum of all weights."""
         return int(self.value.array(self.data)[: self.value.width].sum())
 
     @property
     def error_bound(self) -> int:
-        """How far a count may be over, at the value's confidence. It is 0 while the sketch is still a list."""
+        """A count is too high by at most this, at the value's confidence. It is 0 while the sketch is still a list."""
         return math.floor(self.value.error * self.total) if self.data[:1] == b"\0" else 0
 
     def summary(self) -> dict[str, int]:

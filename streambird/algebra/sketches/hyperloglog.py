@@ -1,3 +1,5 @@
+"""The HyperLogLog sketch, which estimates the number of distinct items."""
+
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,25 +24,28 @@ class HyperLogLog(Sketch):
     """
 
     combine = np.maximum
-    item_type, span = "<u2", 2**16
+    item_type, item_bound = "<u2", 2**16
 
     def __init__(self, x: Column, precision: int = 14, *, where: Column | None = None) -> None:
         super().__init__(x, where=where)
         self.precision = whole_number("HyperLogLog's precision", precision, 4, 16)
-        self.cells = 2**precision
-        self.most_entries = self.cells // 3
+        self.array_length = 2**precision
+        self.max_entries = self.array_length // 3
 
     def parameters(self) -> dict[str, Any]:
         return {"precision": self.precision}
 
     def entries(self, *columns: pl.Series) -> tuple[Array, Array]:
-        """As in datasketch: the low bits choose the register, and the leading zeros of the rest give the rank."""
+        """Return each item's register and rank.
+
+        As in datasketch, the hash's low bits choose the register, and the leading zeros of the rest give the rank.
+        """
         hashes = items.hashes(columns[0])
         _, bit_lengths = np.frexp((hashes >> self.precision).view(np.int64))
-        return hashes.astype(np.uint16) & (self.cells - 1), 65 - self.precision - bit_lengths.astype(np.uint8)
+        return hashes.astype(np.uint16) & (self.array_length - 1), 65 - self.precision - bit_lengths.astype(np.uint8)
 
     def total(self, states: Sequence[bytes]) -> bytes:
-        registers = np.zeros(self.cells, np.uint8)
+        registers = np.zeros(self.array_length, np.uint8)
         for state in states:
             if state[:1] == b"\0":
                 np.maximum(registers, np.frombuffer(state, np.uint8, offset=1), out=registers)
@@ -48,7 +53,7 @@ class HyperLogLog(Sketch):
         for start in range(0, len(pairs), _PAIRS_AT_ONCE):
             some = pairs[start : start + _PAIRS_AT_ONCE]
             np.maximum.at(registers, some["item"].astype(np.intp), some["weight"].copy())
-        if np.count_nonzero(registers) > self.most_entries:
+        if np.count_nonzero(registers) > self.max_entries:
             return b"\0" + registers.tobytes()
         pairs = np.empty(np.count_nonzero(registers), self.pair(1))
         pairs["item"], pairs["weight"] = registers.nonzero()[0], registers[registers > 0]
@@ -58,14 +63,16 @@ class HyperLogLog(Sketch):
         return in_slices(self._present, states)
 
     def _present(self, states: pl.Series) -> pl.Series:
-        """Ertl's improved estimator (arXiv:1702.01284): one formula for every size, with no table of corrections."""
+        """Apply Ertl's improved estimator (arXiv:1702.01284), which covers every size with no table of corrections."""
         entries, rows, arrays = self.decode(states)
         used = np.bincount(entries.rows, minlength=len(states))
         harmonic = np.bincount(entries.rows, _HALVES[entries.weights], len(states)).astype(np.float64)
         for row, registers in zip(rows, arrays, strict=True):
             ranks = np.bincount(registers, minlength=len(_HALVES))
-            used[row], harmonic[row] = self.cells - ranks[0], ranks[1:] @ _HALVES[1:]
-        estimates = self.cells**2 / (2 * math.log(2)) / (self.cells * _sigmas(self.cells)[used] + harmonic)
+            used[row], harmonic[row] = self.array_length - ranks[0], ranks[1:] @ _HALVES[1:]
+        estimates = (
+            self.array_length**2 / (2 * math.log(2)) / (self.array_length * _sigmas(self.array_length)[used] + harmonic)
+        )
         return pl.Series(np.rint(estimates).astype(np.int64))
 
     def inspect(self, state: bytes) -> "HyperLogLogState":
@@ -77,9 +84,9 @@ _HALVES = 0.5 ** np.arange(64)
 
 
 @cache
-def _sigmas(cells: int) -> Array:
-    """For each number of used registers, x + x^2 + 2x^4 + 4x^8 + ..., where x is the share that are still zero."""
-    x = 1 - np.arange(cells + 1) / cells
+def _sigmas(registers: int) -> Array:
+    """Return x + x^2 + 2x^4 + 4x^8 + ... for each number of used registers, where x is the share of unused ones."""
+    x = 1 - np.arange(registers + 1) / registers
     total, factor = x.copy(), 1.0
     for _ in range(24):  # Enough for one used register in 2^16. With none the total is huge and the estimate 0.
         x = x * x
@@ -90,7 +97,7 @@ def _sigmas(cells: int) -> Array:
 
 @dataclass(frozen=True, repr=False)
 class HyperLogLogState:
-    """What `answer.state(name)` gives for a HyperLogLog."""
+    """The sketch behind a HyperLogLog, which `answer.state(name)` returns."""
 
     value: HyperLogLog
     data: bytes
@@ -101,16 +108,16 @@ class HyperLogLogState:
 
     @property
     def standard_error(self) -> float:
-        """As a share of the estimate."""
-        return 1.04 / math.sqrt(self.value.cells)
+        """This is the standard error as a share of the estimate."""
+        return 1.04 / math.sqrt(self.value.array_length)
 
     def bounds(self, deviations: float = 2.0) -> tuple[int, int]:
-        """The estimate less and plus that many standard errors; two hold the truth 95 times in 100."""
+        """Return the estimate minus and plus `deviations` standard errors. Two give a 95% confidence interval."""
         margin = self.estimate * self.standard_error * deviations
         return max(0, math.floor(self.estimate - margin)), math.ceil(self.estimate + margin)
 
     def to_datasketch(self) -> Any:
-        """A `datasketch.HyperLogLogPlusPlus` that can be updated and merged there. Give it text as UTF-8."""
+        """Return a `datasketch.HyperLogLogPlusPlus` that can be updated and merged there. Give it text as UTF-8."""
         from datasketch import HyperLogLogPlusPlus  # It loads SciPy, which takes a second.
 
         registers = self.value.array(self.data).astype(np.int8)

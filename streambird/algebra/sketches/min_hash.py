@@ -1,3 +1,5 @@
+"""The MinHash sketch, which estimates how similar two sets of items are."""
+
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -24,29 +26,31 @@ class MinHash(Sketch):
     """
 
     combine = np.maximum  # The array holds each minimum's complement, so that an empty one is all zeros.
-    item_type = cell_type = "<u4"
+    item_type = array_type = "<u4"
 
     def __init__(self, x: Column, num_perm: int = 128, *, where: Column | None = None) -> None:
         super().__init__(x, where=where)
-        self.cells = self.fan_out = whole_number("MinHash's num_perm", num_perm, 2, 4096)
-        self.most_entries = self.cells * 4 // 5
+        self.array_length = self.fan_out = whole_number("MinHash's num_perm", num_perm, 2, 4096)
+        self.max_entries = self.array_length * 4 // 5
         random = np.random.RandomState(_SEED)  # As datasketch draws them. NumPy has frozen this generator.
-        odd = random.randint(0, 2**31, self.cells, np.uint32) * np.uint32(2) + np.uint32(1)
-        self.permutations = np.array([odd, random.randint(0, 2**32, self.cells, np.uint32)])
+        odd = random.randint(0, 2**31, self.array_length, np.uint32) * np.uint32(2) + np.uint32(1)
+        self.permutations = np.array([odd, random.randint(0, 2**32, self.array_length, np.uint32)])
 
     def parameters(self) -> dict[str, Any]:
-        return {"num_perm": self.cells}
+        return {"num_perm": self.array_length}
 
     def entries(self, *columns: pl.Series) -> tuple[Array, Array]:
         return items.hashes(columns[0]).astype(np.uint32), np.ones(len(columns[0]), np.uint8)
 
     def spread(self, entries: Entries) -> Entries:
-        """datasketch's scheme "affine32": MurmurHash3's finalizer, then a x hash + b for each permutation."""
+        """Apply datasketch's "affine32" scheme: MurmurHash3's finalizer, then a * hash + b for each permutation."""
         mixed = entries.items.astype(np.uint32)
         mixed = (mixed ^ mixed >> 16) * np.uint32(0x85EBCA6B)
         mixed = (mixed ^ mixed >> 13) * np.uint32(0xC2B2AE35)
         permuted = (mixed ^ mixed >> 16)[:, None] * self.permutations[0] + self.permutations[1]
-        return Entries(entries.rows.repeat(self.cells), np.tile(np.arange(self.cells), len(mixed)), ~permuted.ravel())
+        return Entries(
+            entries.rows.repeat(self.array_length), np.tile(np.arange(self.array_length), len(mixed)), ~permuted.ravel()
+        )
 
     def present(self, states: pl.Series) -> pl.Series:
         return pl.Series([self.inspect(state).to_datasketch() for state in states], dtype=pl.Object)
@@ -59,31 +63,31 @@ class MinHash(Sketch):
 
 
 def hash32(item: bytes) -> int:
-    """The low half of XXH3. A converted sketch hashes with it, so that it can be updated."""
+    """Return the low half of an item's XXH3. A converted sketch hashes with this, so that it can be updated."""
     return xxhash.xxh3_64_intdigest(item) & 0xFFFFFFFF
 
 
 @dataclass(frozen=True, repr=False)
 class MinHashState:
-    """What `answer.state(name)` gives for a MinHash."""
+    """The sketch behind a MinHash, which `answer.state(name)` returns."""
 
     value: MinHash
     data: bytes
 
     @property
     def items(self) -> int:
-        """A rough estimate of the number of distinct items."""
+        """This is a rough estimate of the number of distinct items."""
         if self.data[:1] != b"\0":
             return len(self.data) // 5
         return round(2**32 / (float(np.mean(~self.value.array(self.data))) + 0.5) - 1)
 
     @property
     def standard_error(self) -> float:
-        """Of a Jaccard similarity, at its worst: one half."""
-        return 0.5 / math.sqrt(self.value.cells)
+        """This is the standard error of a Jaccard similarity of one half, which is the worst case."""
+        return 0.5 / math.sqrt(self.value.array_length)
 
     def to_datasketch(self) -> Any:
-        """A `datasketch.MinHash` that can be updated, merged and indexed there. Give it text as UTF-8."""
+        """Return a `datasketch.MinHash` that can be updated, merged and indexed there. Give it text as UTF-8."""
         import datasketch  # It loads SciPy, which takes a second.
 
         minima, permutations = ~self.value.array(self.data), self.value.permutations

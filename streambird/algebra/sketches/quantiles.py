@@ -1,3 +1,5 @@
+"""The value that estimates quantiles from counts in logarithmic bins."""
+
 import sys
 from collections.abc import Sequence
 
@@ -10,24 +12,24 @@ from streambird.columns import blobs
 from streambird.columns.blobs import Array
 from streambird.errors import JobError
 
-_STEPS = 64  # Bins from one power of two to the next.
+_STEPS = 64  # There are this many bins from one power of two to the next.
 _LOWEST = -1074  # One below the exponent that frexp gives the smallest float.
 _INFINITY = (1026 - _LOWEST) * _STEPS
 _ZERO = 2**18
 
 
 class Quantiles(Sketch):
-    """For each `q`, the number at rank floor(q x (count - 1)), within 0.8%; null if there are no numbers.
+    """A dict of quantiles. For each `q` it has the number at rank floor(q * (count - 1)), within 0.8%.
 
-    It counts numbers rounded to seven significant bits, so whole numbers up to 128 are exact. `qs` is used only on
-    reading, and can be changed at any time.
+    A quantile of no numbers is null. Numbers are rounded to seven significant bits and counted, so whole numbers up to
+    128 are exact. `qs` is used only on reading, and can be changed at any time.
 
     >>> sb.Quantiles("x", [0.5, 0.99]).of(x=range(101))
     {'p50': 50.0, 'p99': 99.0}
     """
 
     combine = np.add
-    item_type, span = "<u4", 2 * _ZERO
+    item_type, item_bound = "<u4", 2 * _ZERO
     takes = "numbers"
 
     def __init__(self, x: Column, qs: Sequence[float] = (0.5, 0.9, 0.99), *, where: Column | None = None) -> None:
