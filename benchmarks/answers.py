@@ -28,7 +28,7 @@ def bucket_hours(job: str) -> int:
 
 @functools.cache
 def expected(job: str, events: Events) -> pl.DataFrame:
-    """A row for each key and bucket, sorted."""
+    """Return the right answer, with a sorted row for each key and bucket."""
     values = {"views": pl.len()}
     if job == "dashboard":
         values |= {"bytes": pl.col("bytes").sum(), "visitors": pl.col("user").n_unique()}
@@ -38,7 +38,7 @@ def expected(job: str, events: Events) -> pl.DataFrame:
 
 
 def cells(job: str, rows: int) -> int:
-    """A cell is one value of one key in one bucket."""
+    """Return how many cells an answer with so many rows has. A cell is one value of one key in one bucket."""
     return rows * (4 if job == "dashboard" else 1)
 
 
@@ -64,7 +64,7 @@ def check_sql(job: str, events: Events, output: Path) -> None:
 
 
 def check_hashes(job: str, events: Events, redis: Redis, read: np.ndarray | None = None) -> int:
-    """Check the counts that the loop or a peer left in Redis, and return how many there are.
+    """Check the counts that the hand-written consumer or a peer left in Redis, and return how many there are.
 
     `read` has the numbers of the events that were read, in order, if that was not all of them.
     """

@@ -1,4 +1,4 @@
-"""Files in, an answer out. Whole commands are timed, start-up included."""
+"""Benchmarks of `run` and `backfill` on files. Whole commands are timed, start-up included."""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from benchmarks.command import ROOT
 
-WIDTH, LEFT, LONGEST, TOP, STEP, THICKNESS = 720, 145, 370, 54, 30, 18
+WIDTH, LEFT, LONGEST, TOP, STEP, THICKNESS = 720, 165, 370, 54, 30, 18
 # The card has a background of its own, since a page's theme need not be the one that the browser prefers.
 STYLE = """\
 text { font: 13px system-ui, -apple-system, "Segoe UI", Helvetica, Arial, sans-serif; fill: #1f2328 }

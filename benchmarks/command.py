@@ -1,4 +1,4 @@
-"""Whole commands, with a time limit, and what they use of the machine. It reads Linux's /proc."""
+"""Runs whole commands with a time limit, and measures their CPU time and memory through Linux's /proc."""
 
 import os
 import re
@@ -14,12 +14,12 @@ from tempfile import TemporaryFile
 from typing import IO
 
 ROOT = Path(__file__).resolve().parents[1]
-TIME_LIMIT = 900
-MEMORY_EVERY = 0.05
+TIMEOUT_SECONDS = 900
+MEMORY_POLL_SECONDS = 0.05
 
 
 def cpu_seconds(pid: int) -> float:
-    """Of a process, and of the children that it has waited for."""
+    """Return the CPU time of a process, and of the children that it has waited for."""
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
 
@@ -39,7 +39,7 @@ class Command:
         """The most resident memory that its processes have held together, as far as `polls` has seen."""
 
     def seconds(self) -> float:
-        """Time since the start."""
+        """Return the seconds since the command started."""
         return time.perf_counter() - self._started
 
     def cpu_seconds(self) -> float:
@@ -50,23 +50,23 @@ class Command:
         return self._output.read().decode(errors="replace")
 
     def polls(self, every: float) -> Iterator[float]:
-        """Yield the time since the start, again and again, the last time as soon as the command has ended well."""
-        weighed = 0.0
+        """Yield the seconds since the start at each poll, and once more as soon as the command has succeeded."""
+        measured_at = 0.0
         with os.fdopen(os.pidfd_open(self._process.pid)) as end:
             while not select.select([end], [], [], every)[0]:
-                if self.seconds() > TIME_LIMIT:
-                    raise TimeoutError(f"{self._process.args} ran for over {TIME_LIMIT} s")
+                if self.seconds() > TIMEOUT_SECONDS:
+                    raise TimeoutError(f"{self._process.args} ran for over {TIMEOUT_SECONDS} s")
                 yield self.seconds()
-                if self.seconds() - weighed >= MEMORY_EVERY:
+                if self.seconds() - measured_at >= MEMORY_POLL_SECONDS:
                     self.peak_megabytes = max(self.peak_megabytes, self._total(_peak_megabytes))
-                    weighed = self.seconds()
+                    measured_at = self.seconds()
         if os.waitid(os.P_PID, self._process.pid, os.WEXITED | os.WNOWAIT).si_status:  # Its CPU time stays readable.
             raise RuntimeError(f"{self._process.args} failed:\n{self.output()[-4000:]}")
         yield self.seconds()
 
     def wait(self) -> float:
         """Wait for the end, and return the seconds taken."""
-        return max(self.polls(MEMORY_EVERY))
+        return max(self.polls(MEMORY_POLL_SECONDS))
 
     def stop(self) -> None:
         """Ask a daemon to finish, and wait for it."""

@@ -1,4 +1,4 @@
-"""Events as files."""
+"""Writes the benchmarks' events to files."""
 
 from dataclasses import dataclass
 from itertools import cycle
@@ -17,7 +17,7 @@ BAD = [
 
 @dataclass(frozen=True)
 class Files:
-    """`format` is `jsonl` or `parquet`. With `bad`, a bad line of each kind in turn follows every 99 good ones."""
+    """Events in `jsonl` or `parquet` files. With `bad`, a bad line of each kind in turn follows every 99 good ones."""
 
     events: Events
     format: str
@@ -25,7 +25,7 @@ class Files:
     bad: bool = False
 
     def write(self, stem: Path) -> Path:
-        """Return the file, or the folder if there are several."""
+        """Write the events, and return the file, or the folder if there are several files."""
         if self.count > 1:
             stem.mkdir()
             frame = self.events.frame().collect()

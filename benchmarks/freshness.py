@@ -1,4 +1,4 @@
-"""From produced to readable, at a quarter of full speed. Polling adds up to 10 ms to the figure."""
+"""Measures how soon a produced event is readable, at a quarter of full speed. Polling adds up to 10 ms."""
 
 import time
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ TICKS = 700
 
 
 def freshness(lab: Lab) -> Iterator[Row]:
-    """At each tick, each partition gets one batch. All are built beforehand, so that sending costs next to nothing."""
+    """Send each partition one record batch at each tick. They are built beforehand, so sending costs little."""
     (full_speed,) = lab.alternate(Setup(stream, "count", Topic(lab.events())))
     size = max(1, round(full_speed.rate / 4 * TICK_SECONDS / PARTITIONS))
     events = Events((1 + TICKS) * PARTITIONS * size)
@@ -35,7 +35,7 @@ def freshness(lab: Lab) -> Iterator[Row]:
 
 
 def _delays_ms(lab: Lab, events: Events, ticks: list[list[bytes]], size: int) -> np.ndarray:
-    """From when each tick was due: until it was readable, and until the broker had taken it."""
+    """Return two delays for each tick, from when it was due: until it was readable, and until the broker had it."""
     topic = lab.kafka.create_topic(PARTITIONS)
     offsets = stored_offsets(lab.redis.client, "count", topic, PARTITIONS)
     lab.empty_redis()

@@ -35,7 +35,7 @@ def in_files(lab: Lab) -> Iterator[Row]:
 
 
 def of_get(lab: Lab) -> Iterator[Row]:
-    """Each store has a Redis to itself. Keys are drawn at random, and the two are read in turn."""
+    """Time `get` in a large and a small store in turn, on random keys. Each store has a Redis to itself."""
     with ExitStack() as stack:
         stores = []
         for files in _many_keys(lab):
@@ -60,7 +60,7 @@ def _get_ms(client, key: str, views: int) -> float:
 
 
 def _many_keys(lab: Lab) -> list[Files]:
-    """Four events for each user, so that at the full size nearly all of a million appear."""
+    """Return a large and a small input with four events a user, so that nearly a million users are in the large one."""
     sizes = lab.events(0.2), lab.events(0.02)
     return [Files(replace(events, users=max(1, events.count // 4)), "parquet") for events in sizes]
 

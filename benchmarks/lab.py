@@ -26,7 +26,7 @@ class Setup(NamedTuple):
 
 
 class Lab:
-    """What the workloads share."""
+    """The servers, inputs and finished trials that the workloads of one run share."""
 
     def __init__(self, size: int, repeat: int, cleanup: ExitStack) -> None:
         self.size, self.repeat, self._cleanup = size, repeat, cleanup
@@ -46,7 +46,7 @@ class Lab:
         return self._cleanup.enter_context(redis_server(slowlog_log_slower_than=500, slowlog_max_len=100_000))
 
     def events(self, fraction: float = 1, **options: Any) -> Events:
-        """The first part of the full-size input."""
+        """Return the given fraction of the full-size input, from its start."""
         return Events(round(self.size * fraction), **options)
 
     def path(self, files: Files) -> Path:
@@ -63,7 +63,7 @@ class Lab:
         return self.kafka.url(self.filled(topic).name)
 
     def alternate(self, *setups: Setup) -> list[Trial]:
-        """Run them in turn, `repeat` times over, and return the median of each. Rows share their trials."""
+        """Run the setups in turn, `repeat` times over, and return the median of each. No trial is run twice."""
         for number in range(self.repeat):
             for setup in setups:
                 if (setup, number) not in self._trials:
@@ -81,7 +81,7 @@ class Lab:
             self._warm.add(rehearsal)
 
     def empty_redis(self) -> int:
-        """Return the memory that it then uses."""
+        """Delete all of Redis' data, and return the memory that Redis still uses."""
         self.redis.client.flushall()
         return self.redis_bytes()
 
@@ -97,7 +97,7 @@ class Lab:
         self.check_output(job, events)
 
     def to_output(self, job: str) -> list[object]:
-        """The options that make `run` or `query` write the whole answer to `output`."""
+        """Return the options that make `run` or `query` write the whole answer to `output`."""
         return ["--by", "1d" if answers.bucket_hours(job) == 24 else "1h", "--out", self.output]
 
     def check_output(self, job: str, events: Events) -> None:

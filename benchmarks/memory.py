@@ -1,4 +1,4 @@
-"""Peak memory of the count, which must not grow with the input."""
+"""Measures the peak memory of the count, which must not grow with the input."""
 
 from collections.abc import Iterator
 

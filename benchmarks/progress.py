@@ -1,4 +1,4 @@
-"""How far a stream has come, read so cheaply that watching does not slow it."""
+"""Watches how far a stream has come, so cheaply that watching does not slow it."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -24,7 +24,7 @@ return lowest
 
 
 def stored_offsets(redis: Redis, job: str, topic: str, partitions: int) -> Callable[[], list[int]]:
-    """A function that gives, for each partition, how many events every shard has. It makes one request."""
+    """Return a function that asks Redis, in one request, for each partition's lowest offset among the shards."""
     script = redis.register_script(LOWEST_OFFSETS)
     shards = [f"streambird:{{{job}:{shard}}}:positions" for shard in range(DEFAULT_SHARDS)]
     fields = [f"views/{topic}/{partition}" for partition in range(partitions)]

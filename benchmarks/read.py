@@ -1,4 +1,4 @@
-"""A busy key's count and visitors over 24 hourly buckets, against plain Redis commands on the loop's keys.
+"""Times a read of a busy key's count and visitors over 24 hourly buckets, against plain Redis commands.
 
 The two reads take turns, first in a quiet Redis and then while each kind of heavy work goes on in it.
 """
@@ -73,7 +73,7 @@ def _during(starting: AbstractContextManager[Command], has_begun: Callable[[], b
 
 
 def _is_joined(redis: Redis) -> Callable[[], bool]:
-    """A function that tells whether another client has connected since now."""
+    """Return a function that tells whether another client has connected since this call."""
     before = redis.info("stats")["total_connections_received"]
     return lambda: redis.info("stats")["total_connections_received"] > before
 
@@ -98,7 +98,7 @@ class _Reader:
         return f"{longest['command'].split()[0].decode()}, {longest['duration'] / 1000:.1f} ms"
 
     def _both(self) -> tuple[float, float]:
-        """Milliseconds for one read by streambird, and for one by hand."""
+        """Return the milliseconds of one read by streambird, and of one by plain Redis commands."""
         started = time.perf_counter()
         answer = self._client.get("totals", URL, start=DAY, end=DAY + timedelta(days=1), values=["views", "visitors"])
         ours = (answer["views"], answer["visitors"])

@@ -1,4 +1,4 @@
-"""Results, as lines of a table and as JSON."""
+"""Reports the results, as lines of a table and as JSON."""
 
 import json
 from collections.abc import Sequence
@@ -33,7 +33,7 @@ class Row:
     first: float | None = None
     note: str = ""
     costs: Sequence[dict[str, float]] = ()
-    """Ours, and then the baseline's."""
+    """The costs of streambird come first, and then those of the baseline."""
 
     @classmethod
     def of_rates(cls, name: str, ours: Trial, baseline: Trial, **more: Any) -> "Row":

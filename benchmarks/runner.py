@@ -15,7 +15,7 @@ from benchmarks.report import HEADER, Row
 
 
 def main(module: str, description: str, workloads: Mapping[str, Callable[[Lab], Iterator[Row]]]) -> None:
-    """A workload that fails is reported and the rest go on; the exit status is then 1."""
+    """Run the named workloads. One that fails is reported and the rest go on; the exit status is then 1."""
     parser = argparse.ArgumentParser(prog=f"python -m {module}", description=description)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(workloads)} (default: all)")
     parser.add_argument("--events", type=int, default=20_000_000, metavar="N", help="the full size (default: 20M)")

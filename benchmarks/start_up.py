@@ -1,4 +1,4 @@
-"""Commands that should feel instant, each beside a Python that only imports what it cannot do without."""
+"""Times the commands that should feel instant, each beside a Python that imports only what the command needs."""
 
 import statistics
 import sys

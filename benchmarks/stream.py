@@ -1,4 +1,4 @@
-"""Kafka into Redis. A rate runs from the first stored result to the last, so start-up is reported apart."""
+"""Benchmarks from Kafka into Redis. A rate runs from the first stored result to the last, and leaves out start-up."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
@@ -32,7 +32,7 @@ def stream(lab: Lab, job: str, topic: Topic, *options: object) -> Trial:
 
 
 def loop(lab: Lab, job: str, topic: Topic) -> Trial:
-    """The loop reads as much of the topic as it can in a few seconds, and is checked on that part."""
+    """Run the hand-written consumer for a few seconds, and check it on the part of the topic that it has read."""
     redis, filled, empty = lab.redis.client, lab.filled(topic), lab.empty_redis()
     arguments = (job, lab.kafka.address, filled.name, lab.redis.url, topic.events.count, LOOP_SECONDS)
     with python("benchmarks.baselines.loop", *arguments) as command:
@@ -48,7 +48,7 @@ def loop(lab: Lab, job: str, topic: Topic) -> Trial:
 def against_loop(lab: Lab, job: str, fraction: float, first: float, goal: float) -> Iterator[Row]:
     topic = Topic(lab.events(fraction))
     trials = lab.alternate(Setup(stream, job, topic), Setup(loop, job, topic))
-    yield Row.of_rates(job, *trials, goal=goal, first=first, note="hand-written loop")
+    yield Row.of_rates(job, *trials, goal=goal, first=first, note="hand-written consumer")
 
 
 def _two_workers(lab: Lab, job: str, topic: Topic) -> Trial:
@@ -56,14 +56,14 @@ def _two_workers(lab: Lab, job: str, topic: Topic) -> Trial:
 
 
 def with_workers(lab: Lab) -> Iterator[Row]:
-    """Not the default. It shows how much of the function's cost is the GIL."""
+    """Run the job with a Python function on two workers, to show how much of its cost is the GIL."""
     topic = Topic(lab.events(0.4))
     trials = lab.alternate(Setup(_two_workers, "function", topic), Setup(loop, "function", topic))
-    yield Row.of_rates("function, --workers 2", *trials, goal=3, note="hand-written loop")
+    yield Row.of_rates("function, --workers 2", *trials, goal=3, note="hand-written consumer")
 
 
 def against_count(lab: Lab, name: str, shape: Shape = "usual", **layout: Any) -> Iterator[Row]:
-    """The count on a topic that is harder to read, against the count on the usual one."""
+    """Compare the count on a topic that is harder to read with the count on the usual one."""
     topics = Topic(lab.events(shape=shape), **layout), Topic(lab.events())
     trials = lab.alternate(*(Setup(stream, "count", topic) for topic in topics))
     yield Row.of_rates(name, *trials, goal=0.8, note="our own count")
@@ -72,9 +72,9 @@ def against_count(lab: Lab, name: str, shape: Shape = "usual", **layout: Any) ->
 def other_data(
     lab: Lab, name: str, jobs: list[str], fraction: float, shape: Shape = "usual", **layout: Any
 ) -> Iterator[Row]:
-    """The gains over the loop must hold on other data too."""
+    """Compare the stream with the hand-written consumer on other data, where the gain must hold too."""
     topic = Topic(lab.events(fraction, shape=shape), **layout)
     for job in jobs:
         trials = lab.alternate(Setup(stream, job, topic), Setup(loop, job, topic))
         label, goal = (f"{name}, dashboard", 25) if job == "dashboard" else (name, 10)
-        yield Row.of_rates(label, *trials, goal=goal, note="hand-written loop")
+        yield Row.of_rates(label, *trials, goal=goal, note="hand-written consumer")

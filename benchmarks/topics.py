@@ -1,4 +1,4 @@
-"""Events in Kafka. Record batches are built a column at a time and sent whole, which is far quicker than a client.
+"""Sends events to Kafka. It builds record batches a column at a time, which is far quicker than a client.
 
 They are what librdkafka makes: no keys, at most 10,000 records, and lz4 at its fastest level.
 """
@@ -21,14 +21,14 @@ from aiokafka.record.util import calc_crc32c, encode_varint
 from benchmarks.events import CHUNK, Events
 from tests.services import Kafka
 
-MOST_RECORDS = 10_000
+MAX_RECORDS = 10_000
 IN_FLIGHT = 64
 LZ4 = 3
 
 
 @dataclass(frozen=True)
 class Topic:
-    """Batches of at most `batch_bytes` before compression, or else of one record, go to each partition in turn."""
+    """A topic whose partitions get record batches in turn. Each has up to `batch_bytes` uncompressed, or one record."""
 
     events: Events
     partitions: int = 4
@@ -36,7 +36,7 @@ class Topic:
 
     def fill(self, kafka: Kafka) -> "Filled":
         sample = next(Events(1000, shape=self.events.shape).lines())
-        size = min(max(1, self.batch_bytes // (len(sample) // 1000 + 10)), MOST_RECORDS)
+        size = min(max(1, self.batch_bytes // (len(sample) // 1000 + 10)), MAX_RECORDS)
         filled = Filled(self, kafka.create_topic(self.partitions), size)
         batches = (batch for lines in self.events.lines() for batch in record_batches(lines, size))
         with producer(kafka, filled.name) as sender:
@@ -52,7 +52,7 @@ class Filled:
     batch_records: int
 
     def before(self, offsets: Mapping[int, int]) -> np.ndarray:
-        """The numbers of the events that lie before each partition's offset, in order."""
+        """Return the numbers of the events that lie before each partition's offset, in order."""
         count, step = self.topic.events.count, self.batch_records
         chunks = [np.arange(first, min(first + CHUNK, count), step) for first in range(0, count, CHUNK)]
         sizes = np.diff(np.concatenate(chunks), append=count)
@@ -61,7 +61,7 @@ class Filled:
 
 
 def record_batches(lines: bytes, size: int) -> Iterator[bytes]:
-    """A record for each line, `size` to a batch."""
+    """Yield record batches of `size` records, with a record for each line."""
     text = np.frombuffer(lines, np.uint8).copy()
     bounds = np.append(0, np.flatnonzero(text == ord("\n")) + 1).astype(np.int32)
     text[bounds[1:] - 1] = 0  # A record ends with its number of headers.
@@ -95,13 +95,13 @@ def _batch(records: bytes, count: int) -> bytes:
 
 
 class Producer:
-    """Speaks version 3 of the Produce request, to a broker that leads every partition."""
+    """A producer that speaks version 3 of the Produce request, to a broker that leads every partition."""
 
     def __init__(self, connection: socket.socket, topic: str) -> None:
         self._connection, self._topic, self._in_flight = connection, topic.encode(), 0
 
     def send(self, batches: Sequence[bytes]) -> None:
-        """The first batch goes to partition 0, the next to partition 1, and so on."""
+        """Send the first record batch to partition 0, the next to partition 1, and so on."""
         head = struct.pack(">hhihhhiih", 0, 3, 0, -1, -1, 1, 120_000, 1, len(self._topic)) + self._topic
         parts = [struct.pack(">ii", partition, len(batch)) + batch for partition, batch in enumerate(batches)]
         request = b"".join([head, struct.pack(">i", len(batches)), *parts])
@@ -110,7 +110,7 @@ class Producer:
         self.settle(IN_FLIGHT)
 
     def settle(self, in_flight: int = 0) -> None:
-        """Wait until no more than so many requests lack their reply."""
+        """Wait until at most `in_flight` requests lack their reply."""
         while self._in_flight > in_flight:
             reply = self._receive(int.from_bytes(self._receive(4)))
             for _, code, _, _ in struct.iter_unpack(">ihqq", reply[14 + len(self._topic) : -4]):
@@ -129,7 +129,7 @@ class Producer:
 
 @contextmanager
 def producer(kafka: Kafka, topic: str) -> Iterator[Producer]:
-    """On leaving, the broker has taken all that was sent."""
+    """Yield a producer. When the block ends, the broker has taken all that was sent."""
     host, _, port = kafka.address.rpartition(":")
     with socket.create_connection((host, int(port)), timeout=120) as connection:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -1,4 +1,4 @@
-"""What one run of one command took."""
+"""The time, CPU and memory that one run of one command took."""
 
 import statistics
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 @dataclass(frozen=True)
 class Trial:
-    """Times and CPU are for the measured span: a whole command, or a stream from its first result to its last."""
+    """One run's measurements. Its times cover a whole command, or a stream from its first result to its last."""
 
     events: float
     seconds: float
@@ -33,6 +33,6 @@ class Trial:
 
 
 def median(trials: Sequence[Trial]) -> Trial:
-    """The trial of middle speed, or of two the slower, but with the median peak of memory."""
+    """Return the trial of middle speed (the slower, if there are two), with the median peak memory of all."""
     middle = sorted(trials, key=lambda trial: trial.events / (trial.seconds or 1))[(len(trials) - 1) // 2]
     return replace(middle, peak_megabytes=statistics.median(trial.peak_megabytes for trial in trials))

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from tests.services.process import HOST, free_ports, kill, wait_until
 
-PATIENCE = 120
+TIMEOUT_SECONDS = 120
 _DAEMON = re.compile(r"streambird (stream|archive|serve) (?!.*--until-caught-up)")
 
 
@@ -24,12 +24,12 @@ class Block(NamedTuple):
 
     @property
     def file(self):
-        """A Python block that starts with `# NAME.py` is that file."""
+        """The name of the file that this block is, if it starts with `# NAME.py`."""
         return (named := re.match(r"# (\w+\.py)\n", self.text)) and named[1]
 
     @property
     def commands(self):
-        """Each with what it prints: the lines after `$ COMMAND` in a console block, and None in a sh block."""
+        """The block's commands, each with its output: the lines after it in a console block, or None in a sh block."""
         text = self.text.replace("\\\n", " ")
         if self.language == "console":
             return re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", text, re.MULTILINE)
@@ -45,7 +45,7 @@ def prose(page):
 
 
 def invocations(line):
-    """The arguments of each streambird in a line of shell, also in quotes and after spark-submit's launch.py."""
+    """Return the arguments of each streambird in a line of shell, also in quotes and after spark-submit's launch.py."""
     lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
     lexer.whitespace_split = True
     found, arguments = [], None
@@ -62,7 +62,7 @@ def invocations(line):
 
 
 class Reader(ExitStack):
-    """Runs commands in bash, in one folder, with the manual's addresses turned into those of the test's servers."""
+    """A reader who runs commands in bash, in one folder, with the test's servers in place of the manual's addresses."""
 
     def __init__(self, folder, kafka, redis_url):
         super().__init__()
@@ -89,17 +89,17 @@ class Reader(ExitStack):
         elif _DAEMON.match(command):
             self._start(command)
         else:
-            deadline = time.monotonic() + PATIENCE
+            deadline = time.monotonic() + TIMEOUT_SECONDS
             printed = self._run(command)
             while shown not in (None, printed) and " query " in command and time.monotonic() < deadline:
                 printed = self._run(command)  # The daemon may not have caught up yet.
             assert shown in (None, printed), f"{command} printed:\n{printed}"
 
     def stop(self, kind):
-        """As Ctrl-C would."""
+        """Stop a daemon as Ctrl-C would, and check that it exits with status 0."""
         process = self.daemons.pop(kind)
         process.terminate()
-        assert process.wait(PATIENCE) == 0, (self.folder / f"{kind}.out").read_text()
+        assert process.wait(TIMEOUT_SECONDS) == 0, (self.folder / f"{kind}.out").read_text()
 
     def _run(self, command):
         with self._shell(command, PIPE) as process:
@@ -108,14 +108,14 @@ class Reader(ExitStack):
         return printed
 
     def _start(self, command):
-        """Leave it running, in place of an earlier one of its kind, once it is ready."""
+        """Start a daemon in place of an earlier one of its kind, and wait until it is ready."""
         if (kind := command.split()[1]) in self.daemons:
             self.stop(kind)
         health = self.http if kind == "serve" else f"{HOST}:{free_ports(1)[0]}"
         with (self.folder / f"{kind}.out").open("w") as output:
             process = self.daemons[kind] = self._shell(f"exec {command}", output, STREAMBIRD_METRICS=health)
         self.callback(kill, process)
-        wait_until(lambda: process.poll() is not None or _is_ready(health), command, PATIENCE)
+        wait_until(lambda: process.poll() is not None or _is_ready(health), command, TIMEOUT_SECONDS)
         assert process.poll() is None, (self.folder / f"{kind}.out").read_text()
 
     def _shell(self, command, output, **variables):

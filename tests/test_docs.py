@@ -49,7 +49,7 @@ def test_python_examples_run(page, tmp_path):
 
 
 def furnish(reader, page):
-    """The files and topics that a page takes for granted. The tutorial takes none."""
+    """Make the files and topics that a page takes for granted. The tutorial needs none."""
     folder, now = reader.folder, datetime.now(UTC)
     if page.name == "README.md":
         request = f'10.0.0.1 - - [{now:%d/%b/%Y:%H:%M:%S} +0000] "GET / HTTP/1.1" 200 5'

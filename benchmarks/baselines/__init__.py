@@ -1,1 +1,1 @@
-"""What streambird is measured against. Each is a whole command that imports none of it."""
+"""The programs that streambird is measured against. Each is a whole command, and none imports streambird."""

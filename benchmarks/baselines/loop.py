@@ -1,4 +1,4 @@
-"""The loop that people write by hand: aiokafka, a dict, a Redis pipeline. At least once.
+"""The hand-written consumer: aiokafka, a dict and a Redis pipeline. It counts each event at least once.
 
 Usage: python -m benchmarks.baselines.loop JOB BROKER TOPIC REDIS_URL EVENTS SECONDS
 

@@ -1,1 +1,1 @@
-"""The count beside other stream processors. See `python -m benchmarks.peers --help`."""
+"""Measures the count beside other stream processors. See `python -m benchmarks.peers --help`."""

@@ -28,14 +28,14 @@ JAVA_OPTIONS = ["-Xms3g", "-Xmx3g", "-XX:+UseParallelGC", "--add-opens=java.base
 class Peer:
     name: str
     guarantee: str
-    """What holds after a crash, as it is set up here."""
+    """What the peer guarantees after a crash, as it is set up here."""
     program: str
     pins: str
     fraction: float
-    """The part of the full size that it reads. Java gets 20 s or more, since its compiler needs the time."""
+    """The part of the full input that the peer reads. Java gets 20 s or more, since its compiler needs the time."""
 
     def __call__(self, lab: Lab, job: str, topic: Topic) -> Trial:
-        """Run the count. A peer keeps totals as the loop does, and their sum in `done`."""
+        """Run the count. A peer keeps totals as the hand-written consumer does, and their sum in `done`."""
         redis = lab.redis.client
         settings = {
             "BROKER": lab.kafka.address,
@@ -82,7 +82,7 @@ def beside(lab: Lab, peer: Peer) -> Iterator[Row]:
 
 def beside_loop(lab: Lab) -> Iterator[Row]:
     trials = lab.alternate(*(Setup(measure, "count", Topic(lab.events())) for measure in (stream, loop)))
-    yield Row.of_rates("peer, Hand-written loop", *trials, goal=10, note="at least once")
+    yield Row.of_rates("peer, Hand-written consumer", *trials, goal=10, note="at least once")
 
 
 if __name__ == "__main__":

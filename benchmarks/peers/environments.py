@@ -13,7 +13,7 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "stre
 
 
 def environment(pins: Path) -> Path:
-    """A folder with `jars` for Maven's `.xml`, or a virtual environment for pip's `.txt`."""
+    """Install what a file pins, and return the folder: `jars` for Maven's `.xml`, or a venv for pip's `.txt`."""
     folder = CACHE / f"{pins.stem}-{hashlib.sha256(pins.read_bytes()).hexdigest()[:12]}"
     whole = folder / "installed"
     if whole.exists():

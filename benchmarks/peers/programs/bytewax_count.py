@@ -1,4 +1,4 @@
-"""Bytewax. Each batch is counted by hand before the stateful step, which is several times faster than its windows.
+"""The count in Bytewax. Counting by hand before the stateful step is several times faster than its windows.
 
 Workers in one process share the GIL, so each core gets a process. They talk over loopback.
 """

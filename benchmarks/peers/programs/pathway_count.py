@@ -1,4 +1,4 @@
-"""Pathway. A plain `groupby` is faster than its windows, and top-level fields keep the decoding in Rust."""
+"""The count in Pathway. A plain `groupby` is faster than its windows, and top-level fields keep decoding in Rust."""
 
 import pathway as pw
 from shared import BROKER, CONSUMER, GROUP, HOUR_MS, TOPIC, store_totals

@@ -1,4 +1,4 @@
-"""Quix Streams. The sink counts between checkpoints, which is several times faster than its windows.
+"""The count in Quix Streams. The sink counts between checkpoints, which is several times faster than its windows.
 
 Each core gets a process, and they share the partitions as one consumer group.
 """
