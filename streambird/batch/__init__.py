@@ -1,1 +1,1 @@
-"""MapReduce over files and over objects in memory: `run` and `backfill`."""
+"""The batch layer runs a job as MapReduce over files or objects in memory, for `run` and `backfill`."""

@@ -1,4 +1,4 @@
-"""What a backfill learns of a file as it reads it: enough to know its events again when they are in another file."""
+"""Summarises a file while a backfill reads it, so that its events can be recognised if they move to another file."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -18,52 +18,51 @@ from streambird.job.records import Records
 from streambird.protocol.seam import EMPTY, Ledger, by_batch
 
 SAMPLES = 8
-"""How many of a file's events in one batch are remembered. They are evenly spaced, from its first to its last."""
+"""This many of a file's events in each batch are remembered, evenly spaced from its first to its last."""
 
 ANY = 0
-"""Stands for a digest that is not known."""
+"""This value stands for a digest that is not known."""
 
 Sample = tuple[int, int, int]
-"""An event's time, a digest of its declared fields, and a digest of its line if it is from a text file."""
+"""A sample is an event's time, a digest of its declared fields, and a digest of its line if it has one."""
 
 
-class Contents(NamedTuple):
-    """What one file holds of one batch."""
+class BatchContents(NamedTuple):
+    """A ledger and some samples summarise the events that one file has in one batch."""
 
     ledger: Ledger = EMPTY
     samples: tuple[Sample, ...] = ()
 
-    def plus(self, later: "Contents") -> "Contents":
-        return Contents(self.ledger.plus(later.ledger), self.samples + later.samples)
+    def plus(self, later: "BatchContents") -> "BatchContents":
+        return BatchContents(self.ledger.plus(later.ledger), self.samples + later.samples)
 
-    def thinned(self) -> "Contents":
-        """Each block of a file gives its own samples, and only a few of all those are kept."""
+    def thinned(self) -> "BatchContents":
+        """Return a copy with at most `SAMPLES` samples, chosen evenly from those that the file's blocks gave."""
         return self._replace(samples=tuple(self.samples[n] for n in _spaced(len(self.samples))))
 
-    def without_fields(self) -> "Contents":
-        """The same contents, for a job that declares other fields."""
+    def without_fields(self) -> "BatchContents":
+        """Return a copy without the digests of fields, which mean nothing once the job declares other fields."""
         return self._replace(samples=tuple((time, ANY, line) for time, _, line in self.samples))
 
 
 @dataclass
 class Findings:
-    """What has been read of one file."""
+    """The findings of a file are its contents in each batch, and the wanted samples that turned up in it."""
 
-    batches: dict[int, Contents] = field(default_factory=dict)
+    batches: dict[int, BatchContents] = field(default_factory=dict)
     found: set[Sample] = field(default_factory=set)
-    """The samples that were sought and that the file holds."""
 
     def add(self, later: "Findings") -> None:
         for batch, contents in later.batches.items():
-            self.batches[batch] = self.batches.get(batch, Contents()).plus(contents)
+            self.batches[batch] = self.batches.get(batch, BatchContents()).plus(contents)
         self.found |= later.found
 
 
 class Sought(NamedTuple):
-    """Samples to look for."""
+    """These samples of earlier files are looked for in each file that is read."""
 
     rows: Array
-    """A row for each sample, in the order of time."""
+    """Each row is one sample, and the rows are sorted by time."""
 
     @classmethod
     def of(cls, samples: Iterable[Sample]) -> "Sought":
@@ -71,7 +70,7 @@ class Sought(NamedTuple):
         return cls(rows[np.argsort(rows[:, 0], kind="stable")])
 
     def among(self, records: Records, events: pl.DataFrame, instants: Array) -> set[Sample]:
-        """Two lines of text are compared by their bytes, and other records by their fields."""
+        """Return the samples that these events match. Lines are compared by their bytes, other records by fields."""
         near = self.rows[slice(*np.searchsorted(self.rows[:, 0], [instants.min(), instants.max() + 1]))]
         if not len(near):
             return set()
@@ -89,21 +88,21 @@ NOTHING = Sought.of([])
 
 
 def examine(records: Records, events: pl.DataFrame, batch: Period, sought: Sought) -> Findings:
-    """The findings of one block, given its decoded events."""
+    """Return the findings of one block, given its decoded events."""
     if not len(instants := fold.instants(events)):
         return Findings()
     rows = dict(by_batch(batch.floors(instants)))
     picked = [_spaced(len(instants)) if isinstance(some, slice) else some[_spaced(len(some))] for some in rows.values()]
     samples = iter(_samples(records, events[np.concatenate(picked)]))
     batches = {
-        start: Contents(Ledger.of(instants[some]), tuple(islice(samples, len(chosen))))
+        start: BatchContents(Ledger.of(instants[some]), tuple(islice(samples, len(chosen))))
         for (start, some), chosen in zip(rows.items(), picked, strict=True)
     }
     return Findings(batches, sought.among(records, events, instants))
 
 
 def _spaced(count: int) -> list[int]:
-    """Evenly spaced numbers below `count`.
+    """Return at most `SAMPLES` evenly spaced numbers below `count`.
 
     >>> _spaced(3), _spaced(71)
     ([0, 1, 2], [0, 10, 20, 30, 40, 50, 60, 70])
@@ -121,4 +120,4 @@ def _samples(records: Records, events: pl.DataFrame) -> list[Sample]:
 
 
 def _digest(data: bytes) -> int:
-    return xxhash.xxh32_intdigest(data) | 1  # It is never ANY.
+    return xxhash.xxh32_intdigest(data) | 1  # Setting a bit keeps the digest from being ANY.

@@ -15,11 +15,11 @@ from streambird.job.job import Job
 log = logging.getLogger(__name__)
 
 _HEAD_BYTES, _CHUNK_BYTES = 1024, 2**18
-_MOST_NAMED = 10
+_MAX_NAMED = 10
 
 
 def without_copies(job: Job, files: Sequence[File]) -> list[File]:
-    """The files, less those that are copies. It says which those are."""
+    """Return the files that are not copies, and log a warning about those that are."""
     copies = find_copies(job, files)
     say_copies(copies)
     return [file for file in files if file not in copies]
@@ -44,38 +44,39 @@ def find_copies(job: Job, files: Sequence[File], preferred: Container[File] = ()
 
 
 def say_copies(copies: dict[File, File]) -> None:
-    for copy, original in sorted(copies.items(), key=str)[:_MOST_NAMED]:
+    for copy, original in sorted(copies.items(), key=str)[:_MAX_NAMED]:
         log.warning("%s is a copy of %s, or of its beginning, so it is not counted", copy.path, original.path)
-    if len(copies) > _MOST_NAMED:
-        log.warning("%d more files are copies, and are not counted", len(copies) - _MOST_NAMED)
+    if len(copies) > _MAX_NAMED:
+        log.warning("%d more files are copies, and are not counted", len(copies) - _MAX_NAMED)
 
 
 def _copies_among(files: Sequence[File]) -> dict[File, File]:
-    """When files are sorted by their bytes, one that is the beginning of any other is the beginning of the next.
+    """Map each copy to its original. Of equal files, the first that is given is the original.
 
-    Of equal files, the first that is given is the original.
+    When files are sorted by their bytes, a file that is a prefix of any other is a prefix of the next one. So only
+    neighbours need to be compared.
     """
     heads = dict(zip(files, pools.for_each(lambda file: _open(file).take(_HEAD_BYTES), files), strict=True))
     first_difference = cache(_first_difference)
 
-    def telling_parts(a: File, b: File) -> tuple[bytes, bytes]:
+    def deciding_bytes(a: File, b: File) -> tuple[bytes, bytes]:
         same_so_far = heads[a] == heads[b] and len(heads[a]) == _HEAD_BYTES
         return first_difference(a, b) if same_so_far else (heads[a], heads[b])
 
     def compare(a: File, b: File) -> int:
-        ours, theirs = telling_parts(a, b)
+        ours, theirs = deciding_bytes(a, b)
         return (ours > theirs) - (ours < theirs)
 
     copies: dict[File, File] = {}
     for later, file in pairwise(sorted(filter(heads.get, files), key=cmp_to_key(compare), reverse=True)):
-        theirs, ours = telling_parts(later, file)
+        theirs, ours = deciding_bytes(later, file)
         if theirs.startswith(ours):
             copies[file] = copies.get(later, later)
     return copies
 
 
 def _first_difference(a: File, b: File) -> tuple[bytes, bytes]:
-    """The first byte in which two files differ. A file that has ended by then gives no byte."""
+    """Return each file's byte at the first place where they differ, or no byte for a file that has ended by then."""
     ours, theirs = _open(a), _open(b)
     while (x := ours.take(_CHUNK_BYTES)) == (y := theirs.take(_CHUNK_BYTES)) and x:
         pass

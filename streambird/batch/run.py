@@ -1,4 +1,4 @@
-"""`run`: the answers straight from events, with no store."""
+"""`sb.run` computes a job's answers straight from events in memory, with no store."""
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -12,7 +12,7 @@ import polars as pl
 from streambird.batch.engines.mapreduce import File, MapReduce, Settings, Task
 from streambird.errors import UsageError
 from streambird.formats import Decoded, Decoder
-from streambird.job import lookup_files as lookups
+from streambird.job import lookup_files
 from streambird.job.job import Job, require_job
 from streambird.job.questions.question import Options, Question
 from streambird.job.records import Reject
@@ -21,11 +21,18 @@ from streambird.job.table import unknown
 log = logging.getLogger(__name__)
 
 Events = Iterable[Any] | pl.DataFrame
-_AT_ONCE = 100_000
+_CHUNK_EVENTS = 100_000
 
 
 class Tables(dict[str, pl.DataFrame]):
-    """Each table's rows, by its name."""
+    """`sb.run` returns this dict of each table's rows by the table's name. `rejects` lists the first rejected events.
+
+    >>> job = sb.Job("lines")
+    >>> _ = job.source("text", sb.Line).sum_by_key("total", values={"n": sb.Count()})
+    >>> tables = sb.run(job, [{"line": "a"}])
+    >>> list(tables), tables.rejects
+    (['total'], [])
+    """
 
     rejects: list[Reject]
 
@@ -38,9 +45,10 @@ def run(
     max_bad: float | int = 0.01,
     **options: Unpack[Options],
 ) -> Tables:
-    """Run a job on dicts, dataclasses or a DataFrame; for several sources or a lookup, a dict of those by name.
+    """Run a job on dicts, dataclasses or a DataFrame, and return the rows of each table.
 
-    The options are those of `Client.scan`. It fails above `max_bad` rejects: a share if a float, else a count.
+    For a job with several sources or a lookup, pass a dict that has the events of each under its name. The options are
+    those of `Client.scan`. The run fails above `max_bad` rejects, which is a share if it is a float and else a count.
 
     >>> job = sb.Job("lines")
     >>> _ = job.source("text", sb.Line).sum_by_key("total", values={"n": sb.Count(), "last": sb.Max("line")})
@@ -64,7 +72,7 @@ def run(
 
 
 def ask(job: Job, table: str | None, options: Options) -> list[Question]:
-    """The same question of one table, or of all."""
+    """Return the question that the options ask of the named table, or of every table if none is named."""
     job.check()
     questions = [Question.of(job.table(name), **options) for name in ([table] if table else job.tables)]
     for question in questions:
@@ -76,6 +84,8 @@ def ask(job: Job, table: str | None, options: Options) -> list[Question]:
 
 @dataclass(frozen=True)
 class _Objects:
+    """A chunk of one source's events in memory, which can be read as a block of a file is."""
+
     source: str
     first: int
     events: Sequence[Any] | pl.DataFrame
@@ -93,10 +103,10 @@ class _Objects:
 
 
 def bind(job: Job, events: Events | Mapping[str, Events]) -> tuple[Job, dict[str, Iterator[_Objects]]]:
-    """The job with its lookups read, and the events of each source."""
+    """Return the job with its lookups read, and the events of each source in chunks."""
     given = _by_name(job, events)
-    job = job.bind({name: lookups.read(name, job.lookups[name], given[name]) for name in given if name in job.lookups})
-    return job, {name: some for name, some in given.items() if name in job.sources}
+    lookups = {name: lookup_files.read(name, job.lookups[name], given[name]) for name in given if name in job.lookups}
+    return job.bind(lookups), {name: some for name, some in given.items() if name in job.sources}
 
 
 def _by_name(job: Job, events: Events | Mapping[str, Events]) -> dict[str, Iterator[_Objects]]:
@@ -118,10 +128,10 @@ def _by_name(job: Job, events: Events | Mapping[str, Events]) -> dict[str, Itera
 
 def _chunks(name: str, events: Events) -> Iterator[_Objects]:
     if isinstance(events, pl.DataFrame):
-        for first in range(0, events.height, _AT_ONCE):
-            yield _Objects(name, first, events.slice(first, _AT_ONCE))
+        for first in range(0, events.height, _CHUNK_EVENTS):
+            yield _Objects(name, first, events.slice(first, _CHUNK_EVENTS))
     else:
         remaining, first = iter(events), 0
-        while some := list(islice(remaining, _AT_ONCE)):
+        while some := list(islice(remaining, _CHUNK_EVENTS)):
             yield _Objects(name, first, some)
             first += len(some)

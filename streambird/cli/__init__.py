@@ -1,4 +1,4 @@
-"""The command line: argument parsing and printing. Data goes to standard output, and all else to standard error."""
+"""The command line parses arguments and prints. Data goes to standard output, and all else to standard error."""
 
 import gc
 import io
@@ -33,7 +33,7 @@ COMMANDS = {
     "init": "Write a starter job from a sample file.",
     "demo": "Take a tour of both layers. It needs no services.",
 }
-"""Each is the function of that name in the module of that name, whose docstring goes on from this summary."""
+"""Each command is the function of its name in the module of its name. Its help is this summary, then its docstring."""
 
 _PLAIN: dict[str, Any] = {"add_completion": False, "pretty_exceptions_enable": False, "rich_markup_mode": None}
 
@@ -77,6 +77,7 @@ def _about(
 
 
 def main() -> None:
+    """Set up the process, run the command in `sys.argv`, and exit with its status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # Data is UTF-8 in any locale, as it is in files.
     logs.set_up()

@@ -1,4 +1,4 @@
-"""`streambird backfill`."""
+"""`streambird backfill` computes batches from files, publishes them, and reports what became of each."""
 
 import asyncio
 import sys
@@ -9,8 +9,8 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from streambird.batch.backfill import backfill as backfills
-from streambird.batch.backfill.backfill import Result
+from streambird.batch.backfill.backfill import Result, failure_recorded
+from streambird.batch.backfill.backfill import backfill as run_backfill
 from streambird.batch.backfill.plan import Policy
 from streambird.batch.engines.mapreduce import Tally
 from streambird.cli import options as o
@@ -71,12 +71,12 @@ def backfill(
     chosen = o.engine(engine, master, conf, workers, store)
 
     async def work() -> list[Result]:
-        async with open_shards(job, store) as opened, backfills.failure_recorded(opened, Tally(), policy):
+        async with open_shards(job, store) as opened, failure_recorded(opened, Tally(), policy):
             bound, rest = with_lookups(job, inputs)
             files = o.files(bound, rest)
         async with open_shards(bound, store) as opened:
             with reports.reading([], limit, workers) as settings:
-                results = await backfills.backfill(opened, files, settings, policy, chosen)
+                results = await run_backfill(opened, files, settings, policy, chosen)
         say(f"read {settings.tally.files:,} of {len(files):,} files")
         return results
 
@@ -105,7 +105,7 @@ def _report(job: Job, results: Sequence[Result], dry_run: bool) -> None:
 
 
 def _rows(job: Job, result: Result, dry_run: bool) -> Iterator[dict[str, Any]]:
-    """Batches that were skipped are only counted, since an archive of years has many."""
+    """Yield the report's rows for one batch. A skipped batch has none, since an archive of years has many of those."""
     row = {"batch": periods.to_datetime(result.batch, job.zone), "outcome": result.outcome}
     for difference in result.differences:
         events = {"events before": result.stored_events, "events after": result.events}

@@ -1,4 +1,4 @@
-"""`streambird check`."""
+"""`streambird check` checks a job in itself, against the store, and on sample files."""
 
 import asyncio
 from typing import Annotated
@@ -29,7 +29,7 @@ def check(
     registry: o.RegistryUrl = None,
     registry_ca: o.RegistryCa = None,
 ) -> None:
-    """Its own monoids are checked against the laws. Nothing is written."""
+    """The job's own monoids are checked against the laws. Nothing is written."""
     job = load(address).using(open_registry(registry, registry_ca))
     tables = [
         {
@@ -50,8 +50,8 @@ def check(
         for file, field in misnamed.always_null(job, files):
             say(f"field {field!r} is null in all the first events of {file.path}: check its name")
     try:
-        for verdict in check_job(job, files):
-            say(verdict)
+        for finding in check_job(job, files):
+            say(finding)
     except Counterexample as found:
         for line in str(found).splitlines():
             say(line)
@@ -61,6 +61,7 @@ def check(
 
 
 async def _against_store(job: Job, url: str | None) -> str:
+    """Return a sentence that says how the job compares with the stored one."""
     async with open_shards(job, url) as shards:
         shards.description.check_seen()
         await shards.store.check_durable()

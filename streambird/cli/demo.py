@@ -1,4 +1,4 @@
-"""`streambird demo`."""
+"""`streambird demo` shows both layers at work on made-up page views."""
 
 import asyncio
 import tempfile
@@ -30,7 +30,7 @@ def demo(
     serve: Annotated[bool, Option("--serve", help="Show the page instead, with events flowing, until Ctrl-C.")] = False,
     listen: o.Listen = None,
 ) -> None:
-    """It backfills a few days of made-up page views, streams today's, and shows the merged answer."""
+    """The demo backfills a few days of made-up page views, streams today's, and shows the merged answer."""
     with tempfile.TemporaryDirectory(prefix="streambird-demo-") as folder:
         asyncio.run(_live(Path(folder), listen) if serve else _tour(Path(folder)))
 

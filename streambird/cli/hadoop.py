@@ -1,4 +1,4 @@
-"""`streambird hadoop`."""
+"""`streambird hadoop` runs one stage of Hadoop Streaming."""
 
 import os
 import re
@@ -76,7 +76,7 @@ def hadoop(
 
 @contextmanager
 def _output(stage: str) -> Iterator[TextIO]:
-    """What the job prints goes to standard error, and a failure is passed on to the next stage."""
+    """Yield standard output. Send what the job prints to standard error, and pass a failure on to the next stage."""
     out = sys.stdout
     try:
         with redirect_stdout(sys.stderr):
@@ -88,7 +88,7 @@ def _output(stage: str) -> Iterator[TextIO]:
     out.flush()
 
 
-def _input(job: Job, inputs: list[str], globs: Sequence[str], listed: bool) -> list[File] | stages.Split:
+def _input(job: Job, inputs: list[str], globs: Sequence[str], listed: bool) -> list[File] | stages.InputSplit:
     if listed:  # NLineInputFormat puts an offset before each line.
         lines = (re.sub(r"^\d+\t", "", os.fsdecode(line).rstrip("\r\n")) for line in sys.stdin.buffer)
         return o.files(job, [*inputs, *filter(None, lines)])
@@ -98,7 +98,7 @@ def _input(job: Job, inputs: list[str], globs: Sequence[str], listed: bool) -> l
     if not file:
         raise UsageError("--source needs Hadoop to name the file; in a shell, write source=- or source=FILE")
     start = int(os.environ.get("mapreduce_map_input_start", 0))  # noqa: SIM112
-    return stages.Split(_source_of(job, file, globs), file, start)
+    return stages.InputSplit(_source_of(job, file, globs), file, start)
 
 
 def _source_of(job: Job, file: str, globs: Sequence[str]) -> str:
@@ -113,6 +113,7 @@ def _source_of(job: Job, file: str, globs: Sequence[str]) -> str:
 
 @contextmanager
 def _counting(files: list[File], max_bad: float | int, workers: int | None) -> Iterator[Settings]:
+    """Yield settings that report progress and counters to Hadoop, which reads them from standard error."""
     with reports.reading(files, max_bad, workers) as settings:
         settings.progress = lambda _: say(f"reporter:status:{settings.tally.records:,} records read")
         try:

@@ -1,4 +1,4 @@
-"""`streambird init`."""
+"""`streambird init` writes a starter job from a sample file."""
 
 import shlex
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Logging: its set-up, and the option that turns it to JSON."""
+"""Sets up logging, and defines the option that turns it to JSON."""
 
 import logging
 import sys
@@ -17,7 +17,7 @@ def set_up(prefix: str = "") -> None:
 
 
 def use_json(**fields: object) -> None:
-    """From now on each line of standard error is one JSON object, which also has these fields."""
+    """Make each further line of standard error one JSON object, which also has these fields."""
     sys.stderr = JsonLines(sys.stderr, **fields)
     sys.excepthook = _log_crash
 
@@ -38,7 +38,7 @@ LogFormat = Annotated[
         "--log-format",
         envvar="STREAMBIRD_LOG_FORMAT",
         callback=_choose,
-        is_eager=True,  # So that a mistake in another option is reported as JSON.
+        is_eager=True,  # It is read first, so a mistake in another option is reported as JSON.
         help="With json, each line of standard error is one JSON object.",
     ),
 ]

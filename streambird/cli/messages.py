@@ -1,4 +1,4 @@
-"""What goes to standard error, as plain lines or as JSON. Users' text in it cannot drive a terminal or forge a line."""
+"""Writes to standard error, as plain lines or JSON. Users' text is escaped: it cannot drive a terminal or add lines."""
 
 import io
 import json
@@ -45,7 +45,7 @@ class JsonLines(io.TextIOBase):
 
 
 class Handler(logging.Handler):
-    """Writes in whichever form standard error has just now."""
+    """Writes each log record as JSON if standard error is a `JsonLines` at that moment, and otherwise as plain text."""
 
     def __init__(self, prefix: str = "") -> None:
         super().__init__()

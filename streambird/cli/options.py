@@ -1,4 +1,4 @@
-"""The arguments and options that several commands share."""
+"""Defines and interprets the arguments and options that several commands share."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -107,6 +107,7 @@ SparkConf = Annotated[list[str] | None, Option("--conf", metavar="KEY=VALUE", he
 def engine(
     name: str, master: str | None, conf: Sequence[str] | None, workers: int | None, store: str | None = None
 ) -> Engine:
+    """Return the engine that `--engine` names, and refuse the options that belong to the other one."""
     if name == "local":
         if master or conf:
             raise UsageError("--master and --conf are for --engine spark")
@@ -132,6 +133,7 @@ def max_bad(text: str) -> float | int:
 
 
 def files(job: Job, inputs: Sequence[str], needed: Iterable[str] = ()) -> list[File]:
+    """Return the files that the inputs name. Each source in `needed` must have an input."""
     bound = by_source(job, inputs)
     if any(given.startswith("kafka://") for some in bound.values() for given in some):
         raise UsageError("this command reads files: count a topic with `streambird stream`, or `archive` it to files")

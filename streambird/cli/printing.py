@@ -1,4 +1,4 @@
-"""Rows as text. What comes from users' data stays text: it can neither drive a terminal nor start a formula."""
+"""Prints rows as text. Users' data is escaped, so that it can neither drive a terminal nor start a formula."""
 
 import json
 import re
@@ -43,7 +43,7 @@ def emit(
     raw: bool = False,
     about: Mapping[str, Any] | None = None,
 ) -> int:
-    """Print the rows, or write them to a file. Returns what `write` does."""
+    """Print the rows, or write them to a file. Return how many CSV fields were escaped, as `write` does."""
     if out is None:
         return write(rows, format, sys.stdout, raw=raw, about=about)
     if format == "parquet":
@@ -57,7 +57,7 @@ def emit(
 def write(
     rows: pl.DataFrame, format: str, file: TextIO, *, raw: bool = False, about: Mapping[str, Any] | None = None
 ) -> int:
-    """Write the rows, and in JSON the fields of `about`. Returns how many cells of CSV got a `'` before them."""
+    """Write the rows, and in JSON the fields of `about`. Return how many CSV fields got a `'` before them."""
     csv = _Csv(raw)
     if format == "json":
         print(to_json({"rows": rows.to_dicts(), **(about or {"coverage": []})}), file=file)
@@ -68,9 +68,9 @@ def write(
         lines = csv.lines(_flatten(rows))
         file.writelines(line + "\n" for line in (map(escape, lines) if file.isatty() else lines))
     else:
-        columns = ((column.name, _each(cell, column), column.dtype.is_numeric()) for column in _flatten(rows))
+        columns = ((column.name, _each(display_text, column), column.dtype.is_numeric()) for column in _flatten(rows))
         file.writelines(line + "\n" for line in aligned(columns))
-    return csv.guarded
+    return csv.escaped
 
 
 def to_json(value: object) -> str:
@@ -87,7 +87,7 @@ def _plain_rows(rows: pl.DataFrame) -> Iterator[tuple[Any, ...]]:
 
 
 def _each(spell: Callable[[Any], Any], column: pl.Series) -> list[Any]:
-    """Times are slow to spell, and an answer has few different ones."""
+    """Apply `spell` to each value. Times are slow to format and often repeat, so each distinct one is done once."""
     if column.dtype.is_temporal():
         ticks = column.to_physical()
         examples = column.gather(ticks.arg_unique())
@@ -97,13 +97,13 @@ def _each(spell: Callable[[Any], Any], column: pl.Series) -> list[Any]:
 
 
 def _typed(objects: pl.Series) -> pl.Series:
-    """Parquet has no column of objects: those that fit no type are written as JSON."""
+    """Give a column of objects a type that Parquet can store. Objects that fit no type become JSON."""
     typed = results.storable(objects)
     return pl.Series(objects.name, list(map(to_json, objects.to_list()))) if typed.dtype == pl.Object else typed
 
 
 def _flatten(rows: pl.DataFrame) -> pl.DataFrame:
-    """A column for each field of a struct, as in latency.p99."""
+    """Make a column of each field of a struct, as in latency.p99."""
     return rows.unnest([column.name for column in rows if column.dtype == pl.Struct], separator=".")
 
 
@@ -113,37 +113,37 @@ def _text(value: Any) -> str:
 
 
 class _Csv:
-    """Unless `raw`, text that a spreadsheet would take for a formula gets a `'` before it, and is counted."""
+    """Formats CSV. Unless `raw`, text that a spreadsheet would take for a formula gets a `'` first, and is counted."""
 
     def __init__(self, raw: bool) -> None:
-        self.raw, self.guarded = raw, 0
+        self.raw, self.escaped = raw, 0
 
     def lines(self, rows: pl.DataFrame) -> Iterator[str]:
-        """The csv module would leave a carriage return unquoted, and what follows it would start a row."""
-        yield ",".join(map(self._cell, rows.columns))
+        """Yield the lines. The csv module is not used: it leaves a carriage return unquoted, which would end a row."""
+        yield ",".join(map(self._field, rows.columns))
         for some in rows.iter_slices():
-            for row in zip(*(_each(self._cell, column) for column in some), strict=True):
+            for row in zip(*(_each(self._field, column) for column in some), strict=True):
                 yield ",".join(row) or '""'
 
-    def _cell(self, value: Any) -> str:
+    def _field(self, value: Any) -> str:
         text = "" if value is None else _text(value)
         if isinstance(value, str) and not self.raw and value.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")):
             text = "'" + text
-            self.guarded += 1
+            self.escaped += 1
         return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
-def cell(value: Any) -> str:
+def display_text(value: Any) -> str:
     return f"{value:.12g}" if isinstance(value, float) else escape(_text(value))
 
 
 def aligned(columns: Iterable[tuple[str, list[str], bool]]) -> Iterator[str]:
-    """The lines of a table, from each column's name, its cells, and whether they are numbers.
+    """Return the lines of a table, from each column's name, its texts, and whether they are numbers.
 
     Nothing is cut off or wrapped, so that it can be piped, and it is quick enough for a million rows.
     """
-    padded = (_padded([escape(name), *cells], right) for name, cells, right in columns)
-    return ("  ".join(cells).rstrip() for cells in zip(*padded, strict=True))
+    padded = (_padded([escape(name), *texts], right) for name, texts, right in columns)
+    return ("  ".join(texts).rstrip() for texts in zip(*padded, strict=True))
 
 
 def _padded(texts: list[str], right: bool) -> list[str]:

@@ -1,4 +1,4 @@
-"""`streambird query`."""
+"""`streambird query` reads a table from the store, and prints its rows and coverage."""
 
 import asyncio
 from typing import Annotated
@@ -47,12 +47,12 @@ def query(
     with reports.naming_the_default_store(store):
         rows = asyncio.run(_query(job, store, question))
     reports.say_range(question, last)
-    guarded = emit(rows, out, format=chosen, raw=raw, about=rows.extent.spelled())
+    escaped = emit(rows, out, format=chosen, raw=raw, about=rows.extent.spelled())
     if not rows.coverage:
         say(f"the store holds no events of job {job.name} in this range")
     elif chosen != "json":
         reports.show(rows.coverage, title="coverage", stderr=True)
-    reports.say_guarded(guarded)
+    reports.say_escaped(escaped)
     if not rows.complete:
         say(f"warning: the answer is incomplete: {'; '.join(rows.extent.doubts)}")
 

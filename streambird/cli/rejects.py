@@ -1,4 +1,4 @@
-"""`streambird rejects`."""
+"""`streambird rejects` lists the records that the stream rejected."""
 
 from typing import Annotated
 
@@ -26,6 +26,6 @@ def rejects(
     with reports.naming_the_default_store(store), connect(job, store, timeout=10) as client:
         rows = [(*reject[:-1], reject.payload.decode(errors="backslashreplace")) for reject in client.rejects(limit)]
     frame = pl.DataFrame(rows, dict.fromkeys(Reject._fields, pl.String), orient="row")
-    reports.say_guarded(emit(frame, out, format=chosen, raw=raw))
+    reports.say_escaped(emit(frame, out, format=chosen, raw=raw))
     if not rows:
         say(f"the store holds no rejects of job {job.name}")

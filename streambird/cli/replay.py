@@ -1,4 +1,4 @@
-"""`streambird replay`."""
+"""`streambird replay` sends files to a Kafka topic."""
 
 import asyncio
 from typing import Annotated
@@ -9,7 +9,7 @@ from streambird.cli import options as o
 from streambird.cli.messages import say
 from streambird.errors import UsageError
 from streambird.formats import find_files
-from streambird.online.kafka import replay as replays
+from streambird.online.kafka import replay as kafka_replay
 from streambird.online.kafka.topic import Topic
 
 
@@ -25,5 +25,5 @@ def replay(
     if any(given.startswith("kafka://") for given in inputs):
         raise UsageError("the topic comes last: streambird replay INPUT... kafka://HOST:PORT/TOPIC")
     topic = Topic.parse(url, kafka_config)
-    sent = asyncio.run(replays.replay(find_files(inputs), topic, partitions))
+    sent = asyncio.run(kafka_replay.replay(find_files(inputs), topic, partitions))
     say(f"{sent:,} messages sent to {topic.name}")

@@ -1,4 +1,4 @@
-"""What the commands tell people beside their data: progress, rejects, ranges and coverage."""
+"""Prints what the commands tell people beside their data: progress, rejects, ranges and coverage."""
 
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,7 +12,7 @@ from rich.progress import DownloadColumn, Progress
 from streambird.batch import misnamed
 from streambird.batch.engines.mapreduce import File, Settings
 from streambird.cli.messages import say
-from streambird.cli.printing import aligned, cell
+from streambird.cli.printing import aligned, display_text
 from streambird.errors import InputError, JobNotInStore
 from streambird.formats import size_of
 from streambird.job import periods
@@ -24,11 +24,11 @@ _REJECTS_SHOWN = 20
 
 
 def show(rows: Sequence[Mapping[str, Any]], *, title: str | None = None, stderr: bool = False) -> None:
-    """A short table for people."""
+    """Print a short table for people to read."""
     if rows:
         columns = {name: [row[name] for row in rows] for name in rows[0]}
         header, *lines = aligned(
-            (name, ["" if value is None else cell(value) for value in values], int in map(type, values))
+            (name, ["" if value is None else display_text(value) for value in values], int in map(type, values))
             for name, values in columns.items()
         )
         above = [f"\n{title}"] if title else []
@@ -43,17 +43,20 @@ def say_range(question: Question, last: str | None) -> None:
         say(f"--last {last} is rounded to whole buckets: {start} to {end}")
 
 
-def say_guarded(cells: int) -> None:
-    if cells:
+def say_escaped(count: int) -> None:
+    if count:
         say(
-            f"warning: {cells:,} {'cell' if cells == 1 else 'cells'} of the CSV got a ' in front, so that a "
+            f"warning: {count:,} {'cell' if count == 1 else 'cells'} of the CSV got a ' in front, so that a "
             "spreadsheet sees no formula. To load the data as it is, pass --raw"
         )
 
 
 @contextmanager
 def naming_the_default_store(url: str | None) -> Iterator[None]:
-    """If a store lacks the job, a forgotten `--store` is the likeliest cause. A given URL may be secret."""
+    """Name the default store in the error if it lacks the job, since a forgotten `--store` is the likeliest cause.
+
+    A URL that was given is never named, because it may hold a password.
+    """
     try:
         yield
     except JobNotInStore as error:
@@ -64,7 +67,7 @@ def naming_the_default_store(url: str | None) -> Iterator[None]:
 
 @contextmanager
 def reading(files: Sequence[File], max_bad: float | int, workers: int | None) -> Iterator[Settings]:
-    """Shows a progress bar on a terminal, and afterwards the rejects."""
+    """Yield settings that show a progress bar on a terminal, and print the rejects afterwards."""
     console = Console(stderr=True)
     bar = Progress(
         *Progress.get_default_columns(),

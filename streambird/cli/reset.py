@@ -1,4 +1,4 @@
-"""`streambird reset`."""
+"""`streambird reset` deletes all that the store holds of a job."""
 
 import asyncio
 import sys
@@ -19,7 +19,7 @@ def reset(
     store: o.StoreUrl = None,
     yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False,
 ) -> None:
-    """Stop its workers first, or they will count everything again."""
+    """Stop the job's workers first, or they will count everything again."""
     job = load(address)
     if not yes and not sys.stdin.isatty():
         raise UsageError(f"this deletes all data of job {job.name}: pass --yes")

@@ -1,4 +1,4 @@
-"""`streambird run`."""
+"""`streambird run` computes a job's tables from files, with no store."""
 
 from functools import partial
 from pathlib import Path
@@ -56,11 +56,11 @@ def run(
         raise UsageError(f"{out} is one of the inputs: write the answer somewhere else")
     write = partial(emit, format=chosen, raw=raw, about=Extent.of(questions[0], []).spelled())
     with reports.reading(files, o.max_bad(max_bad), workers) as settings:
-        tables, guarded = run_files(job, files, questions, settings, start_work, (out, write) if out else None)
+        tables, escaped = run_files(job, files, questions, settings, start_work, (out, write) if out else None)
     for question in questions:
         reports.say_range(question, last)
         if len(questions) > 1:
             print(f"\n{question.table.name}" if question is not questions[0] else question.table.name)
         if not out:
-            guarded += write(tables[question.table.name])
-    reports.say_guarded(guarded)
+            escaped += write(tables[question.table.name])
+    reports.say_escaped(escaped)

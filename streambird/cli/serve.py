@@ -1,4 +1,4 @@
-"""`streambird serve`."""
+"""`streambird serve` answers reads over HTTP."""
 
 import asyncio
 import logging
@@ -55,6 +55,7 @@ def serve(
 
 
 def read_token(file: Path | None = None) -> str | None:
+    """Return the token in the file, or without a file the one in STREAMBIRD_TOKEN, if that is set."""
     if file is None:
         text = os.environ.get("STREAMBIRD_TOKEN")
         return checked_token(text, "STREAMBIRD_TOKEN") if text else None

@@ -1,11 +1,11 @@
-"""How a command that runs for months is told to stop."""
+"""Lets a signal stop a long-running command in good order."""
 
 import asyncio
 import signal
 
 
 def stop_on_signal() -> asyncio.Event:
-    """An event that SIGTERM or Ctrl-C sets. A second signal ends the process at once, which is as safe."""
+    """Return an event that SIGTERM or Ctrl-C sets. A second signal ends the process at once, which is as safe."""
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
 
     def stop_once(number: int) -> None:

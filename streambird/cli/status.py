@@ -1,4 +1,4 @@
-"""`streambird status`."""
+"""`streambird status` shows a job's offsets, lag and coverage."""
 
 from typing import Literal
 

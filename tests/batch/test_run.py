@@ -56,7 +56,7 @@ def test_an_item_is_put_to_the_tables_that_can_answer():
 
 
 def test_rejects_are_listed_by_place_or_fail_the_run(monkeypatch):
-    monkeypatch.setattr("streambird.batch.run._AT_ONCE", 2)
+    monkeypatch.setattr("streambird.batch.run._CHUNK_EVENTS", 2)
     events = [*VIEWS, {"url": "/c"}]
     assert [reject.place for reject in sb.run(job_of("web"), events, max_bad=1).rejects] == ["web[3]"]
     with pytest.raises(sb.InputError, match=r"1 of 4 records.*web\[3\]"):

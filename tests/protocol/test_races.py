@@ -93,7 +93,7 @@ async def test_of_two_new_versions_each_gets_its_own_number(open_site, interrupt
 
 async def test_a_swap_counts_its_chunks(open_site, interrupt, guarded, monkeypatch):
     """The shard loses the second chunk of a map, and keeps the first."""
-    monkeypatch.setattr("streambird.batch.backfill.backfill._CELLS_A_PACKET", 1)
+    monkeypatch.setattr("streambird.batch.backfill.backfill._CELLS_PER_PACKET", 1)
     monkeypatch.setattr("streambird.protocol.publishing.swap._CHUNK_BYTES", 1)
     site, other = await open_site(), await open_site()
 

@@ -30,7 +30,7 @@ class Certificates:
 
 
 def _key(issued: trustme.LeafCert, password: str = "") -> bytes:
-    """In PKCS 8, the only form that Java reads."""
+    """Return a key in PKCS 8, the only form that Java reads."""
     lock = serialization.BestAvailableEncryption(password.encode()) if password else serialization.NoEncryption()
     key = serialization.load_pem_private_key(issued.private_key_pem.bytes(), None)
     return key.private_bytes(serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, lock)

@@ -20,7 +20,7 @@ class Forwarder(socketserver.ThreadingTCPServer):
         self.target, self.port, self.closed = target, self.server_address[1], False
         self.connections = 0
         self.requests: list[bytes] = []
-        """What clients have sent, as it arrived."""
+        """This holds what clients have sent, as it arrived."""
 
 
 class _Relay(socketserver.BaseRequestHandler):

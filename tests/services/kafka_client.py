@@ -35,7 +35,7 @@ class Kafka:
         self._topics: dict[str, NewTopic] = {}
 
     def url(self, topic: str) -> str:
-        """The topic as `streambird` takes it."""
+        """Return the topic's URL, as `streambird` takes it."""
         return f"kafka://{self.address}/{topic}"
 
     @_blocking

@@ -56,7 +56,7 @@ listener.name.sasl_plaintext.scram-sha-512.sasl.jaas.config={scram} required;
 
 
 class SecureKafka(NamedTuple):
-    """`ports` are by security protocol. SSL wants a client's certificate, and SASL_PLAINTEXT offers SCRAM-SHA-512."""
+    """`ports` has one for each protocol. SSL wants a client's certificate, and SASL_PLAINTEXT offers SCRAM-SHA-512."""
 
     plain: Kafka
     ports: dict[str, int]
@@ -66,7 +66,7 @@ class SecureKafka(NamedTuple):
 
 
 class Broker(Kafka):
-    """One that a test may crash, and start again with the same port and data."""
+    """A test may crash this broker, and start it again with the same port and data."""
 
     def __init__(self, port: int, controller_port: int, command: list[str], folder: Path) -> None:
         super().__init__(f"{HOST}:{port}")

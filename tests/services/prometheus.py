@@ -1,4 +1,4 @@
-"""Talking to Prometheus, to its promtool, and to what it scrapes."""
+"""Talks to Prometheus, to its promtool, and to what it scrapes."""
 
 import json
 import subprocess
@@ -12,14 +12,14 @@ from tests.services.process import program
 
 
 def promtool(*arguments: object, text: str | None = None) -> str:
-    """What it printed. It must succeed."""
+    """Run promtool, which must succeed, and return what it printed."""
     done = subprocess.run([program("promtool"), *map(str, arguments)], input=text, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout + done.stderr
 
 
 def get(address: str, path: str) -> tuple[int | None, str]:
-    """The status and the body. The status is None while nothing listens."""
+    """Return the status and the body. The status is None while nothing listens."""
     try:
         with urlopen(f"http://{address}{path}", timeout=60) as response:
             return response.status, response.read().decode()
@@ -31,7 +31,7 @@ def get(address: str, path: str) -> tuple[int | None, str]:
 
 
 def scrape(address: str, name: str) -> list[tuple[dict[str, str], float]]:
-    """The labels and value of each such series on a process's /metrics."""
+    """Return the labels and value of each such series on a process's /metrics."""
     families = text_string_to_metric_families(get(address, "/metrics")[1])
     return [(sample.labels, sample.value) for family in families for sample in family.samples if sample.name == name]
 

@@ -45,7 +45,7 @@ class RedisServer:
 
 
 def tls_settings(certificates: Certificates, port: int) -> dict[str, object]:
-    """For a TLS port beside the plain one, which `client` keeps using."""
+    """Return the settings for a TLS port beside the plain one, which `client` keeps using."""
     return {
         "tls_port": port,
         "tls_cert_file": certificates.server,

@@ -72,14 +72,14 @@ class Spark:
         return f"sc://{HOST}:{port}"
 
     def kill(self, name: str) -> None:
-        """A server and its executors. Their Python processes end when they lose them."""
+        """Kill a server and its executors. Their Python processes end when they lose them."""
         server = self.servers.pop(name)
         with suppress(ProcessLookupError):
             os.killpg(server.pid, signal.SIGKILL)
         server.wait()
 
     def logs(self) -> str:
-        """The event logs, and what the servers and executors have printed."""
+        """Return the event logs, and what the servers and executors have printed."""
         paths = [*self.folder.glob("*.log"), *self.folder.glob("events/*/events*"), *self.folder.glob("*/app-*/*/std*")]
         return "".join(path.read_text(errors="replace") for path in paths)
 

@@ -1,1 +1,1 @@
-"""`backfill`: decides which batches are due, recomputes them and publishes them."""
+"""`backfill` decides which batches are due, recomputes them and publishes them."""

@@ -1,4 +1,4 @@
-"""`backfill`: the same MapReduce as `run`, published to the store batch by batch."""
+"""`backfill` runs the same MapReduce as `run`, and publishes the cells to the store batch by batch."""
 
 import asyncio
 import time
@@ -31,24 +31,28 @@ from streambird.protocol.publishing.backfills import Ended, Outcome
 from streambird.protocol.publishing.swap import Receipts, Run, Stage, Ticket
 from streambird.protocol.shards import Shards
 
-_CELLS_A_PACKET = 5000
+_CELLS_PER_PACKET = 5000
 
-DEFAULT = Policy()
+DEFAULT_POLICY = Policy()
 
 
 class Result(NamedTuple):
-    """What became of one batch. One that is `behind` holds the present, so the stream is expected to be ahead."""
+    """A result says what became of one batch.
+
+    The outcome `behind` is for a batch that has not ended yet, where the stream is expected to be ahead of the files.
+    """
 
     batch: int
     outcome: Outcome
     events: int | None = None
     reason: str | None = None
     stored_events: int | None = None
-    """Only a dry run finds this, and the differences."""
+    """Only a dry run fills in `stored_events` and `differences`."""
     differences: tuple[Difference, ...] = ()
 
 
 def check(job: Job, files: Sequence[File]) -> None:
+    """Raise a `UsageError` unless every source has event times and at least one file."""
     for name, source in job.sources.items():
         if not source.decoder.time:
             raise UsageError(f"source {name} has no time=, so its events belong to no batch and cannot be backfilled")
@@ -57,7 +61,7 @@ def check(job: Job, files: Sequence[File]) -> None:
 
 
 async def backfill(
-    shards: Shards, files: Sequence[File], settings: Settings, policy: Policy = DEFAULT, engine: Engine = local
+    shards: Shards, files: Sequence[File], settings: Settings, policy: Policy = DEFAULT_POLICY, engine: Engine = local
 ) -> list[Result]:
     """Recompute the batches whose files or code have changed. A run that fails on its input changes no answer."""
     job, began, clock = shards.job, periods.now(), time.monotonic()
@@ -80,7 +84,7 @@ async def backfill(
                     if (newest := plan.newest_event(work)) is not None:
                         expiry.clocks.witness(newest)
                     await asyncio.to_thread(plan.read_due, work, await expiry.preview(planned, began))
-                    steps = _Steps(shards, plan, began)
+                    steps = _StoreSteps(shards, plan, began)
                     await (steps.preview(work) if policy.dry_run else steps.publish(work, expiry))
         if not policy.dry_run:
             await steps.record(_ended(clock, settings.tally, steps.results))
@@ -89,7 +93,7 @@ async def backfill(
 
 @asynccontextmanager
 async def failure_recorded(shards: Shards, tally: Tally, policy: Policy) -> AsyncIterator[None]:
-    """An error goes on record, if the job is in the store and the store answers."""
+    """Record an error as a failed backfill, if the job is in the store and the store answers, and raise it again."""
     clock = time.monotonic()
     try:
         yield
@@ -105,14 +109,15 @@ def _ended(clock: float, tally: Tally, results: Sequence[Result] | None) -> Ende
     return Ended(periods.now(), results is None, seconds, outcomes, tally.records, tally.rejected)
 
 
-class _Steps:
-    """What a backfill does in the store, once its files are read. Each step adds to the results."""
+class _StoreSteps:
+    """A backfill takes these steps in the store once its files are read. Each step adds to the results."""
 
     def __init__(self, shards: Shards, plan: Plan, began: int) -> None:
         self.shards, self.plan, self.policy, self.began = shards, plan, plan.policy, began
         self.results = [Result(batch, outcome) for batch, outcome in plan.skipped.items()]
 
     async def publish(self, work: Work, expiry: Expiry) -> None:
+        """Stage the cells of the batches that are due, swap in each batch that may be replaced, and mend the gaps."""
         shards, plan, policy = self.shards, self.plan, self.policy
         definition = await shards.register(shards=policy.shards, revert=policy.revert)
         await expiry.advance(self.began)
@@ -137,6 +142,7 @@ class _Steps:
         mending.say_gaps(gaps, shards.job.batch)
 
     async def preview(self, work: Work) -> None:
+        """Work out what `publish` would change, and write nothing."""
         shards, plan, counts = self.shards, self.plan, Counts()
         for some in await work.reduce_with(shards, partial(_compare, set(plan.due), plan.horizons)) if plan.due else ():
             counts.update(some)
@@ -147,7 +153,10 @@ class _Steps:
             self.results.append(result._replace(stored_events=max(one.events for one in seams), differences=found))
 
     async def record(self, ended: Ended) -> None:
-        """A batch stays on record as held back until a run deals with it, or it can no longer be backfilled."""
+        """Save what was learned of the files, and how the run ended.
+
+        A batch stays on record as held back until a run deals with it, or it can no longer be backfilled.
+        """
         plan, policy, kept = self.plan, self.policy, self.plan.history.kept
         outcomes = {result.batch: result.outcome for result in self.results}
         for batch, outcome in outcomes.items():
@@ -169,27 +178,28 @@ class _Steps:
         await backfills.record(self.shards, ended, held, settled)
 
     async def _objection(self, batch: int) -> str | None:
+        """Return the reason why the files must not replace a batch, or None if they may."""
         if self.policy.replaces_pruned or (self.policy.allow_shrink and not await self._is_pruned(batch)):
             return None
-        return self.plan.verdicts[batch].objection or swap.objection(
+        return self.plan.comparisons[batch].objection or swap.objection(
             self.shards, await swap.seams(self.shards, batch), self.plan.due[batch]
         )
 
     async def _result(self, batch: int, reason: str | None) -> Result:
-        files, outcome = self.plan.due[batch], await self._refusal(batch) if reason else "published"
+        files, outcome = self.plan.due[batch], await self._unpublished_outcome(batch) if reason else "published"
         return Result(batch, outcome, sum(ledger.events for ledger in files.values()), reason)
 
-    async def _refusal(self, batch: int) -> Outcome:
+    async def _unpublished_outcome(self, batch: int) -> Outcome:
         if self.shards.job.batch.after(batch) > self.began:
             return "behind"
         return "kept" if self._is_always_kept(batch) or await self._is_pruned(batch) else "held back"
 
     async def _is_pruned(self, batch: int) -> bool:
-        """Whether the batch has lost files, and the store has as many events as all its files ever had."""
-        verdict = self.plan.verdicts[batch]
-        if not verdict.lost or verdict.doubled or verdict.repeated:
+        """Return whether the batch has lost files, and the store has as many events as all its files ever had."""
+        comparison = self.plan.comparisons[batch]
+        if not comparison.lost or comparison.doubled or comparison.repeated:
             return False
-        return not any(verdict.shortfall.exceeds(seam.held) for seam in await swap.seams(self.shards, batch))
+        return not any(comparison.shortfall.exceeds(seam.held) for seam in await swap.seams(self.shards, batch))
 
     def _is_always_kept(self, batch: int) -> bool:
         earlier = self.plan.history.kept.get(batch)
@@ -221,4 +231,4 @@ def _packets(job: Job, parts: Parts, due: Collection[int], shards: int, horizons
         for grain, sums in fold.coarsen(table, wanted).items():
             horizon = horizons.get(layout.horizon_name(name, grain))
             kept = sums if horizon is None else sums.filter(pl.col(START) >= horizon)
-            yield list(cells.pack(table, grain, kept, shards, _CELLS_A_PACKET))
+            yield list(cells.pack(table, grain, kept, shards, _CELLS_PER_PACKET))

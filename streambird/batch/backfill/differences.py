@@ -1,4 +1,4 @@
-"""How the cells that files give differ from the stored ones. It only reads, and holds a few maps at a time."""
+"""Compares the cells that files give with the stored ones. It only reads, and holds a few maps at a time."""
 
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterable, Iterable, Sequence
@@ -16,15 +16,15 @@ from streambird.protocol.layout import CellMap, Horizons
 from streambird.protocol.shards import Shards, together
 from streambird.store.frames import frames_in
 
-_KEYS_AT_ONCE = 5000
-_FLOATS_WITHIN = 1e-9
+_KEYS_PER_READ = 5000
+_FLOAT_TOLERANCE = 1e-9
 
 Counts = Counter[tuple[int, str, str]]
-"""Of the files' cells, by batch, table, and whether the store has the same, a changed one, or none."""
+"""The files' rows are counted by batch, by table, and by whether they are "same", "changed" or "added"."""
 
 
 class Difference(NamedTuple):
-    """Of one table in one batch. A cell is all values of one key in one bucket."""
+    """Counts the rows of one table that differ in one batch. A row is all the cells of one key in one bucket."""
 
     table: str
     added: int
@@ -33,7 +33,7 @@ class Difference(NamedTuple):
 
 
 async def compare(shards: Shards, packets: AsyncIterable[list[Packet]]) -> Counts:
-    """Each list must have all values of its cells."""
+    """Count how the packets' rows compare with the stored ones. Each list must have all the cells of its rows."""
     counts: Counts = Counter()
 
     async def compare_in(shard: int, some: list[Packet]) -> None:
@@ -60,7 +60,10 @@ async def compare(shards: Shards, packets: AsyncIterable[list[Packet]]) -> Count
 
 
 async def differences(shards: Shards, batch: int, counts: Counts, horizons: Horizons) -> tuple[Difference, ...]:
-    """What the store has and the files have not met would be removed. Expired buckets count on neither side."""
+    """Return each table's difference in one batch.
+
+    A stored row that the files do not give would be removed. Expired buckets count on neither side.
+    """
     tables, stored = shards.job.tables, Counter[str]()
     for shard in range(shards.count):
         (index,) = await shards.store.scan(shard, [layout.index(batch)])
@@ -80,10 +83,10 @@ def _bucket(name: CellMap) -> tuple[str, str, int]:
 
 
 def _groups(packets: Sequence[Packet]) -> Iterable[dict[CellMap, dict[bytes, bytes]]]:
-    """The packets' cells by map and key, as many as one short read can fetch."""
+    """Yield the packets' cells by map and key, in groups of as many as one short read can fetch."""
     group: dict[CellMap, dict[bytes, bytes]] = defaultdict(dict)
     for packet in packets:
-        if sum(map(len, group.values())) >= _KEYS_AT_ONCE:
+        if sum(map(len, group.values())) >= _KEYS_PER_READ:
             yield group
             group = defaultdict(dict)
         frames = frames_in(packet.data)
@@ -92,12 +95,15 @@ def _groups(packets: Sequence[Packet]) -> Iterable[dict[CellMap, dict[bytes, byt
 
 
 def _changed(value: Value, old: dict[bytes, bytes], new: dict[bytes, bytes]) -> list[bytes]:
-    """A stream leaves a cell in several frames, and adds floats in another order. Neither is a change."""
+    """Return the keys whose cells have changed.
+
+    A stream leaves a cell in several frames, and adds floats in another order. Neither counts as a change.
+    """
     if not (keys := [key for key, cell in old.items() if cell != new[key]]):
         return []
     before, after = (cells.add_up(value, Groups.each(len(keys)), [side[key] for key in keys]) for side in (old, new))
     same = before == after
     spoiled = value.user_defined and pl.concat([before, after]).bin.starts_with(spoiling.SPOILED).any()
     if value.present(before.clear()).dtype.is_float() and not spoiled:
-        same |= value.present(before).is_close(value.present(after), rel_tol=_FLOATS_WITHIN).fill_null(False)
+        same |= value.present(before).is_close(value.present(after), rel_tol=_FLOAT_TOLERANCE).fill_null(False)
     return pl.Series(keys).filter(~same).to_list()

@@ -1,4 +1,4 @@
-"""What earlier backfills have left in the store, and how a backfill brings that up to date."""
+"""Reads and updates the records that earlier backfills have left in the store."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
@@ -15,22 +15,24 @@ from streambird.protocol.writing import put_many
 from streambird.store.contract import Map
 
 _FIRST_SHARD = layout.KEPT, layout.FILE_LEDGERS, layout.FILES
-"""In the order of saving. A file that is listed is not read again, so the list comes last."""
+"""These maps are saved in this order. A file that is listed is not read again, so the list comes last."""
 
 _EVERY_SHARD = layout.SEAMS, layout.ERASED, layout.SHORTFALLS
 
 
 class Kept(NamedTuple):
-    """The decision that a batch stays as it is."""
+    """This records the decision that a batch stays as it is."""
 
     inputs: str
-    """The digest of its files at that time. It is not read again while they stay the same."""
+    """This is the digest of the batch's files at that time. They are not read again while it stays the same."""
 
     always: bool
-    """Whether the operator has accepted that, with `--keep-stored`, for any files that fall short."""
+    """This is true if the operator chose with `--keep-stored` to keep the batch whenever its files fall short."""
 
 
 class History:
+    """The history is what the store knew of earlier backfills when this one began."""
+
     def __init__(self, shards: Shards, stored: Mapping[str, Map], by_shard: Sequence[Sequence[Map]]) -> None:
         self.shards, self.stored, self._by_shard = shards, stored, by_shard
         sources = shards.job.sources
@@ -38,7 +40,7 @@ class History:
         records = {int(batch): format_1.kept(record) for batch, record in stored[layout.KEPT].items()}
         self.kept = {batch: layout.build(Kept, layout.load(record)) for batch, record in records.items() if record}
         self.batches = list(map(int, stored[layout.LEDGERS]))
-        """Every batch that a stream or a backfill has written to."""
+        """A stream or a backfill has written to each of these batches."""
         seams = {int(batch): Backfilled.load(record) for batch, record in by_shard[0][0].items()}
         self._swaps = {batch: swap for batch, swap in seams.items() if swap}
 
@@ -49,15 +51,15 @@ class History:
         return cls(shards, stored, await together(shards.store.scan(n, _EVERY_SHARD) for n in range(shards.count)))
 
     def events(self) -> int:
-        """How many events earlier backfills have published."""
+        """Return how many events earlier backfills have published."""
         return sum(ledger.events for swap in self._swaps.values() for ledger in swap.files.values())
 
     def last_of_format_1(self, source: str) -> int | None:
-        """When the last backfill began that published the source's events and did not record their offsets."""
+        """Return when the last backfill began that published the source's events and did not record their offsets."""
         return last_backfill(self._by_shard[0][0], source)
 
     def is_published(self, batch: int, inputs: str, version: int) -> bool:
-        """Whether every shard holds all that these files and this version of the job give."""
+        """Return whether every shard holds all that these files and this version of the job give."""
         field = layout.batch_field(batch)
         for seams, erased, shortfalls in self._by_shard:
             swap = Backfilled.load(seams.get(field))
@@ -66,7 +68,7 @@ class History:
         return True
 
     def entries(self, paths: Mapping[str, str]) -> dict[int, list[Entry]]:
-        """For each batch, what its files held when they were last read. `paths` is the manifest's."""
+        """Return what each batch's files held when they were last read. `paths` is `Manifest.paths`."""
         sources = self.shards.job.sources
         entries = {
             batch: losses.of_swap({source: ledger for source, ledger in swap.files.items() if source in sources})
@@ -77,7 +79,7 @@ class History:
         return entries
 
     async def save(self, files: Map, entries: Mapping[int, Sequence[Entry]], listed: Collection[int]) -> None:
-        """Store the list of files, `kept`, and these batches' entries. Entries go with a batch's last file."""
+        """Store the list of files, `kept`, and these batches' entries. A batch not in `listed` loses its entries."""
         ledgers = self.stored[layout.FILE_LEDGERS] | {
             layout.batch_field(batch): losses.dump(some, self._fields) for batch, some in entries.items()
         }

@@ -1,4 +1,4 @@
-"""The one rule for files that are pruned, lost or changed.
+"""One rule covers files that are pruned, lost or changed.
 
 A backfill replaces a batch only if its files still hold every event that earlier backfills found in them. If they do
 not, the batch stays as it is, and answers mark it if the files have brought events that it lacks.
@@ -12,56 +12,56 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from streambird.batch.contents import ANY, SAMPLES, Contents, Findings
+from streambird.batch.contents import ANY, SAMPLES, BatchContents, Findings
 from streambird.protocol import layout
 from streambird.protocol.publishing.shortfalls import Shortfall
 from streambird.protocol.seam import Ledger, Ledgers, plus
 
 
 class Name(NamedTuple):
-    """One state of one file."""
+    """A name identifies one state of one file."""
 
     source: str
     path: str
     stamp: str | None
-    """It changes whenever the file does. It is None if that state cannot be known again, as for a pipe."""
+    """The stamp changes whenever the file does. It is None if the state cannot be recognised again, as for a pipe."""
 
 
 class Entry(NamedTuple):
-    """What a file held of a batch when it was last read."""
+    """An entry records what a file held of a batch when it was last read."""
 
     name: Name
-    contents: Contents
+    contents: BatchContents
     moved: bool = False
-    """Whether its events have turned up in other files, which stand for it from then on."""
+    """This is true if the file's events have turned up in other files, which stand for it from then on."""
 
 
-class Verdict(NamedTuple):
-    """How a batch's files compare with what earlier backfills found."""
+class Comparison(NamedTuple):
+    """This says how a batch's files compare with what earlier backfills found."""
 
     present: Sequence[Entry]
     lost: Sequence[Entry] = ()
     moved: Sequence[Entry] = ()
-    """The files that are not given, and whose events are in others."""
+    """These files are no longer given, but their events are in others."""
 
     repeated: Entry | None = None
-    """A file that is given beside a new one which holds its events too."""
+    """This file is given beside a new one which holds its events too."""
 
     doubled: bool = False
-    """Whether the events of a lost file are also in one that was published beside it."""
+    """This is true if the events of a lost file are also in one that was published beside it."""
 
     @property
     def shortfall(self) -> Shortfall:
         counted = (entry for entry in (*self.present, *self.lost) if not entry.moved)
         return Shortfall.of(plus(*({entry.name.source: entry.contents.ledger} for entry in counted)), self.doubled)
 
-    def accepted(self) -> "Verdict":
-        """The verdict once the operator has said that the files which are left add nothing to those that were lost."""
+    def accepted(self) -> "Comparison":
+        """Return a copy in which, on the operator's word, the remaining files add nothing to those that were lost."""
         return self._replace(present=[entry._replace(moved=True) for entry in self.present]) if self.lost else self
 
     @property
     def objection(self) -> str | None:
-        """Why these files cannot replace the batch."""
+        """Return why these files cannot replace the batch, or None if they can."""
         if self.repeated:
             return f"the events of {self.repeated.name.path} are in another file too, and would be counted twice"
         if not self.lost:
@@ -75,10 +75,10 @@ class Verdict(NamedTuple):
         return f"the files no longer hold all of the {events:,} events that were in {files}"
 
 
-def judge(batch: int, before: Sequence[Entry], now: Mapping[Name, Findings | None]) -> Verdict | None:
+def compare(batch: int, before: Sequence[Entry], now: Mapping[Name, Findings | None]) -> Comparison | None:
     """Compare a batch's entries with its files, each of which has findings if it was read.
 
-    Returns None if a file is new to the batch and was not read, so that nothing can be said.
+    Return None if a file is new to the batch and was not read, so that nothing can be said.
     """
     same = {entry.name: entry for entry in before if entry.name in now and entry.name.stamp}
     read = {name: findings for name, findings in now.items() if findings is not None}
@@ -89,22 +89,22 @@ def judge(batch: int, before: Sequence[Entry], now: Mapping[Name, Findings | Non
     fresh = {name: findings for name, findings in read.items() if name not in same or name in returned}
     gone = [entry for entry in before if entry.name not in same]
     lost = _lost([entry for entry in gone if not entry.moved], present, fresh)
-    lost += _twins([entry for entry in gone if entry not in lost], present)
+    lost += _lost_copies([entry for entry in gone if entry not in lost], present)
     if returned and all(entry.moved for entry in gone):
-        return Verdict(present, repeated=same[min(returned)])
+        return Comparison(present, repeated=same[min(returned)])
     # A few samples could be in another file by chance.
-    telling = (entry for entry in same.values() if len(set(entry.contents.samples)) == SAMPLES and not entry.moved)
-    return Verdict(
+    well_sampled = (entry for entry in same.values() if len(set(entry.contents.samples)) == SAMPLES and not entry.moved)
+    return Comparison(
         [entry._replace(moved=bool(lost) and entry.name in returned) for entry in present],
         lost,
         [entry._replace(moved=True) for entry in gone if entry not in lost],
-        next((entry for entry in telling if _is_within(batch, entry, fresh)), None),
+        next((entry for entry in well_sampled if _is_within(batch, entry, fresh)), None),
         any(_is_within(batch, entry, read) for entry in lost),
     )
 
 
 def _lost(gone: Sequence[Entry], present: Sequence[Entry], fresh: Mapping[Name, Findings]) -> list[Entry]:
-    """Of the files that are gone or have changed, those whose samples are not all in the new and changed ones."""
+    """Return the entries of removed or changed files whose samples are not all in the new and changed files."""
     found = {(name.source, sample) for name, findings in fresh.items() for sample in findings.found}
     lost = [entry for entry in gone if any((entry.name.source, one) not in found for one in entry.contents.samples)]
     # A file that is in its place and has the same event times has been corrected.
@@ -112,19 +112,23 @@ def _lost(gone: Sequence[Entry], present: Sequence[Entry], fresh: Mapping[Name, 
     return [] if all((*entry.name[:2], entry.contents.ledger) in places for entry in lost) else lost
 
 
-def _twins(gone: Sequence[Entry], present: Sequence[Entry]) -> list[Entry]:
-    """Entries with no samples were made when copies still counted. Of equal ones, those that no file is left for."""
+def _lost_copies(gone: Sequence[Entry], present: Sequence[Entry]) -> list[Entry]:
+    """Return the entries of copies that an old version counted, and that no present file stands for.
+
+    Entries without digests were made when copies still counted. If `a.log` and its copy `a.log.gz` both have such an
+    entry and only one file with their ledger is counted now, then one of the two is returned.
+    """
     left = Counter((entry.name.source, entry.contents.ledger) for entry in present)
-    twins = []
+    lost = []
     for entry in gone:
         if entry.contents.samples[0][1:] == (ANY, ANY) and (key := (entry.name.source, entry.contents.ledger)) in left:
             left[key] -= 1
-            twins += [entry] * (left[key] < 0)
-    return twins
+            lost += [entry] * (left[key] < 0)
+    return lost
 
 
 def _is_within(batch: int, entry: Entry, files: Mapping[Name, Findings]) -> bool:
-    """Whether one of the files holds all of the entry's events."""
+    """Return whether one of the files holds all of the entry's events."""
     ledger, samples = entry.contents
     others = [findings for name, findings in files.items() if name.source == entry.name.source]
     if samples[0][1:] == (ANY, ANY):  # Times alone say too little.
@@ -133,27 +137,31 @@ def _is_within(batch: int, entry: Entry, files: Mapping[Name, Findings]) -> bool
 
 
 def of_swap(files: Ledgers) -> list[Entry]:
-    """What is still known of a batch whose entries went with its last file: what it was published from, in all."""
+    """Return one entry for each source, from the ledgers that a batch was published with.
+
+    That is all that is still known of a batch whose entries were dropped along with its last file.
+    """
     return [Entry(Name(source, "", None), _by_edges(ledger)) for source, ledger in files.items()]
 
 
 def dump(entries: Iterable[Entry], fields: Mapping[str, str]) -> bytes:
-    """`fields` has a digest of each source's declared fields, on which the digests of the samples depend."""
+    """Encode entries for the store. `fields` has a digest of each source's declared fields, on which samples depend."""
     files = [entry.name._asdict() | entry.contents._asdict() | {"moved": entry.moved} for entry in entries]
     return layout.dump({"fields": fields, "entries": files})
 
 
 def load(record: Mapping[str, Any], fields: Mapping[str, str]) -> list[Entry]:
-    """The entries of the sources that the job still has."""
+    """Return the stored entries of the sources that the job still has."""
     entries = []
     for file in record["entries"]:
         if (source := file["source"]) in fields:
             ledger, samples = Ledger(*file["ledger"]), tuple(map(tuple, file["samples"]))
-            contents = Contents(ledger, samples) if samples else _by_edges(ledger)
+            contents = BatchContents(ledger, samples) if samples else _by_edges(ledger)
             contents = contents if record["fields"].get(source) == fields[source] else contents.without_fields()
             entries.append(Entry(layout.build(Name, file), contents, file.get("moved", False)))
     return entries
 
 
-def _by_edges(ledger: Ledger) -> Contents:
-    return Contents(ledger, tuple((time, ANY, ANY) for time in (ledger.first, ledger.last) if time is not None))
+def _by_edges(ledger: Ledger) -> BatchContents:
+    """Return contents whose only samples are the times of the ledger's first and last events."""
+    return BatchContents(ledger, tuple((time, ANY, ANY) for time in (ledger.first, ledger.last) if time is not None))

@@ -1,4 +1,4 @@
-"""Which batches each input file touches, so that a backfill reads only what a change affects."""
+"""Remembers which batches each input file touches, so that a backfill reads only what a change affects."""
 
 import logging
 import secrets
@@ -12,7 +12,7 @@ from streambird.batch.backfill.losses import Name
 from streambird.batch.engines.mapreduce import File
 from streambird.errors import InputError
 from streambird.formats import stamp_of
-from streambird.formats.archive import offsets as archive_offsets
+from streambird.formats.archive import offsets
 from streambird.formats.archive.offsets import Extent
 from streambird.formats.files.locations import S3, list_objects
 from streambird.job.identity import hash_text
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 class Manifest:
-    """The store's list of files. It is only a cache: without it, or with `force`, every file is read."""
+    """This is the store's list of files. It is only a cache: without it, or with `force`, every file is read."""
 
     def __init__(self, files: Sequence[File], version: int, stored: Map, *, force: bool = False) -> None:
         self._version = version
@@ -33,9 +33,9 @@ class Manifest:
         self._stamps = {file: self._stamp(file) for file in files}
         self._entries: dict[bytes, Any] = {field: layout.load(entry) for field, entry in stored.items()}
         self.paths = {field.decode(): entry.get("path", "") for field, entry in self._entries.items()}
-        """The path that each field of the stored list stands for."""
+        """This maps each field of the stored list to the path that it stands for."""
         self.copies: dict[File, File] = {}
-        """The files that are not counted, and the original of each."""
+        """This maps each copy, which is not counted, to its original."""
         self._batches: dict[File, Collection[int]] = {}
         by_stamp = {stamp: file for file, stamp in self._stamps.items()}
         for file in () if force else files:
@@ -50,7 +50,7 @@ class Manifest:
 
     @property
     def unknown(self) -> list[File]:
-        """The files that are new or changed."""
+        """Return the files that are new or changed."""
         return [file for file in self._paths if file not in self._batches and file not in self.copies]
 
     def name(self, file: File) -> Name:
@@ -58,7 +58,7 @@ class Manifest:
         return Name(file.source, self._paths[file], found and hash_text(found))
 
     def is_left_out(self, name: Name) -> bool:
-        """Whether an earlier run's file is not among this one's, and has not been deleted."""
+        """Return whether an earlier run's file is not among this one's, and has not been deleted."""
         field = _field(name.source, name.path)
         return field in self._left_out and field in self._entries
 
@@ -74,7 +74,7 @@ class Manifest:
         return [file for file in self._paths if not wanted.isdisjoint(self._batches.get(file, ()))]
 
     def digest(self, files: Iterable[File]) -> str:
-        """It changes when one of the files does, or the job."""
+        """Return a digest that changes when one of the files or the job does."""
         return hash_text(" ".join(sorted(self._stamps[file] for file in files)))
 
     def learn(self, file: File, batches: Collection[int]) -> None:
@@ -88,7 +88,10 @@ class Manifest:
             self._enter(copy, copy_of=self._stamps[original])
 
     def verify(self, files: Sequence[File]) -> None:
-        """Of these files, which were read, one that has grown meanwhile is left to be read again by the next run."""
+        """Check that files did not change while they were read.
+
+        A file that has grown is left to be read again by the next run. Any other change is an error.
+        """
         for file, now in zip(files, pools.for_each(lambda file: stamp_of(file.path), files), strict=True):
             before = self._found[file]
             if before and now and now != before:
@@ -101,21 +104,21 @@ class Manifest:
                 self._entries[self._fields[file]]["stamp"] = None
 
     def archived(self) -> tuple[set[File], dict[str, list[Extent]]]:
-        """The files that are from an archive, and for each source the offsets that those hold."""
+        """Return the files that are from an archive, and for each source the offsets that those hold."""
         entries = {file: entry for file in self._batches if (entry := self._entries.get(self._fields[file]))}
         unasked = [file for file, entry in entries.items() if "receipt" not in entry and self._found[file]]
-        receipts = pools.for_each(lambda file: archive_offsets.receipt_of(file.path), unasked)
+        receipts = pools.for_each(lambda file: offsets.receipt_of(file.path), unasked)
         for file, receipt in zip(unasked, receipts, strict=True):
             entries[file]["receipt"] = receipt
         by_source: dict[str, dict[File, Any]] = defaultdict(dict)
         for file, entry in entries.items():
             if entry.get("receipt"):
                 by_source[file.source][file] = entry["receipt"]
-        extents = {source: archive_offsets.extents(some.values()) for source, some in by_source.items()}
+        extents = {source: offsets.extents(some.values()) for source, some in by_source.items()}
         return {file for some in by_source.values() for file in some}, extents
 
     def listed(self) -> set[int]:
-        """The batches that have a file, counting the files that exist and were only left out of this run."""
+        """Return the batches that have a file, counting the files that exist and were only left out of this run."""
         return {batch for entry in self._entries.values() for batch in entry["batches"]}.union(*self._batches.values())
 
     def dump(self) -> Map:
@@ -127,15 +130,18 @@ class Manifest:
             self._entries[self._fields[file]] = entry | more
 
     def _forget_deleted(self) -> None:
-        """A file that exists and was only left out stays listed, so a run on a few files does not slow the next."""
+        """Drop the entries of deleted files.
+
+        A file that exists and was only left out stays listed, so a run on a few files does not slow the next.
+        """
         absent = list(self._left_out)
-        buckets = {_bucket(path) for path in self._paths.values() if path.startswith(S3)}
-        deleted = pools.for_each(lambda field: _is_deleted(self._entries[field].get("path"), buckets), absent)
+        s3_buckets = {_s3_bucket(path) for path in self._paths.values() if path.startswith(S3)}
+        deleted = pools.for_each(lambda field: _is_deleted(self._entries[field].get("path"), s3_buckets), absent)
         for field in (field for field, gone in zip(absent, deleted, strict=True) if gone):
             del self._entries[field]
 
     def _stamp(self, file: File) -> str:
-        """Changes when the file or the code does. A pipe never has the same one twice."""
+        """Return a stamp that changes when the file or the code does. A pipe never has the same one twice."""
         found = self._found[file]
         return hash_text(f"{self._fields[file]!r} {found} {self._version}") if found else secrets.token_hex(8)
 
@@ -148,15 +154,18 @@ def _size(stamp: str) -> int:
     return int(stamp.partition(" ")[0])
 
 
-def _bucket(url: str) -> str:
+def _s3_bucket(url: str) -> str:
     return url.removeprefix(S3).partition("/")[0]
 
 
-def _is_deleted(path: str | None, buckets: Collection[str]) -> bool:
-    """Only the buckets of this run's own inputs are asked. What cannot be looked at is taken to be there."""
+def _is_deleted(path: str | None, s3_buckets: Collection[str]) -> bool:
+    """Return whether a file is known to be deleted.
+
+    Only the S3 buckets of this run's own inputs are asked. A file that cannot be checked is taken to exist.
+    """
     try:
         if path and path.startswith(S3):
-            return _bucket(path) in buckets and not list_objects(path.removeprefix(S3))
+            return _s3_bucket(path) in s3_buckets and not list_objects(path.removeprefix(S3))
         return not (path and Path(path).exists())
     except (InputError, OSError):
         return False

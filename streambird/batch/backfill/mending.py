@@ -3,7 +3,7 @@
 There are three ways to show that files hold a gap's records:
 
 - They are an archive that covers the gap's offsets.
-- They hold exactly as many more events than the stream has seen as the stream lost offsets.
+- Their events outnumber those that the stream has seen by exactly the number of offsets that it lost.
 - The operator says so, with `--accept-files`.
 """
 
@@ -27,32 +27,32 @@ from streambird.store.contract import Change, Place
 log = logging.getLogger(__name__)
 
 _ARCHIVE_LACKS = "the archive lacks offsets"
-_MOST_NAMED = 5
+_MAX_NAMED = 5
 
 
 class Inputs(NamedTuple):
-    """What the inputs of a backfill show."""
+    """This is the evidence that a backfill's inputs give for mending gaps."""
 
     extents: Mapping[str, Sequence[Extent]]
-    """The offsets that each source's archive holds."""
+    """Each source's archive holds these offsets."""
 
     events: Mapping[int, float]
-    """How many events the files have for each batch. Where the store has published fewer, nothing is mended."""
+    """The files have this many events for each batch. Where the store has published fewer, nothing is mended."""
 
     accepted: Range | None = None
-    """The times for which the operator takes the files to be complete."""
+    """The operator takes the files to be complete for these times."""
 
     unrecorded_until: Mapping[str, int | None] = {}
-    """For each source, when the last backfill began that did not record which offsets it was given."""
+    """For each source, this is when the last backfill began that did not record which offsets it was given."""
 
 
 async def mend(shards: Shards, inputs: Inputs) -> list[Gap]:
-    """Bring each shard's gaps up to date. Returns those that still mark a published batch in the first shard."""
+    """Bring each shard's gaps up to date, and return those that still mark a published batch in the first shard."""
     return (await together(_mend(shards, shard, inputs) for shard in range(shards.count)))[0]
 
 
 def say_gaps(gaps: Sequence[Gap], batch: Period) -> None:
-    for gap in gaps[:_MOST_NAMED]:
+    for gap in gaps[:_MAX_NAMED]:
         where = gap.partition if "/" in gap.partition else f"a file of {gap.source}"  # A file's partition is a hash.
         until = periods.to_datetime(gap.until, batch.zone).isoformat(timespec="seconds")
         log.warning("%s (%s, up to %s), and the files are not shown to hold what was lost", gap.reason, where, until)
@@ -93,14 +93,14 @@ async def _mend(shards: Shards, shard: int, inputs: Inputs) -> list[Gap]:
 
 
 def _last_swapped(seams: Mapping[int, Seam]) -> list[Place]:
-    """A run swaps its batches in order, so this is the last batch of the latest run."""
+    """Return the place of the seam that was swapped last. A run swaps in order, so that is its last batch."""
     swaps = [(seam.backfilled.time, batch) for batch, seam in seams.items() if seam.backfilled]
     return [(layout.SEAMS, layout.batch_field(max(swaps)[1]))] if swaps else []
 
 
 @dataclass
 class _Mending:
-    """The rules, on what was read of one shard. They do no I/O."""
+    """Applies the rules of mending to what was read of one shard. It does no I/O."""
 
     batch: Period
     inputs: Inputs
@@ -113,7 +113,7 @@ class _Mending:
         self._pending: list[tuple[int, int]] = []  # The batches whose files have events that are not published.
 
     def add_archive(self, source: str, before: Sequence[Extent]) -> list[Extent]:
-        """Add a gap for each new hole that no stream accounts for. Returns all offsets that backfills have seen."""
+        """Add a gap for each new hole that no stream accounts for. Return all offsets that backfills have seen."""
         self._extents[source] = offsets.union(before, self.inputs.extents.get(source, ()))
         unrecorded = self.inputs.unrecorded_until.get(source)
         for extent in self._extents[source]:
@@ -147,7 +147,10 @@ class _Mending:
         return any(gap.doubt(*self.batch.bucket(at), [seam]) for at, seam in settled)
 
     def _is_left_to_the_stream(self, gap: Gap) -> bool:
-        """A stream reads all offsets of its partition, or has gaps of its own for them."""
+        """Return whether a gap is an archive's hole in a partition that a stream reads.
+
+        Such a gap is not needed: the stream either reads those offsets, or has a gap of its own for them.
+        """
         position = self.positions.get((gap.source, gap.partition))
         return gap.reason == _ARCHIVE_LACKS and bool(position and offsets.same_topic(position.topic_id, gap.topic_id))
 
@@ -160,6 +163,7 @@ class _Mending:
             self._accounts_for(source, later, max(gap.until for gap in starts.values()))
 
     def _accounts_for(self, source: str, gaps: Mapping[bytes, Gap], after: int | None) -> bool:
+        """Remove the gaps and return True if the files' extra events number exactly the records that were lost."""
         if not gaps:
             return False
         until = max(gap.until for gap in gaps.values())

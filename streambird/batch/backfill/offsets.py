@@ -1,4 +1,4 @@
-"""The offsets of an archive that backfills have been given. They are remembered, so pruning makes no hole."""
+"""Remembers which offsets of an archive backfills have been given, so that pruning the archive makes no hole."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -8,12 +8,12 @@ from streambird.protocol import layout
 
 
 def same_topic(a: str | None, b: str | None) -> bool:
-    """Whether two ids may be of one topic. What version 0.3.0 wrote has no id."""
+    """Return whether two ids may be of one topic. What version 0.3.0 wrote has no id."""
     return a is None or b is None or a == b
 
 
 def find(extents: Iterable[Extent], partition: str, topic_id: str | None) -> Extent | None:
-    """The extent of one partition, if it is plain which that is."""
+    """Return the extent of one partition of a topic, or None if there is none or several could be meant."""
     fitting = [one for one in extents if one.partition == partition and same_topic(one.topic_id, topic_id)]
     exact = [one for one in fitting if one.topic_id == topic_id]
     return (exact or fitting)[0] if exact or len(fitting) == 1 else None
@@ -24,12 +24,12 @@ def holes_in(extent: Extent, start: int, end: float) -> list[Hole]:
 
 
 def knew(earlier: Extent, hole: Hole) -> bool:
-    """Whether a hole was already in an earlier extent."""
+    """Return whether a hole was already in an earlier extent."""
     return any(old.start <= hole.start and _end(hole) <= _end(old) for old in earlier.holes)
 
 
 def union(before: Sequence[Extent], now: Sequence[Extent]) -> list[Extent]:
-    """The offsets that either holds."""
+    """Return extents with the offsets that either list holds."""
     rest, merged = list(before), []
     for extent in sorted(now, key=lambda one: one.topic_id is not None):
         if earlier := find(rest, extent.partition, extent.topic_id):
@@ -39,7 +39,7 @@ def union(before: Sequence[Extent], now: Sequence[Extent]) -> list[Extent]:
 
 
 def _union(a: Extent, b: Extent) -> Extent:
-    """An offset is lacking only if both lack it, in a hole or past their end.
+    """Merge two extents. The result lacks an offset only if both lack it, in a hole or past their end.
 
     >>> old, new = Extent("t/0", "x", 50, [Hole(10, 20, 7, True)]), Extent("t/0", "x", 90, [Hole(0, 60, 9, True)])
     >>> _union(old, new).holes

@@ -10,7 +10,7 @@ import polars as pl
 from streambird.batch import copies
 from streambird.batch.backfill import losses
 from streambird.batch.backfill.history import History
-from streambird.batch.backfill.losses import Verdict
+from streambird.batch.backfill.losses import Comparison
 from streambird.batch.backfill.manifest import Manifest
 from streambird.batch.contents import Sought
 from streambird.batch.engines.contract import Work
@@ -27,12 +27,12 @@ from streambird.protocol.publishing.backfills import Outcome
 from streambird.protocol.publishing.shortfalls import Shortfall
 from streambird.protocol.seam import Ledgers
 
-FAIR_SAMPLE = 10_000
-"""Fewer new records than this say little, so they are judged together with some that were published before."""
+MIN_RECORDS_JUDGED = 10_000
+"""The share of rejects among fewer new records says little, so events published earlier make up this number."""
 
 
 class Policy(NamedTuple):
-    """What a backfill may change."""
+    """A policy holds the operator's options, which say what a backfill may change."""
 
     start: int | None = None
     end: int | None = None
@@ -49,22 +49,22 @@ class Policy(NamedTuple):
 
     @property
     def replaces_pruned(self) -> bool:
-        """A batch that has only lost files is replaced by what is left only if a range asks for it."""
+        """Return whether to replace a batch whose only change is lost files. That takes a range, as well as a flag."""
         return self.allow_shrink and (self.start is not None or self.end is not None)
 
     @property
     def empties(self) -> bool:
-        """Whether a stored batch that has no files at all is replaced too, by nothing."""
+        """Return whether a stored batch that has no files at all is to be emptied."""
         return self.allow_shrink and self.force and self.start is not None and self.end is not None
 
     @property
     def accepted(self) -> Range | None:
-        """The times for which the operator takes the files to be complete."""
+        """Return the times for which the operator takes the files to be complete."""
         return (self.start, periods.LATEST if self.end is None else self.end) if self.accept_files else None
 
 
 class Plan:
-    """Call `read_new` and then `read_due`. The new files show which batches are due."""
+    """A plan finds the batches that are due. Call `read_new`, since the new files show those, and then `read_due`."""
 
     def __init__(
         self, job: Job, files: Sequence[File], history: History, version: int, settings: Settings, policy: Policy
@@ -72,9 +72,9 @@ class Plan:
         self.job, self.history, self.version, self.settings, self.policy = job, history, version, settings, policy
         self.manifest = Manifest(files, version, history.stored[layout.FILES], force=policy.force)
         self.due: dict[int, Ledgers] = {}
-        """The batches to replace, and the files' ledgers of them."""
+        """Each batch that is to be replaced has its files' ledgers here."""
         self.skipped: dict[int, Outcome] = {}
-        self.verdicts: dict[int, Verdict] = {}
+        self.comparisons: dict[int, Comparison] = {}
         self.horizons: Horizons = {}
         self.extents: dict[str, list[Extent]] = {}
         self._new = self.manifest.unknown
@@ -84,12 +84,12 @@ class Plan:
         self._archived: set[File] = set()
 
     def read_new(self, work: Work) -> bool:
-        """Read the new and changed files. Returns False if one proves to be a copy: then begin again with new work."""
+        """Read the new and changed files. Return False if one proves to be a copy: call it again with a new `Work`."""
         manifest, tally = self.manifest, self.settings.tally
         work.sought = Sought.of(one for some in self._entries.values() for e in some for one in e.contents.samples)
         manifest.learn_copies(copies.find_copies(self.job, self._uncopied()))
         self._read(work, self._uncopied())
-        tally.check(self.settings.max_bad, min(self.history.events(), FAIR_SAMPLE))
+        tally.check(self.settings.max_bad, min(self.history.events(), MIN_RECORDS_JUDGED))
         for file, findings in work.findings.items():
             manifest.learn(file, findings.batches)
         # An older file can be a new one's copy or its original only if they share a batch.
@@ -121,7 +121,7 @@ class Plan:
         outcomes = {batch: self._reason_to_skip(batch) for batch in self._files if self.policy.covers(batch)}
         self.skipped = {batch: outcome for batch, outcome in outcomes.items() if outcome}
         due = [batch for batch in outcomes if batch not in self.skipped]
-        work.cuts = [_OfBatches(**vars(cut), span=self.job.batch, batches=due) for cut in work.cuts]
+        work.cuts = [_BatchesCut(**vars(cut), batch_period=self.job.batch, batches=due) for cut in work.cuts]
         self._read(work, [file for file in manifest.touching(due) if file not in work.findings])
         manifest.verify(list(work.findings))
         self._archived, self.extents = manifest.archived()
@@ -129,39 +129,43 @@ class Plan:
         for batch, files in self._files.items():
             now = {manifest.name(file): work.findings.get(file) for file in files}
             before = [entry for entry in self._entries.get(batch, ()) if entry.name not in copied]
-            if verdict := losses.judge(batch, before, now):
-                self.verdicts[batch] = verdict.accepted() if self._takes_the_stores_word(batch) else verdict
+            if comparison := losses.compare(batch, before, now):
+                self.comparisons[batch] = comparison.accepted() if self._trusts_store(batch) else comparison
                 if batch in self._published:  # The run that published it may have died before it saved the entries.
                     self.note_published(batch)
         for batch in due:
-            present = self.verdicts[batch].present
+            present = self.comparisons[batch].present
             self.due[batch] = seam.plus(*({entry.name.source: entry.contents.ledger} for entry in present))
 
     def digest(self, batch: int) -> str:
         return self.manifest.digest(self._files[batch])
 
     def archived(self, batch: int) -> list[str]:
-        """The sources that were given an archive, and no plain file for this batch."""
+        """Return the sources that were given an archive, and no plain file for this batch."""
         return sorted(self.extents.keys() - {file.source for file in self._files[batch] if file not in self._archived})
 
     def note_published(self, batch: int) -> None:
         self._published.add(batch)
-        present, _, moved, *_ = self.verdicts[batch]
-        self.verdicts[batch] = Verdict([entry._replace(moved=False) for entry in present], moved=moved)
+        present, _, moved, *_ = self.comparisons[batch]
+        self.comparisons[batch] = Comparison([entry._replace(moved=False) for entry in present], moved=moved)
 
     def shortfalls(self) -> dict[int, Shortfall]:
-        return {batch: verdict.shortfall for batch, verdict in self.verdicts.items() if batch not in self._published}
+        return {
+            batch: comparison.shortfall
+            for batch, comparison in self.comparisons.items()
+            if batch not in self._published
+        }
 
     def is_forgotten(self, batch: int) -> bool:
-        """Whether the operator accepts that a batch has no files, or has lost some and the rest add nothing."""
+        """Return whether the operator accepts that a batch has no files, or has lost some and the rest add nothing."""
         if batch in self._files:
-            return self._takes_the_stores_word(batch) and batch in self.verdicts and bool(self.verdicts[batch].lost)
+            return self._trusts_store(batch) and batch in self.comparisons and bool(self.comparisons[batch].lost)
         return self.policy.accept_files and self.policy.covers(batch)
 
     def events(self) -> dict[int, float]:
-        """How many events the files have had for each batch that has not expired. If unknown, it is infinite."""
+        """Return how many events the files have had for each batch that has not expired, or infinity if unknown."""
         unknown = {batch: 0 if batch in self._published else math.inf for batch in self._files}
-        events = unknown | {batch: sum(one.shortfall.events.values()) for batch, one in self.verdicts.items()}
+        events = unknown | {batch: sum(one.shortfall.events.values()) for batch, one in self.comparisons.items()}
         return {batch: count for batch, count in events.items() if not self.has_expired(batch)}
 
     def has_expired(self, batch: int) -> bool:
@@ -169,11 +173,16 @@ class Plan:
         return all(self.horizons.get(name, batch) >= self.job.batch.after(batch) for name in names)
 
     async def save(self) -> set[int]:
-        """Store what has been learned of the files. Returns the batches that still have any."""
+        """Store what has been learned of the files, and return the batches that still have any."""
         entries = {
-            batch: [*verdict.present, *verdict.lost, *(e for e in verdict.moved if self.manifest.is_left_out(e.name))]
-            for batch, verdict in self.verdicts.items()
-            if not verdict.repeated  # So that the new file is still new when the one that it repeats has been removed.
+            batch: [
+                *comparison.present,
+                *comparison.lost,
+                *(e for e in comparison.moved if self.manifest.is_left_out(e.name)),
+            ]
+            for batch, comparison in self.comparisons.items()
+            # A file that repeats another is not saved, so it is still new once the other has been removed.
+            if not comparison.repeated
         }
         await self.history.save(self.manifest.dump(), entries, listed := self.manifest.listed())
         return listed
@@ -187,7 +196,7 @@ class Plan:
         settled = kept and kept.inputs == self.digest(batch) and not (policy.replaces_pruned or policy.force)
         return "kept" if settled else None
 
-    def _takes_the_stores_word(self, batch: int) -> bool:
+    def _trusts_store(self, batch: int) -> bool:
         return self.policy.accept_files and self.policy.keep_stored and self.policy.covers(batch)
 
     def _uncopied(self) -> list[File]:
@@ -201,11 +210,11 @@ class Plan:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _OfBatches(Cut):
-    """Leaves out the events of other batches before they are folded."""
+class _BatchesCut(Cut):
+    """This cut leaves out the events of other batches before they are folded."""
 
-    span: Period
+    batch_period: Period
     batches: Sequence[int]
 
     def key_tests(self, rows: pl.DataFrame) -> list[pl.Series]:
-        return [pl.Series(self.span.floors(fold.instants(rows))).is_in(self.batches)]
+        return [pl.Series(self.batch_period.floors(fold.instants(rows))).is_in(self.batches)]

@@ -1,1 +1,1 @@
-"""What does the MapReduce: this machine's cores, Spark or Hadoop."""
+"""An engine carries out the MapReduce, on this machine's cores, Spark or Hadoop."""

@@ -1,4 +1,4 @@
-"""All that `run` and `backfill` ask of whatever does their MapReduce: this machine's cores, or Spark."""
+"""The engine contract is all that `run` and `backfill` ask of an engine, whether it is the local one or Spark."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -18,28 +18,29 @@ T = TypeVar("T")
 
 
 class Work(Protocol):
-    """Files are read into cells, which are summed and shared out among any number of reducers.
+    """One MapReduce reads files into cells, sums those, and shares them out among any number of reducers.
 
     A reducer may run in another process, and more than once. So it must pickle, and its result must be small. One
     result comes back for each share, and what an attempt did counts only if its result is among them.
     """
 
     cuts: Sequence[Cut]
-    """Which cells to make. They may be narrowed between reads."""
+    """The cuts say which cells to make. They may be narrowed between reads."""
 
     sought: Sought
-    """The samples to look for in the files, if the work is for a store."""
+    """These samples are looked for in the files, if the work is for a store."""
 
     findings: dict[File, Findings]
-    """What each file that was read holds. They are empty unless the work is for a store."""
+    """Each file that was read has its findings here. They are empty unless the work is for a store."""
 
     def read(self, files: Sequence[File]) -> None:
-        """Each record counts once: in the cells, the findings and the settings' tally."""
+        """Read the files, and count each record once in the cells, the findings and the settings' tally."""
 
-    def reduce(self, reducer: Reducer[T]) -> list[T]: ...
+    def reduce(self, reducer: Reducer[T]) -> list[T]:
+        """Run the reducer on each share of the cells, and return its results."""
 
     async def reduce_with(self, shards: Shards, reducer: StoreReducer[T]) -> list[T]:
-        """All cells of one batch in one shard go to the same reducer."""
+        """Run a reducer that needs the store. All cells of one batch in one shard go to the same reducer."""
 
     def answer(self, questions: Sequence[Question]) -> dict[str, pl.DataFrame]:
         """Return the printable answer to each question, by its table's name. An engine may limit their size."""
@@ -55,8 +56,9 @@ class Engine(Protocol):
     def __call__(
         self, job: Job, cuts: Sequence[Cut], settings: Settings, *, shards: int | None = None
     ) -> AbstractContextManager[Work]:
-        """`shards` is their number, if the work is for a store."""
+        """Start a MapReduce. If it is for a store, `shards` is the number of the store's shards."""
 
 
 def local(job: Job, cuts: Sequence[Cut], settings: Settings, *, shards: int | None = None) -> MapReduce:
+    """Start a MapReduce on this machine's cores."""
     return MapReduce(job, cuts, settings, for_store=shards is not None)

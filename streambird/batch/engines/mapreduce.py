@@ -1,4 +1,4 @@
-"""Maps blocks of records to partial sums on all cores, and shuffles those to reducers."""
+"""The local engine maps blocks of records to partial sums on all cores, and shuffles those to reducers."""
 
 import functools
 import multiprocessing
@@ -33,11 +33,11 @@ T = TypeVar("T")
 _BLOCK_BYTES = 16 * 2**20  # A block takes some milliseconds however little it holds.
 
 Parts = Iterator[tuple[str, pl.DataFrame]]
-"""Tables' names and finished cells, table by table. No two parts share a cell."""
+"""A part is a table's name and some of its finished cells. Parts come table by table, and no two share a cell."""
 
 Reducer = Callable[[Job, Parts], T]
 StoreReducer = Callable[[Shards, Parts, str], Awaitable[T]]
-"""It is also given a name for its attempt, which no other attempt at any reducer has."""
+"""A store reducer is also given a name for its attempt, which no other attempt at any reducer has."""
 
 Writer = Callable[[pl.DataFrame, Path], int]
 """A writer puts rows in a file, and returns how many CSV fields it escaped so that they are not taken for formulas."""
@@ -53,11 +53,11 @@ class Task(NamedTuple):
     records: Records
     size: int
     describe: int = KEPT
-    """How many of its rejects to describe. The rest are only counted, which costs far less."""
+    """This many of the task's rejects are described. The rest are only counted, which costs far less."""
 
 
 class Mapped(NamedTuple):
-    """What comes of one task."""
+    """One map task gives these cells, findings and counts."""
 
     file: File
     size: int
@@ -68,14 +68,16 @@ class Mapped(NamedTuple):
 
 @dataclass
 class Tally:
+    """A tally counts the records that were read and rejected."""
+
     records: int = 0
     rejected: int = 0
     rejects: list[Reject] = field(default_factory=list)
-    """The first ones."""
+    """Only the first rejects are kept."""
     files: int = 0
-    """How many a backfill had to read."""
+    """This is the number of files that a backfill had to read."""
     counted: set[File] = field(default_factory=set)
-    """The files that have shown that they can be read."""
+    """These files are known to be readable, because they gave an event or belong to an archive."""
     rejected_in: Counter[File] = field(default_factory=Counter)
 
     def add(self, other: "Tally") -> None:
@@ -86,14 +88,17 @@ class Tally:
         self.rejected_in.update(other.rejected_in)
 
     def check(self, limit: float | int, among: int = 0) -> None:
-        """A share is one of the records, or of `among` if that is more."""
+        """Raise an `InputError` if there are too many rejects, or if a file has nothing else.
+
+        An int limit is a count. A float limit is a share of the records read, or of `among` if that is more.
+        """
         if self.rejected > (limit if isinstance(limit, int) else limit * max(self.records, among)):
             first, allowed = self.rejects[0], limit if isinstance(limit, int) else f"{limit * 100:g}%"
             raise InputError(
                 f"{self.rejected:,} of {self.records:,} records were rejected, and --max-bad allows {allowed}. "
                 f"The first is {first.place}: {first.reason}"
             )
-        # Such a file may be in an unknown compression, and then its few records stand for any number of events.
+        # A file with only rejects may be in an unknown compression, so its few records may hide any number of events.
         unread = [file for file in self.rejected_in if file not in self.counted]
         if unread and isinstance(limit, float) and limit < 1:
             path, count = unread[0].path, self.rejected_in[unread[0]]
@@ -108,34 +113,34 @@ class Tally:
 
 @dataclass
 class Settings:
-    """How a run goes about its work. None of it changes the answer."""
+    """The settings say how a run goes about its work. None of them changes the answer."""
 
     max_bad: float | int = 0.01
-    """The most rejects that a run may have: a share of the records if a float, a count if an int."""
+    """A run fails above this many rejects: a share of the records if a float, a count if an int."""
 
     workers: int | None = None
     progress: Callable[[int], None] = lambda size: None
-    """Is told the bytes of input that each finished block stood for."""
+    """This is called with the size in bytes of each block of input that is finished."""
 
     upcoming: Callable[[Sequence[File]], None] = lambda files: None
-    """Is told of the files that a backfill is about to read."""
+    """This is called with the files that a backfill is about to read."""
 
     tally: Tally = field(default_factory=Tally)
-    """Is filled in as the run goes, so that the rejects can be reported even if it fails."""
+    """The tally is filled in as the run goes, so that the rejects can be reported even if it fails."""
 
 
 class MapReduce(ExitStack):
-    """The local engine. Use it in a `with`, which deletes what was spilled."""
+    """This is the local engine's `Work`. Use it in a `with`, which deletes what was spilled."""
 
     def __init__(self, job: Job, cuts: Sequence[Cut], settings: Settings, *, for_store: bool = False) -> None:
         super().__init__()
         self.job, self.cuts, self.settings, self.for_store = job, cuts, settings, for_store
-        span = job.batch if for_store else None
-        self.shuffles = {cut.table: self.enter_context(Shuffle(job.tables[cut.table], span)) for cut in cuts}
+        batch = job.batch if for_store else None
+        self.shuffles = {cut.table: self.enter_context(Shuffle(job.tables[cut.table], batch)) for cut in cuts}
         self.sought = contents.NOTHING
         self.findings: dict[File, Findings] = {}
-        self._left = threading.Event()
-        self.callback(self._left.set)
+        self._closed = threading.Event()
+        self.callback(self._closed.set)
 
     def read(self, files: Sequence[File]) -> None:
         def tasks() -> Iterator[Task]:
@@ -150,19 +155,22 @@ class MapReduce(ExitStack):
         self.map(tasks(), self.job.address if runs_python else None)
 
     def map(self, tasks: Iterator[Task], address: str | None = None) -> None:
-        """Columnar code runs in threads. Python functions hold the GIL, so with an `address` they get processes."""
+        """Run the map tasks in threads, or in processes that load the job from `address` if one is given.
+
+        Threads are enough for columnar code, but a job's Python functions hold the GIL.
+        """
         workers, first = self.settings.workers or pools.cores(), list(islice(tasks, 2))
         pool: Executor
         sought = self.sought if self.for_store else None
         if address and workers > 1 and len(first) > 1:
             bindings = address, self.job.bound, self.job.registry
             pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _load, bindings)
-            mapper = functools.partial(_map_elsewhere, self.cuts, sought)
+            mapper = functools.partial(_map_in_worker, self.cuts, sought)
         else:
             pool, mapper = ThreadPoolExecutor(workers), functools.partial(_map, self.job, self.cuts, sought)
         with pool:
             for mapped in pools.map_ahead(pool, mapper, chain(first, tasks), workers + 1):
-                if self._left.is_set():  # This is a thread whose caller was cancelled, as by Ctrl-C.
+                if self._closed.is_set():  # This is a thread whose caller was cancelled, as by Ctrl-C.
                     return
                 for name, cells in mapped.cells.items():
                     self.shuffles[name].add(cells)
@@ -190,7 +198,7 @@ class MapReduce(ExitStack):
 
 
 def _map(job: Job, cuts: Sequence[Cut], sought: Sought | None, task: Task) -> Mapped:
-    """There are findings only if samples are `sought`, though there may be none of those."""
+    """Decode and fold one block. Findings are collected unless `sought` is None, even if it has no samples."""
     source = task.file.source
     decoded = task.records.decode(job.sources[source].decoder)
     prepared = fold.prepare(job, source, decoded)
@@ -207,7 +215,7 @@ def _map(job: Job, cuts: Sequence[Cut], sought: Sought | None, task: Task) -> Ma
 
 
 _job: Job
-"""In a worker process, the job that it runs."""
+"""A worker process keeps the job that it runs here."""
 
 
 def _load(address: str, lookups: Mapping[str, pl.DataFrame], registry: Registry | None) -> None:
@@ -216,5 +224,5 @@ def _load(address: str, lookups: Mapping[str, pl.DataFrame], registry: Registry 
     pools.tune_process()
 
 
-def _map_elsewhere(cuts: Sequence[Cut], sought: Sought | None, task: Task) -> Mapped:
+def _map_in_worker(cuts: Sequence[Cut], sought: Sought | None, task: Task) -> Mapped:
     return _map(_job, cuts, sought, task)

@@ -1,4 +1,4 @@
-"""`run` on an engine whose reducers are elsewhere: a small answer comes back, and they write a large one."""
+"""Delivers an answer from reducers on other machines. They send a small one to the driver, and write a large one."""
 
 import re
 import secrets
@@ -18,28 +18,28 @@ from streambird.errors import StreambirdError, UsageError
 from streambird.job.job import Job
 from streambird.job.questions.question import Question
 
-MOST_ROWS = 100_000
-MOST_BYTES = 256 * 2**20
+MAX_ROWS = 100_000
+MAX_BYTES = 256 * 2**20
 
 _SUCCESS = "_SUCCESS"
-_OURS = re.compile(rf"part-\d{{5,}}(\.\w+)?|{_SUCCESS}")
+_OUTPUT_NAME = re.compile(rf"part-\d{{5,}}(\.\w+)?|{_SUCCESS}")
 
 _Asked = Mapping[str, Mapping[str, Any]]
-"""The questions without their tables, which hold the job's functions and so do not pickle."""
+"""Questions travel without their tables, which hold the job's functions and so do not pickle."""
 
 
 def gather(work: Work, questions: Sequence[Question]) -> dict[str, pl.DataFrame]:
-    """The printable answers. Their size is asked first, and past the limits nothing is fetched."""
+    """Return the printable answers. They are measured first, and nothing is fetched if one is over the limits."""
     asked, sizes = _portable(questions), Counter[tuple[str, str]]()
     for some in work.reduce(partial(_measure, asked)):
         sizes.update(some)
     for question in questions:
         name = question.table.name
         rows = min(sizes[name, "rows"], question.top or sizes[name, "rows"])
-        if rows > MOST_ROWS or sizes[name, "bytes"] > MOST_BYTES:
+        if rows > MAX_ROWS or sizes[name, "bytes"] > MAX_BYTES:
             raise UsageError(
                 f"table {name} gives {rows:,} rows from {sizes[name, 'bytes']:,} bytes of cells, and Spark's "
-                f"driver takes {MOST_ROWS:,} rows or {MOST_BYTES >> 20} MiB: give a small --top, or --out with no --top"
+                f"driver takes {MAX_ROWS:,} rows or {MAX_BYTES >> 20} MiB: give a small --top, or --out with no --top"
             )
     parts = [part for some in work.reduce(partial(_fetch, asked)) for part in some]
     return {
@@ -49,20 +49,21 @@ def gather(work: Work, questions: Sequence[Question]) -> dict[str, pl.DataFrame]
 
 
 def check_folder(out: Path, question: Question) -> None:
+    """Raise a `UsageError` if the answer needs an order, or if a folder of parts must not replace `out`."""
     if question.sort:
         raise UsageError("Spark writes --out in parts that have no order: add --top, or leave out --sort")
     if out.exists() and not (out.is_file() or out.is_dir()):
         raise UsageError(f"Spark writes --out as a folder, which must not replace the pipe or device {out}")
-    if out.is_dir() and not all(_OURS.fullmatch(path.name) for path in out.iterdir()):
+    if out.is_dir() and not all(_OUTPUT_NAME.fullmatch(path.name) for path in out.iterdir()):
         raise UsageError(f"{out} is a folder with other files in it: write the answer somewhere else")
 
 
 def write(work: Work, question: Question, out: Path, writer: Writer) -> int:
-    """Make `out` a folder of parts, and return how many cells the writer changed in them.
+    """Make `out` a folder of parts, and return how many CSV fields the writer escaped in them.
 
-    Each attempt writes files of its own, and only the winners' are moved in.
+    Each attempt at a task writes files of its own, and only those of the attempts that count are moved in.
     """
-    suffix, out = out.suffix, out.resolve()  # A link stays one, and may be the way to the disk that executors share.
+    suffix, out = out.suffix, out.resolve()  # A symbolic link is kept: it may lead to the executors' shared disk.
     scratch = out.with_name(f".{out.name}.{secrets.token_hex(4)}")
     (whole := scratch / "whole").mkdir(parents=True)
     try:
@@ -91,7 +92,7 @@ def _question(asked: _Asked, job: Job, name: str) -> Question:
 
 
 def _candidates(asked: _Asked, job: Job, parts: Parts) -> Iterator[tuple[str, pl.DataFrame]]:
-    """The cells that may be in the answer: with `top`, only this reducer's best."""
+    """Yield the cells that may be in the answer. With `top`, those are only this reducer's best."""
     best: dict[str, pl.DataFrame] = {}
     for name, cells in parts:
         if (question := _question(asked, job, name)).top:

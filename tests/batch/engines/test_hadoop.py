@@ -108,7 +108,7 @@ def test_a_shell_pipeline_with_keys_that_look_alike(tmp_path, job):
 
 def test_more_cells_than_memory_holds(job, monkeypatch):
     monkeypatch.setattr(shuffle, "BUDGET", 50_000)
-    monkeypatch.setattr(hadoop_lines, "_AT_ONCE", 20_000)
+    monkeypatch.setattr(hadoop_lines, "_CHUNK_BYTES", 20_000)
     events = [click(url=f"/{n}") for n in range(1000)]
     expected = ordered({"url": f"/{n}", "n": 2} for n in range(1000))
     assert cluster([events, events], job, combines=1, reducers=1) == expected

@@ -46,7 +46,7 @@ def test_run_prints_the_same_top_rows_and_rejects(spark, job):
 
 
 def test_a_large_answer_is_refused_and_can_be_written(spark, tmp_path, monkeypatch):
-    monkeypatch.setattr(scattered, "MOST_ROWS", 5)
+    monkeypatch.setattr(scattered, "MAX_ROWS", 5)
     command = "run", write_job(tmp_path / "plain.py"), "data/a.jsonl", "--conf", "spark.sql.files.maxPartitionBytes=1g"
     assert "give a small --top, or --out" in streambird(*command, *spark, status=2).error
     (tmp_path / "out.parquet").mkdir()

@@ -21,7 +21,7 @@ from streambird.batch.engines.contract import local
 from streambird.batch.engines.mapreduce import File, MapReduce, Settings
 from streambird.batch.engines.spark import parcel, splits
 from streambird.batch.engines.spark.splits import Split
-from streambird.batch.engines.spark.tasks import Errand
+from streambird.batch.engines.spark.tasks import TaskRunner
 from streambird.batch.run import ask
 from streambird.cli.printing import emit
 from streambird.formats import ROW, size_of
@@ -154,17 +154,19 @@ def test_only_the_modules_that_a_job_imports_are_shipped(tmp_path, monkeypatch):
 
 
 def test_a_reducer_refuses_cells_of_a_file_that_changed_between_attempts(job, tmp_path):
-    errand, cuts = Errand(None, tmp_path, None, 4, 8), [Cut.stored(job.tables["pages"])]
+    runner, cuts = TaskRunner(None, tmp_path, None, 4, 8), [Cut.stored(job.tables["pages"])]
 
     def attempt():
         share = [Split(File("clicks", Path("events.jsonl")), 1)]
-        return list(errand.map(cuts, NOTHING, [share], job, iter([pa.record_batch({"id": [0]})])))
+        return list(runner.map(cuts, NOTHING, [share], job, iter([pa.record_batch({"id": [0]})])))
 
     def reduce(rows):
-        (result,) = errand.reduce(cuts, seals, lambda job, parts: [part.height for _, part in parts], job, iter(rows))
+        (result,) = runner.reduce(
+            cuts, checksums, lambda job, parts: [part.height for _, part in parts], job, iter(rows)
+        )
         return pickle.loads(result["data"][0].as_py())
 
-    seals = {attempt()[-1]["seal"][0].as_py()}
+    checksums = {attempt()[-1]["checksum"][0].as_py()}
     assert reduce(attempt()) == [1]
     write_lines(tmp_path / "events.jsonl", clicks(2))
     with pytest.raises(sb.InputError, match="a file changed"):

@@ -64,7 +64,7 @@ def _replacements(world):
         # Small limits, so that a few events are enough for compaction and for maps that come in several chunks.
         "store.sqlite.SLACK": 0,
         "store.redis.store.SLACK": 0,
-        "batch.backfill.backfill._CELLS_A_PACKET": 1,
+        "batch.backfill.backfill._CELLS_PER_PACKET": 1,
         "protocol.publishing.swap._CHUNK_BYTES": world.random.choice([500, 500_000]),
     }
 

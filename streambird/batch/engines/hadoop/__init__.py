@@ -1,1 +1,1 @@
-"""The engine on Hadoop Streaming."""
+"""Runs a job as the mapper, combiner and reducer of Hadoop Streaming."""

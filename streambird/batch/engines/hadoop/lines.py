@@ -1,10 +1,11 @@
-"""Cells as the lines of Hadoop Streaming: `TABLE:SHAPE:KEY`, a tab, and the states.
+"""Encodes cells as the lines of Hadoop Streaming: `TABLE:SHAPE:KEY`, a tab, and the states.
 
 SHAPE is a hash of all that must be equal for two lines to be added. KEY, with the bucket's start, is in base64. So are
 the states, after a checksum, since a line that was cut short could otherwise pass for a whole one.
 
-A stage also writes a line when it begins and one when it ends, so that the next can tell if it was killed. These lines
-all have one key, so Hadoop brings them to one reducer, which must find as many of the one as of the other.
+A stage also writes a line when it begins and one when it ends, so that the next can tell if it was killed. A reducer
+must find as many of the one as of the other. A mapper's two lines reach the same reducer because they have the same
+key, and a combiner's do because Hadoop sends all of a combiner's output to one reducer.
 """
 
 from collections import Counter
@@ -23,16 +24,16 @@ from streambird.job.questions.question import Question
 from streambird.job.table import START
 
 FAILED = b"failed\tstage\n"
-"""What a stage writes when it fails. Else a shell would report the reducer's success, with a short answer."""
+"""A stage writes this when it fails. Otherwise a shell would report the reducer's success, with a short answer."""
 
 BEGAN, ENDED = b"stage\tbegan\n", b"stage\tended\n"
 
-LONGEST_LINE = 2**30
-_AT_ONCE = 8 * 2**20
+MAX_LINE_BYTES = 2**30
+_CHUNK_BYTES = 8 * 2**20
 
 
-class Lines:
-    """Those of one question."""
+class LineCodec:
+    """Writes and parses the lines that hold the cells of one question."""
 
     def __init__(self, question: Question) -> None:
         table = question.table
@@ -53,7 +54,7 @@ class Lines:
         out.write(blobs.join(lines.sort().cast(pl.Binary))[0].data)
 
     def parse(self, lines: pl.Series) -> tuple[pl.DataFrame | None, pl.Series]:
-        """The cells in lines that have the prefix, unless some are damaged, and which those are."""
+        """Parse lines that have the prefix. Return their cells (None if any is damaged) and a mask of the damaged."""
         fields = lines.str.strip_prefix(self.prefix).str.splitn("\t", 2).struct.unnest()
         keys, values = (field.str.decode("base64", strict=False).fill_null(b"") for field in fields)
         states = values.bin.slice(8)
@@ -62,15 +63,17 @@ class Lines:
         return items.decode_rows(keys, self.key).hstack(items.decode_rows(states, self.states)), damaged
 
 
-def read(file: BinaryIO, kinds: Sequence[Lines], stages: Counter[bytes]) -> Iterator[tuple[str, pl.DataFrame]]:
-    """Cells, each time with the name of their table. Any line that a mapper did not write is an error.
+def read_cells(
+    file: BinaryIO, codecs: Sequence[LineCodec], stages: Counter[bytes]
+) -> Iterator[tuple[str, pl.DataFrame]]:
+    """Yield cells, each time with the name of their table. Any line that no stage wrote is an error.
 
     The lines BEGAN and ENDED are counted in `stages`.
     """
     first = 1
-    while data := file.read(_AT_ONCE):
-        data += file.readline(LONGEST_LINE)
-        if len(data) - data.rfind(b"\n", 0, -1) > LONGEST_LINE:
+    while data := file.read(_CHUNK_BYTES):
+        data += file.readline(MAX_LINE_BYTES)
+        if len(data) - data.rfind(b"\n", 0, -1) > MAX_LINE_BYTES:
             raise InputError("standard input has a line of over 1 GiB")
         data = data if data.endswith(b"\n") else data + b"\n"
         raw = text.cut(data, text.line_starts(data))
@@ -80,14 +83,14 @@ def read(file: BinaryIO, kinds: Sequence[Lines], stages: Counter[bytes]) -> Iter
             found = (lines == line.decode().rstrip()).to_numpy()
             stages[line] += int(found.sum())
             wrong[found] = False
-        for kind in kinds:
-            if len(rows := lines.str.starts_with(kind.prefix).arg_true()):
-                cells, wrong[rows.to_numpy()] = kind.parse(lines.gather(rows))
+        for codec in codecs:
+            if len(rows := lines.str.starts_with(codec.prefix).arg_true()):
+                cells, wrong[rows.to_numpy()] = codec.parse(lines.gather(rows))
                 if cells is not None:
-                    yield kind.table, cells
+                    yield codec.table, cells
         if wrong.any():
             row = int(wrong.argmax())
-            raise InputError(f"line {first + row:,} of standard input {_complaint(raw[row], kinds)}")
+            raise InputError(f"line {first + row:,} of standard input {_describe_bad_line(raw[row], codecs)}")
         first += len(lines)
 
 
@@ -95,9 +98,9 @@ def _checksums(keys: pl.Series, states: pl.Series) -> pl.Series:
     return blobs.from_rows(items.hashes(blobs.frame(keys) + states).astype("<u8"))
 
 
-def _complaint(line: bytes, kinds: Sequence[Lines]) -> str:
+def _describe_bad_line(line: bytes, codecs: Sequence[LineCodec]) -> str:
     if line == FAILED.rstrip():
         return "says that an earlier stage failed, so the answer would be short"
-    if line.startswith(tuple(kind.prefix.encode() for kind in kinds)):
+    if line.startswith(tuple(codec.prefix.encode() for codec in codecs)):
         return f"was cut short or changed: {shown(line[:60])}"
     return f"is not from `streambird hadoop map` with the same job and options: {shown(line[:60])}"

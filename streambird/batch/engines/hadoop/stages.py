@@ -1,4 +1,4 @@
-"""The stages of Hadoop Streaming. Each adds up its cells in a shuffle of its own, so none needs sorted input."""
+"""These are the stages of Hadoop Streaming. Each sums its cells in its own shuffle, so none needs sorted input."""
 
 import os
 from collections import Counter
@@ -10,8 +10,7 @@ from typing import BinaryIO, NamedTuple, cast
 
 import polars as pl
 
-from streambird.batch.engines.hadoop import lines as hadoop_lines
-from streambird.batch.engines.hadoop.lines import BEGAN, ENDED, Lines
+from streambird.batch.engines.hadoop.lines import BEGAN, ENDED, LineCodec, read_cells
 from streambird.batch.engines.mapreduce import File, MapReduce, Settings, Task
 from streambird.errors import InputError, UsageError
 from streambird.formats import Block, Decoded, Decoder, read_blocks
@@ -24,8 +23,8 @@ from streambird.job.shuffle import Shuffle
 from streambird.protocol.streaming.rejects import KEPT
 
 
-class Split(NamedTuple):
-    """Where the lines on standard input are from."""
+class InputSplit(NamedTuple):
+    """Hadoop's input split says from which file, and from which byte of it, the lines on standard input come."""
 
     source: str
     file: str
@@ -33,16 +32,17 @@ class Split(NamedTuple):
 
 
 def map_(
-    job: Job, questions: Sequence[Question], given: Sequence[File] | Split, settings: Settings, out: BinaryIO
+    job: Job, questions: Sequence[Question], given: Sequence[File] | InputSplit, settings: Settings, out: BinaryIO
 ) -> None:
+    """Fold the files, or the split on standard input, and write the cells as lines."""
     with _announced(out), MapReduce(job, [question.cut for question in questions], settings) as work:
-        if isinstance(given, Split):
+        if isinstance(given, InputSplit):
             work.map(_tasks(job, given, settings), job.address if job.runs_python else None)
         else:
             work.read(given)
         settings.tally.check(settings.max_bad)
         for question in questions:
-            shuffle, lines = work.shuffles[question.table.name], Lines(question)
+            shuffle, lines = work.shuffles[question.table.name], LineCodec(question)
             if not question.key and not question.by:  # A total has a row even with no events, from just one reducer.
                 zero = fold.no_cells(question.table, [], question.values).clear(1)
                 shuffle.add(zero.fill_null(0).with_columns(pl.col(pl.Binary).fill_null(b"")))
@@ -51,17 +51,18 @@ def map_(
 
 
 def combine(questions: Sequence[Question], file: BinaryIO, out: BinaryIO) -> None:
+    """Sum the lines that have the same key, and write the sums as lines again."""
     stages = Counter[bytes]()
     with _announced(out), _summed(questions, file, stages) as sums:
         for question, part in sums:
-            Lines(question).write(part, out)
+            LineCodec(question).write(part, out)
         # A combiner may get only some of a mapper's lines, so it passes on those that it cannot pair.
         unfinished = stages[BEGAN] - stages[ENDED]
         out.write(BEGAN * unfinished if unfinished > 0 else ENDED * -unfinished)
 
 
 def reduce(questions: Sequence[Question], file: BinaryIO) -> Iterator[tuple[str, pl.DataFrame]]:
-    """The printable rows, a part at a time, with the name of their table."""
+    """Yield the printable rows, a part at a time, with the name of their table."""
     stages = Counter[bytes]()
     with _summed(questions, file, stages) as sums:
         if stages[BEGAN] != stages[ENDED]:
@@ -90,7 +91,7 @@ def _summed(
     with ExitStack() as stack:
         shuffles = {question.table.name: stack.enter_context(Shuffle(question.table)) for question in questions}
         any_cells = False
-        for name, cells in hadoop_lines.read(file, list(map(Lines, questions)), stages):
+        for name, cells in read_cells(file, list(map(LineCodec, questions)), stages):
             shuffles[name].add(fold.add(shuffles[name].table, cells))
             any_cells = True
         # Every stage writes some lines. Only Hadoop, which shares them out, may leave a task with none.
@@ -99,17 +100,19 @@ def _summed(
         yield ((question, part) for question in questions for part in shuffles[question.table.name].parts())
 
 
-def _tasks(job: Job, split: Split, settings: Settings) -> Iterator[Task]:
+def _tasks(job: Job, split: InputSplit, settings: Settings) -> Iterator[Task]:
     if is_table(Path(split.file)):
         raise UsageError(f"{split.file} cannot be read line by line: give Hadoop a list of such files, with --listed")
     for block in read_blocks(STDIN, columns_of=job.sources[split.source].decoder):
         named = replace(block, path=cast(Path, split.file))  # It is only shown, and a Path would mangle hdfs://.
-        yield Task(File(split.source, STDIN), _Part(named, split.start), block.size, KEPT - len(settings.tally.rejects))
+        yield Task(
+            File(split.source, STDIN), _SplitBlock(named, split.start), block.size, KEPT - len(settings.tally.rejects)
+        )
 
 
 @dataclass(frozen=True)
-class _Part:
-    """A block whose lines are counted from a byte of its file."""
+class _SplitBlock:
+    """This block's line numbers count from the start of the split, so a reject's place names that byte too."""
 
     block: Block
     start: int

@@ -1,1 +1,1 @@
-"""The engine on Apache Spark. Its tasks are the local engine's own map and reduce, and Spark does all between."""
+"""Runs a job on Apache Spark. The tasks are the local engine's own map and reduce, and Spark does the shuffle."""

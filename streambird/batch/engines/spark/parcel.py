@@ -24,7 +24,10 @@ _INSTALLED = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getuse
 
 
 class Parcel(NamedTuple):
-    """`name` is the archive's, and `address` loads the job from inside it. `description` is the driver's."""
+    """A parcel names the zip file that holds a job, and the job's address inside it.
+
+    `description` and `toolchain` are the driver's, and each executor checks that its own are the same.
+    """
 
     name: str
     address: str
@@ -33,18 +36,18 @@ class Parcel(NamedTuple):
 
 
 def pack(job: Job, folder: Path) -> Parcel:
-    """Write the archive into `folder`."""
+    """Write the job's zip file into `folder`."""
     if job.address is None:
         raise UsageError(f"job {job.name} was not loaded from a file or module, so Spark's executors cannot load it")
     address = job.address
     place, colon, label = (
         (address, "", "") if address.endswith(".py") or ":" not in address else address.rpartition(":")
     )
-    files = {Path(place).name: Path(place)} if place.endswith(".py") else dict(_module(place))
+    files = {Path(place).name: Path(place)} if place.endswith(".py") else dict(_package_files(place))
     waiting = list(files.values())
     while waiting:
         for module in _imports(waiting.pop()):
-            new = {name: path for name, path in _module(module) if name not in files}
+            new = {name: path for name, path in _package_files(module) if name not in files}
             files |= new
             waiting += new.values()
     name = f"streambird-{secrets.token_hex(8)}.zip"
@@ -57,7 +60,7 @@ def pack(job: Job, folder: Path) -> Parcel:
 
 @cache
 def unpack(parcel: Parcel, folder: Path) -> Job:
-    """The job, from the archive's files in `folder`. It must be the very one that the driver has."""
+    """Load the job from the unzipped files in `folder`, and check that it is the same job as the driver's."""
     if parcel.toolchain != identity.TOOLCHAIN:
         raise JobError(f"an executor has {identity.TOOLCHAIN}, and the driver {parcel.toolchain}: install the same")
     sys.path.append(str(folder))
@@ -76,11 +79,14 @@ def unpack(parcel: Parcel, folder: Path) -> Job:
 
 
 def _imports(path: Path) -> Iterator[str]:
-    """Those inside functions too. A relative one stays within a package, which is taken whole."""
+    """Yield the modules that a file imports, also inside functions.
+
+    Relative imports are skipped: they stay within a package, and a package is shipped whole.
+    """
     try:
         tree = ast.parse(path.read_bytes()) if path.suffix == ".py" else ast.Module([], [])
     except (SyntaxError, ValueError):
-        return  # Then nothing that runs imports it.
+        return  # A file that does not parse cannot be imported by a job that runs.
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
@@ -88,8 +94,8 @@ def _imports(path: Path) -> Iterator[str]:
             yield node.module
 
 
-def _module(name: str) -> Iterator[tuple[str, Path]]:
-    """The source files of a module's whole package, unless it is an installed one."""
+def _package_files(name: str) -> Iterator[tuple[str, Path]]:
+    """Yield the source files of a module's whole package, unless it is an installed one."""
     top = name.partition(".")[0]
     if top in ("streambird", "pyspark", *sys.stdlib_module_names) or not (spec := PathFinder.find_spec(top)):
         return

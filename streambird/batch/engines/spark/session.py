@@ -16,7 +16,7 @@ from pyspark.sql import SparkSession
 from streambird.errors import StreambirdError, UsageError
 from streambird.store import DEFAULT_URL
 
-_NEEDED = {
+_REQUIRED_CONF = {
     # A row holds megabytes of cells.
     "spark.sql.inMemoryColumnarStorage.batchSize": "16",
     "spark.sql.execution.arrow.maxBytesPerBatch": str(32 * 2**20),
@@ -29,15 +29,15 @@ _WITH_SECRET = re.compile(r"://[^/]*@|[?&](ssl_|sentinel_)?password=")
 
 @dataclass(frozen=True)
 class Cluster:
-    """What is not given here comes from spark-submit, Spark's variables and spark-defaults.conf."""
+    """Says which Spark to use. The rest comes from spark-submit, Spark's variables and spark-defaults.conf."""
 
     master: str | None = field(default=None, repr=False)
     conf: Mapping[str, str] = field(default_factory=dict, repr=False)
     store: str | None = field(default=None, repr=False)
-    """The URL by which executors reach the store."""
+    """Executors reach the store by this URL."""
 
     def check(self, *, for_store: bool) -> None:
-        """What can be refused before Spark starts."""
+        """Raise a `UsageError` for the mistakes that can be found before Spark starts."""
         if _submitted() and any(map(_WITH_SECRET.search, sys.argv)):
             raise UsageError(
                 "spark-submit shows its arguments in Spark's UI and event log: "
@@ -50,19 +50,20 @@ class Cluster:
 
     @contextmanager
     def session(self, name: str, *, for_store: bool) -> Iterator[SparkSession]:
-        # No pandas is used here, and the error that follows the last retry says more.
+        # No pandas is used here, and the error that follows the last retry says more than the warning does.
+        # PySpark gives these warnings no category of their own, so only their text tells them from others.
         warnings.filterwarnings("ignore", r"PySpark does not yet fully support pandas|\[RETRIES_EXCEEDED")
-        with one_line():
+        with translate_errors():
             spark = self._builder(name).getOrCreate()
             remote = type(spark) is not SparkSession
         try:
-            with one_line():
+            with translate_errors():
                 if remote:
                     self._check_connect_settings()
-                    _greet(spark)
+                    _check_connection(spark)
                 if for_store:
                     self._check_store("sc://" if remote else str(spark.conf.get("spark.master")))
-                for setting in ({**self.conf, **_NEEDED} if remote else _NEEDED).items():
+                for setting in ({**self.conf, **_REQUIRED_CONF} if remote else _REQUIRED_CONF).items():
                     spark.conf.set(*setting)
             yield spark
         finally:
@@ -82,7 +83,7 @@ class Cluster:
         return (builder.master(self.master) if self.master else builder).config(map=dict(self.conf))
 
     def _check_connect_settings(self) -> None:
-        """A Connect server would accept these and ignore them. Their values may be secrets, so only names are shown."""
+        """Refuse the settings that a Connect server would silently ignore. Values may be secret, so show only names."""
         if names := [name for name in self.conf if name.startswith("spark.executorEnv.")]:
             raise UsageError(
                 f"Spark Connect cannot set {', '.join(names)}, since its server has started the executors already. "
@@ -95,7 +96,8 @@ class Cluster:
 
 
 @contextmanager
-def one_line() -> Iterator[None]:
+def translate_errors() -> Iterator[None]:
+    """Turn an error of Spark into a `StreambirdError` of one line."""
     try:
         yield
     except (PySparkException, Py4JError) as error:
@@ -117,8 +119,8 @@ def _cause(text: str) -> str:
     return re.sub(r"(sc://[^;\s]*);\S*", r"\1", next(filter(None, lines), text))  # A token may follow the address.
 
 
-def _greet(spark: Any) -> None:
-    """A Spark Connect client would try a wrong address for ten minutes without a word."""
+def _check_connection(spark: Any) -> None:
+    """Fail early if the Connect server does not answer. By default the client silently retries for ten minutes."""
     from grpc import RpcError  # type: ignore[import-untyped]
     from pyspark.sql.connect.client.retries import DefaultPolicy
 
@@ -134,4 +136,5 @@ def _greet(spark: Any) -> None:
 
 
 def _submitted() -> bool:
+    """Return whether spark-submit started this process."""
     return "PYSPARK_GATEWAY_PORT" in os.environ

@@ -17,23 +17,26 @@ from streambird.formats.files.locations import Location
 from streambird.job.job import Job
 from streambird.job.records import Records
 
-_BLOCK = 8 * 2**20
-_MOST_FILES = 128  # In one task.
-_SAMPLE = 4096  # Bytes from each end of a file.
+_BLOCK_BYTES = 8 * 2**20
+_MAX_FILES_PER_TASK = 128
+_FINGERPRINT_BYTES = 4096  # This many are taken from each end of a file.
 
 
 @dataclass
 class Split:
-    """The records of a file that come after a block's `(end, mark)`, and start before the line or row `end`."""
+    """A split is a file or a piece of one.
+
+    Its records come after `after`, which is a block's `(end, bookmark)`, and start before the line or row `end`.
+    """
 
     file: File
     size: int
     after: tuple[int, str] | None = None
     end: int | None = None
     file_size: int | None = None
-    """If it is a piece."""
+    """A piece has the size of its whole file here."""
     fingerprint: int | None = None
-    """What the driver saw in the file. It is taken when the driver makes the split, and each piece inherits it."""
+    """The driver takes the file's fingerprint when it makes the split, and each piece inherits it."""
 
     def __post_init__(self) -> None:
         if self.fingerprint is None:
@@ -44,7 +47,7 @@ class Split:
         return self.size if self.file_size is None else self.file_size
 
     def check(self) -> None:
-        """The same path may name another file here: a stale copy, or this process's own /dev/stdin."""
+        """Check that this executor sees the driver's file, and not a stale copy or its own /dev/stdin."""
         if (size := size_of(self.file.path)) < self._drivers_size:
             raise InputError(
                 f"an executor finds only {size:,} bytes at {self.file.path}, fewer than the driver: "
@@ -60,13 +63,13 @@ class Split:
         self.check()
         decoder = job.sources[self.file.source].decoder
         for block in read_blocks(self.file.path, after=self.after, columns_of=decoder):
-            yield block if self.end is None or block.end <= self.end else _Before(block, self.end)
+            yield block if self.end is None or block.end <= self.end else _TruncatedBlock(block, self.end)
             if self.end is not None and block.end >= self.end:
                 return
 
 
 def _fingerprint(path: Location, size: int) -> int:
-    """A hash of both ends of a file's first `size` bytes, which stays the same if the file grows.
+    """Return a hash of both ends of a file's first `size` bytes, which stays the same if the file grows.
 
     It is 0 for an object in S3, whose name means the same object on every machine.
     """
@@ -74,7 +77,7 @@ def _fingerprint(path: Location, size: int) -> int:
         return 0
     try:
         with path.open("rb") as file:
-            head = file.read(min(size, _SAMPLE))
+            head = file.read(min(size, _FINGERPRINT_BYTES))
             file.seek(size - len(head))
             return xxhash.xxh3_64_intdigest(head + file.read(len(head)))
     except OSError as error:
@@ -82,16 +85,19 @@ def _fingerprint(path: Location, size: int) -> int:
 
 
 def divisible(whole: Split, size: int) -> bool:
-    """To go on in a compressed file is to read it again from its start."""
+    """Return whether a file is worth dividing. A compressed one is not, since each piece would read from its start."""
     return whole.size > size and whole.file.path.suffix.lower() not in CODECS
 
 
 def divide(job: Job, whole: Split, size: int) -> list[Split]:
-    """Pieces of about `size` bytes. Only a pass from the start can find the line numbers, and the quotes of a CSV."""
+    """Divide a file into pieces of about `size` bytes.
+
+    This reads the whole file, since only a pass from the start can find the line numbers and the quotes of a CSV.
+    """
     whole.check()
     file, splits, after, taken = whole.file, [], None, 0
     piece = partial(replace, whole, file_size=whole.size)
-    for block in read_blocks(file.path, columns_of=job.sources[file.source].decoder, size=min(size, _BLOCK)):
+    for block in read_blocks(file.path, columns_of=job.sources[file.source].decoder, size=min(size, _BLOCK_BYTES)):
         if block.bookmark.startswith(json_arrays.BOOKMARK):
             return [whole]
         taken += block.size
@@ -102,17 +108,18 @@ def divide(job: Job, whole: Split, size: int) -> list[Split]:
 
 
 def share(splits: Iterable[Split], size: int) -> list[list[Split]]:
+    """Group the splits into tasks of at most `size` bytes. A larger split gets a task to itself."""
     tasks: list[list[Split]] = []
     for split in splits:
-        if not tasks or len(tasks[-1]) == _MOST_FILES or split.size + sum(one.size for one in tasks[-1]) > size:
+        if not tasks or len(tasks[-1]) == _MAX_FILES_PER_TASK or split.size + sum(one.size for one in tasks[-1]) > size:
             tasks.append([])
         tasks[-1].append(split)
     return tasks
 
 
 @dataclass(frozen=True)
-class _Before:
-    """A block without the records that belong to the next split."""
+class _TruncatedBlock:
+    """This block leaves out the records that belong to the next split."""
 
     block: Block
     end: int

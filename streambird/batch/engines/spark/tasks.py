@@ -1,4 +1,4 @@
-"""What runs on the executors. All that a task has to say is in its rows, of which Spark keeps one attempt's."""
+"""These tasks run on the executors. A task reports only through its rows, and Spark keeps those of one attempt."""
 
 import asyncio
 import contextlib
@@ -33,41 +33,44 @@ from streambird.store import open_store
 
 T = TypeVar("T")
 
-SCHEMA = "home int, seal string, name string, data binary"
-"""A row has cells of the table `name` for the reducer of `home`, or else a pickled result or error."""
+SCHEMA = "partition int, checksum string, name string, data binary"
+"""A row has cells of the table `name` for the reducer of `partition`, or else a pickled result or error."""
 RESULT = -1
 
-_ARROW = pa.schema({"home": pa.int32(), "seal": pa.string(), "name": pa.string(), "data": pa.binary()})
+_ARROW = pa.schema({"partition": pa.int32(), "checksum": pa.string(), "name": pa.string(), "data": pa.binary()})
 _ROW_BYTES = 4 * 2**20
 _REJECTS_DESCRIBED = 20
-_STORE_TIMEOUT = 60.0  # Many executors write at once.
+_STORE_TIMEOUT_S = 60.0  # Many executors write at once.
 
 Rows = Iterator[pa.RecordBatch]
 
 
-class Read(NamedTuple):
-    """What one task has read. Each of its rows bears the `seal`, which a later attempt shares if it read the same."""
+class MapReport(NamedTuple):
+    """A map task reports what it has read.
+
+    Each of its rows carries the `checksum`. A later attempt has the same one only if it read the same input.
+    """
 
     number: int
-    seal: str
+    checksum: str
     findings: dict[File, Findings]
     tally: Tally
 
 
 @dataclass(frozen=True)
-class Errand:
-    """What all tasks of one run share."""
+class TaskRunner:
+    """Holds what all tasks of one run share, and has a method for each kind of task."""
 
     parcel: Parcel
     folder: Path
-    """The driver's, so that a relative path names the same file and reads the same in an answer."""
+    """Tasks work in the driver's folder, so a relative path names the same file and reads the same in an answer."""
     registry: Registry | None
-    homes: int
+    partitions: int
     shards: int | None
-    """Their number, if the cells are for a store."""
+    """This is the number of shards, if the cells are for a store."""
 
-    def perform(self, task: Callable[[Job, Rows], Rows], rows: Rows) -> Rows:
-        """An error that would only come again is a result, which spares the retries and Spark's stack traces."""
+    def run(self, task: Callable[[Job, Rows], Rows], rows: Rows) -> Rows:
+        """Run a task. An error that a retry would repeat is sent as a result, to avoid retries and stack traces."""
         try:
             shipped = Path(SparkFiles.get(self.parcel.name)).absolute()
             with contextlib.chdir(self.folder) if self.folder.is_dir() else contextlib.nullcontext():
@@ -91,28 +94,29 @@ class Errand:
                 tally = work.settings.tally
                 tally.rejects = [reject._replace(payload=b"") for reject in tally.rejects[:_REJECTS_DESCRIBED]]
                 read = [findings.batches for findings in work.findings.values()]
-                seal = hash_text(repr((shares[number], tally.records, tally.rejected, read)))
+                checksum = hash_text(repr((shares[number], tally.records, tally.rejected, read)))
                 for name, part in work.parts():
-                    yield from _scatter(seal, name, part, self._homes(job.tables[name], part))
-                yield _result(Read(number, seal, work.findings, tally), seal)
+                    yield from _scatter(checksum, name, part, self._partitions(job.tables[name], part))
+                yield _result(MapReport(number, checksum, work.findings, tally), checksum)
 
-    def reduce(self, cuts: Sequence[Cut], seals: Container[str], reducer: Reducer[T], job: Job, rows: Rows) -> Rows:
+    def reduce(self, cuts: Sequence[Cut], checksums: Container[str], reducer: Reducer[T], job: Job, rows: Rows) -> Rows:
         with MapReduce(job, cuts, Settings(), for_store=self.shards is not None) as work:
             for batch in rows:
-                for home, seal, name, data in zip(*batch.to_pydict().values(), strict=True):
-                    if seal not in seals:
+                for partition, checksum, name, data in zip(*batch.to_pydict().values(), strict=True):
+                    if checksum not in checksums:
                         raise InputError("a file changed or went away before Spark had to read it again: try again")
-                    if home != RESULT:
+                    if partition != RESULT:
                         work.shuffles[name].add(pl.read_ipc_stream(data))
             yield _result(reducer(job, work.parts()))
 
-    def _homes(self, table: Table, part: pl.DataFrame) -> Array:
-        """They follow from the cells' labels alone, so every attempt sends a cell the same way."""
+    def _partitions(self, table: Table, part: pl.DataFrame) -> Array:
+        """Return each cell's partition. It depends only on the key and bucket, so it is the same in every attempt."""
         if self.shards is None:
             labels = part.select(START, *(name for name in table.key if name in part))
-            return np.asarray(items.hashes(items.encode_rows(labels)) % self.homes)
-        batches = items.hashes(pl.Series(table.batch.floors(part[START].to_numpy()))) % self.homes
-        return (batches.astype(np.int64) + cells.homes_of(cells.encode_keys(table, part), self.shards)) % self.homes
+            return np.asarray(items.hashes(items.encode_rows(labels)) % self.partitions)
+        batches = items.hashes(pl.Series(table.batch.floors(part[START].to_numpy()))) % self.partitions
+        shards = cells.homes_of(cells.encode_keys(table, part), self.shards)
+        return (batches.astype(np.int64) + shards) % self.partitions
 
 
 @dataclass(frozen=True)
@@ -125,7 +129,7 @@ class WithStore:
 
     def __call__(self, job: Job, parts: Parts) -> object:
         async def reduce() -> object:
-            shards = Shards(job, open_store(self.url, job.name, _STORE_TIMEOUT))
+            shards = Shards(job, open_store(self.url, job.name, _STORE_TIMEOUT_S))
             shards.count = self.shards
             try:
                 return await self.reducer(shards, parts, secrets.token_hex(6))
@@ -146,13 +150,13 @@ def _tasks(work: MapReduce, share: Iterable[Split]) -> Iterator[Task]:
             yield Task(split.file, block, 0, max(_REJECTS_DESCRIBED - len(work.settings.tally.rejects), 0))
 
 
-def _scatter(seal: str, name: str, part: pl.DataFrame, homes: Array) -> Rows:
+def _scatter(checksum: str, name: str, part: pl.DataFrame, partitions: Array) -> Rows:
     step = max(1, int(part.height * _ROW_BYTES // (part.estimated_size() + 1)))
-    for (home,), some in part.group_by(pl.Series("__home", homes)):
+    for (partition,), some in part.group_by(pl.Series("__partition", partitions)):
         for piece in some.select(part.columns).iter_slices(step):
             data = piece.write_ipc_stream(None, compat_level=pl.CompatLevel.oldest()).getvalue()
-            yield pa.record_batch([[home], [seal], [name], [data]], _ARROW)
+            yield pa.record_batch([[partition], [checksum], [name], [data]], _ARROW)
 
 
-def _result(result: object, seal: str = "") -> pa.RecordBatch:
-    return pa.record_batch([[RESULT], [seal], [""], [pickle.dumps(result)]], _ARROW)
+def _result(result: object, checksum: str = "") -> pa.RecordBatch:
+    return pa.record_batch([[RESULT], [checksum], [""], [pickle.dumps(result)]], _ARROW)

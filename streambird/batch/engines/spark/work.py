@@ -1,4 +1,4 @@
-"""The driver's side. It hands out splits, and takes back only what tasks say of their work, never their cells."""
+"""The driver hands out splits and collects the tasks' results. The shuffled cells never pass through it."""
 
 import asyncio
 import pickle
@@ -18,9 +18,9 @@ from streambird.batch.contents import NOTHING, Findings
 from streambird.batch.engines import scattered
 from streambird.batch.engines.mapreduce import File, Reducer, Settings, StoreReducer, Writer
 from streambird.batch.engines.spark import parcel, splits
-from streambird.batch.engines.spark.session import Cluster, one_line
+from streambird.batch.engines.spark.session import Cluster, translate_errors
 from streambird.batch.engines.spark.splits import Split
-from streambird.batch.engines.spark.tasks import RESULT, SCHEMA, Errand, Read, Rows, WithStore
+from streambird.batch.engines.spark.tasks import RESULT, SCHEMA, MapReport, Rows, TaskRunner, WithStore
 from streambird.errors import StreambirdError, UsageError
 from streambird.formats import size_of
 from streambird.job.fold import Cut
@@ -32,7 +32,7 @@ T = TypeVar("T")
 
 
 class SparkWork(ExitStack):
-    """Spark starts with the first file, so a backfill with nothing new does without it."""
+    """This is Spark's `Work`. Spark starts when the first file is read, so a backfill with nothing new needs none."""
 
     def __init__(
         self, cluster: Cluster, job: Job, cuts: Sequence[Cut], settings: Settings, *, shards: int | None = None
@@ -43,23 +43,23 @@ class SparkWork(ExitStack):
         self.sought = NOTHING
         self.findings: dict[File, Findings] = {}
         self._mapped: list[DataFrame] = []
-        self._seals: set[str] = set()
+        self._checksums: set[str] = set()
 
     def read(self, files: Sequence[File]) -> None:
         if pipes := [file.path for file in files if isinstance(file.path, Path) and not file.path.is_file()]:
             raise UsageError(f"Spark's executors cannot read {pipes[0]}: name a file that all of them can reach")
-        with one_line():
+        with translate_errors():
             shares = self._shares(files)
             # The cells wait on the executors' disks while the driver looks at the ledgers and the rejects.
-            mapped = self._each(len(shares), partial(self._errand.map, self.cuts, self.sought, shares))
+            mapped = self._each(len(shares), partial(self._runner.map, self.cuts, self.sought, shares))
             self._mapped.append(mapped.persist(StorageLevel.DISK_ONLY))
-            for read in sorted(_results(mapped), key=lambda read: read.number):
-                self._note(read)
+            for report in sorted(_results(mapped), key=lambda report: report.number):
+                self._add_report(report)
 
     def reduce(self, reducer: Reducer[T]) -> list[T]:
-        with one_line():
-            shuffled = reduce(lambda a, b: a.union(b), self._mapped).repartition("home")
-            return _results(self._apply(shuffled, partial(self._errand.reduce, self.cuts, self._seals, reducer)))
+        with translate_errors():
+            shuffled = reduce(lambda a, b: a.union(b), self._mapped).repartition("partition")
+            return _results(self._apply(shuffled, partial(self._runner.reduce, self.cuts, self._checksums, reducer)))
 
     async def reduce_with(self, shards: Shards, reducer: StoreReducer[T]) -> list[T]:
         results: list[Any] = await asyncio.to_thread(self.reduce, WithStore(self.cluster.store, shards.count, reducer))
@@ -83,18 +83,18 @@ class SparkWork(ExitStack):
         return self.enter_context(self.cluster.session(self.job.name, for_store=self.shards is not None))
 
     @cached_property
-    def _errand(self) -> Errand:
+    def _runner(self) -> TaskRunner:
         folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="streambird-")))
         packed = parcel.pack(self.job, folder)
         self._spark.addArtifact(str(folder / packed.name), archive=True)
-        homes = int(str(self._spark.conf.get("spark.sql.shuffle.partitions")))
-        return Errand(packed, Path.cwd(), self.job.registry, homes, self.shards)
+        partitions = int(str(self._spark.conf.get("spark.sql.shuffle.partitions")))
+        return TaskRunner(packed, Path.cwd(), self.job.registry, partitions, self.shards)
 
     def _shares(self, files: Sequence[File]) -> list[list[Split]]:
-        size = _bytes(str(self._spark.conf.get("spark.sql.files.maxPartitionBytes")))
+        size = _parse_size(str(self._spark.conf.get("spark.sql.files.maxPartitionBytes")))
         pieces = {file: [Split(file, size_of(file.path))] for file in files}
         if large := [whole for (whole,) in pieces.values() if splits.divisible(whole, size)]:
-            divided = _results(self._each(len(large), partial(self._errand.divide, large, size)))
+            divided = _results(self._each(len(large), partial(self._runner.divide, large, size)))
             pieces |= {some[0].file: some for some in divided}
         return splits.share((split for some in pieces.values() for split in some), size)
 
@@ -102,31 +102,31 @@ class SparkWork(ExitStack):
         return self._apply(self._spark.range(0, count, 1, count), task)
 
     def _apply(self, rows: DataFrame, task: Callable[[Job, Rows], Rows]) -> DataFrame:
-        errand = self._errand
+        runner = self._runner
 
         def streambird(batches: Any) -> Rows:  # Its name is all that Spark's UI shows of it.
-            return errand.perform(task, batches)
+            return runner.run(task, batches)
 
         return rows.mapInArrow(streambird, SCHEMA)
 
-    def _note(self, read: Read) -> None:
-        self._seals.add(read.seal)
-        self.settings.tally.add(read.tally)
-        for file, more in read.findings.items():
+    def _add_report(self, report: MapReport) -> None:
+        self._checksums.add(report.checksum)
+        self.settings.tally.add(report.tally)
+        for file, more in report.findings.items():
             self.findings.setdefault(file, Findings()).add(more)
 
 
 def _results(rows: DataFrame) -> list[Any]:
-    results = [pickle.loads(data) for (data,) in rows.where(f"home = {RESULT}").select("data").collect()]
+    results = [pickle.loads(data) for (data,) in rows.where(f"partition = {RESULT}").select("data").collect()]
     if error := next((result for result in results if isinstance(result, StreambirdError)), None):
         raise error
     return results
 
 
-def _bytes(setting: str) -> int:
-    """A size as Spark writes it.
+def _parse_size(setting: str) -> int:
+    """Return the bytes in a size as Spark writes it.
 
-    >>> _bytes("134217728b"), _bytes("128MB")
+    >>> _parse_size("134217728b"), _parse_size("128MB")
     (134217728, 134217728)
     """
     number, unit = re.findall(r"(\d+)([kmgtp]?)", setting.lower())[0]
