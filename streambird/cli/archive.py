@@ -1,4 +1,4 @@
-"""`streambird archive`."""
+"""The `archive` command, which copies a topic to Parquet files."""
 
 import asyncio
 from pathlib import Path
@@ -12,7 +12,7 @@ from streambird.cli.messages import say
 from streambird.cli.signals import stop_on_signal
 from streambird.errors import UsageError
 from streambird.metrics import expose
-from streambird.online.archive import archiver as archives
+from streambird.online.archive import archiver
 from streambird.online.kafka.topic import Topic
 
 
@@ -40,12 +40,12 @@ def archive(
             "DIR must be a folder on disk, since exactly once rests on its locks and renames. "
             "For S3, copy the files there with `aws s3 sync`; backfill reads them from s3://"
         )
-    settings = archives.Settings(flush_seconds, flush_mib * 2**20, until_caught_up, accept_loss)
+    settings = archiver.ArchiveSettings(flush_seconds, flush_mib * 2**20, until_caught_up, accept_loss)
     if metrics:
         expose(metrics)
 
-    async def work() -> archives.Totals:
-        return await archives.archive(topic, Path(folder).expanduser(), settings, stop_on_signal())
+    async def work() -> archiver.ArchiveTotals:
+        return await archiver.archive(topic, Path(folder).expanduser(), settings, stop_on_signal())
 
     totals = asyncio.run(work())
     say(f"{totals.records:,} records archived in {totals.files:,} files")

@@ -1,4 +1,4 @@
-"""Whether each source is given the topic that it has read so far. Any other adds its events to the same cells."""
+"""Checks that each source is given the topic that it has read so far. Another would add to the same cells."""
 
 import logging
 from collections import defaultdict
@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 
 async def check_topics(shards: Shards, topics: Mapping[str, str]) -> None:
-    """Refuse sources that have traded topics, and warn of one that has moved to a new topic."""
+    """Refuse sources whose topics have been swapped, and warn of a source that has moved to a new topic."""
     read: dict[str, set[str]] = defaultdict(set)
     for snapshot in (await shards.survey({layout.POSITIONS: None}))[1]:
         for (source, partition), position in positions.stored_in(snapshot).items():

@@ -15,7 +15,7 @@ from streambird.errors import InputError, RegistryUnavailable, StoreUnavailable,
 from streambird.job import periods
 from streambird.metrics import Heartbeat
 from streambird.online.log import MOST_RECORDS, Log, Movable
-from streambird.online.monitoring.meter import Meter, claim
+from streambird.online.monitoring.meter import Meter, count_unconfirmed
 from streambird.protocol.expiry import Expiry, check_keep
 from streambird.protocol.publishing import shortfalls
 from streambird.protocol.shards import Shards
@@ -28,29 +28,33 @@ T = TypeVar("T")
 Fold = Callable[[], MicroBatch]
 
 _REVIEW_SECONDS = 2.0
-_LAST_ROUNDS = 3  # How often a daemon that is stopping tries to find its files, if they keep moving.
-_MOST_THREADS = 4
-_FEWEST_RECORDS = 1000
-_CELLS_A_WRITE = 5000  # Redis takes about 10 ms over this many, and serves no reader meanwhile.
+_FINAL_LOCATE_ROUNDS = 3  # How often a daemon that is stopping tries to find its files, if they keep moving.
+_MAX_THREADS = 4
+_MIN_RECORDS = 1000
+_CELLS_PER_WRITE = 5000  # Redis takes about 10 ms over this many, and serves no reader meanwhile.
 
 
 @dataclass(frozen=True)
 class Settings:
+    """The settings of one run of the daemon."""
+
     interval: float = 0.25
-    """The longest that a micro-batch stays open, in seconds."""
+    """A micro-batch stays open for at most this many seconds."""
     until_caught_up: bool = False
     accept_loss: bool = False
     accept_rejects: bool = False
     shards: int | None = None
     revert: bool = False
     workers: int = 1
-    """How many workers share this machine's cores."""
+    """This many workers share the machine's cores."""
     allow_shrink: bool = False
-    """Whether a changed `keep` may delete buckets that are stored."""
+    """If this is true, a changed `keep` may delete buckets that are stored."""
 
 
 @dataclass
 class Totals:
+    """The numbers of events and of rejected records that one run has committed."""
+
     events: int = 0
     rejects: int = 0
 
@@ -58,8 +62,11 @@ class Totals:
 async def stream(
     shards: Shards, logs: Mapping[str, Log], settings: Settings, stop: asyncio.Event | None = None
 ) -> Totals:
-    """Run until `stop` is set, and then commit what has been read."""
-    threads = min(max(1, pools.cores() // settings.workers), _MOST_THREADS)
+    """Count each source's log into the shards until `stop` is set, and then commit what has been read.
+
+    With `until_caught_up`, it also ends once the store has all that the logs held at the start.
+    """
+    threads = min(max(1, pools.cores() // settings.workers), _MAX_THREADS)
     totals, stop = Totals(), stop or asyncio.Event()
     async with contextlib.AsyncExitStack() as stack:
         pool = stack.enter_context(ThreadPoolExecutor(threads, "fold"))
@@ -74,25 +81,31 @@ async def stream(
             async with asyncio.TaskGroup() as tasks:
                 for source, source_log in logs.items():
                     source_log.join(shards.identity)
-                    feed = _Feed(shards, source, source_log, settings, stop, totals, threads)
-                    stack.enter_context(feed.meter)
-                    tasks.create_task(feed.read(pool))
-                    tasks.create_task(feed.commit())
+                    source_loop = _SourceLoop(shards, source, source_log, settings, stop, totals, threads)
+                    stack.enter_context(source_loop.meter)
+                    tasks.create_task(source_loop.read(pool))
+                    tasks.create_task(source_loop.commit())
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
     return totals
 
 
-def _ahead(fold: Fold) -> MicroBatch | Fold:
-    """A fold that fails, as when the schema registry is away, is handed back to be tried again in its turn."""
+def _try_fold(fold: Fold) -> MicroBatch | Fold:
+    """Return the folded micro-batch. If the fold fails, return the fold itself, for the committer to retry in order.
+
+    It fails, for example, while the schema registry is unavailable.
+    """
     try:
         return fold()
     except StreambirdError:
         return fold
 
 
-class _Feed:
-    """One source. At most `ahead` micro-batches wait for the store, which bounds memory."""
+class _SourceLoop:
+    """The reader and the committer of one source, with a queue of micro-batches between them.
+
+    At most `max_waiting` micro-batches wait behind the one that is being committed, which bounds memory.
+    """
 
     def __init__(
         self,
@@ -102,7 +115,7 @@ class _Feed:
         settings: Settings,
         stop: asyncio.Event,
         totals: Totals,
-        ahead: int,
+        max_waiting: int,
     ) -> None:
         self.shards, self.source, self.log, self.settings, self.stop, self.totals = (
             shards,
@@ -115,48 +128,51 @@ class _Feed:
         self.positions, self.expiry = Positions(shards, source), Expiry(shards)
         self.meter = Meter(shards.job.name, source, source_log)
         self.queue: asyncio.Queue[asyncio.Future[MicroBatch | Fold] | None] = asyncio.Queue()
-        self.room = asyncio.Semaphore(ahead + 1)
+        self.slots = asyncio.Semaphore(max_waiting + 1)
         self.movable = source_log if isinstance(source_log, Movable) else None
         self.rewind: set[str] = set()
+        """The store lacks records of these partitions, so they must be read again from their stored positions."""
         self.reached: dict[str, tuple[int, int]] = {}
-        """The rank of the position that every shard was last known to have, by partition."""
-        self.caught_up = self.said_expired = False
-        self.most = min(_CELLS_A_WRITE * shards.count, MOST_RECORDS)
-        """The records for the next micro-batch, going by the cells that the last one came to."""
+        """Every shard was last known to have reached this (epoch, offset) in each partition."""
+        self.caught_up = self.warned_expired = False
+        self.max_records = min(_CELLS_PER_WRITE * shards.count, MOST_RECORDS)
+        """The next micro-batch is cut to this size, which follows from the last one's cells per record."""
 
     async def read(self, pool: Executor) -> None:
+        """Read micro-batches and start their folds in the pool, until told to stop or caught up."""
         loop = asyncio.get_running_loop()
         while not (self.stop.is_set() or self.caught_up):
-            self.meter.turned()
+            self.meter.reader_looped()
             try:
                 async with asyncio.timeout(1):  # Not wait_for, which on Python 3.11 can swallow a cancellation.
-                    await self.room.acquire()
+                    await self.slots.acquire()
             except TimeoutError:
                 await self.log.idle()
                 continue
             if self.movable and (self.movable.moved or self.rewind):
-                await self._patiently(partial(self._locate, self.movable), self.log.idle, self.meter.reader)
+                await self._retry(partial(self._locate, self.movable), self.log.idle, self.meter.reader)
             if self.log.unsettled or self.rewind:
-                await self._patiently(self._settle, self.log.idle, self.meter.reader)
-            if delivery := await self.log.read(self.settings.interval, self.most):
+                await self._retry(self._settle, self.log.idle, self.meter.reader)
+            if delivery := await self.log.read(self.settings.interval, self.max_records):
                 fold = partial(MicroBatch, self.shards.job, self.shards.count, self.source, *delivery)
-                self.queue.put_nowait(loop.run_in_executor(pool, _ahead, fold))
-                del fold, delivery  # Or the raw records would stay while the next are read.
+                self.queue.put_nowait(loop.run_in_executor(pool, _try_fold, fold))
+                del fold, delivery  # Otherwise the raw records would stay in memory while the next are read.
             else:
-                self.room.release()
-        if self.movable and not self.caught_up:  # What only this process knows of lost writes must not end with it.
+                self.slots.release()
+        if self.movable and not self.caught_up:  # Record any lost writes that only this process knows of.
             await self._await_commits()
             await self._review()
-            for _ in range(_LAST_ROUNDS):
+            for _ in range(_FINAL_LOCATE_ROUNDS):
                 if self.movable.moved or self.rewind:
                     await self._locate(self.movable)
         self.queue.put_nowait(None)
 
     async def commit(self) -> None:
+        """Commit the folded micro-batches in the order in which they were read, and review the store between them."""
         reviewed = 0.0
         while True:
             if time.monotonic() - reviewed >= _REVIEW_SECONDS:
-                await self._patiently(self._review)
+                await self._retry(self._review)
                 reviewed = time.monotonic()
             self.meter.committer.beat()
             try:
@@ -169,17 +185,17 @@ class _Feed:
                 return await self.log.acknowledge(await self.positions.read())
             micro = await folding
             if not isinstance(micro, MicroBatch):
-                micro = await self._patiently(partial(asyncio.to_thread, micro))
-            fitting = _CELLS_A_WRITE * self.shards.count * (len(micro.rows) + 1) // (micro.cells + 1)
-            self.most = min(max(fitting, _FEWEST_RECORDS), MOST_RECORDS)
+                micro = await self._retry(partial(asyncio.to_thread, micro))
+            fitting = _CELLS_PER_WRITE * self.shards.count * (len(micro.rows) + 1) // (micro.cells + 1)
+            self.max_records = min(max(fitting, _MIN_RECORDS), MOST_RECORDS)
             await self._commit(micro)
-            self.room.release()
+            self.slots.release()
             self.queue.task_done()
 
     async def _await_commits(self) -> None:
         """Wait until every micro-batch that was read has been committed or refused."""
         while True:
-            self.meter.turned()
+            self.meter.reader_looped()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(1):
                     return await self.queue.join()
@@ -191,9 +207,9 @@ class _Feed:
         self.rewind -= rewind
 
     async def _settle(self) -> None:
-        """Point the partitions that need it at the lowest of their shards' positions."""
+        """Seek each unsettled or rewound partition to the lowest position that any shard has for it."""
         wanted = self.log.unsettled | self.rewind
-        if not self.movable:  # A movable log first looks whether it still has them.
+        if not self.movable:  # A movable log keeps them until `locate` has looked for their files.
             self.rewind = set()
         self.meter.settling()
         try:
@@ -218,10 +234,10 @@ class _Feed:
 
         async def attempt() -> Outcome:
             outcome = await commit(self.shards, micro, accept_rejects=self.settings.accept_rejects)
-            await claim(self.shards, micro, outcome, time.monotonic() - began)
+            await count_unconfirmed(self.shards, micro, outcome, time.monotonic() - began)
             return outcome
 
-        outcome = await self._patiently(attempt, self._make_room)
+        outcome = await self._retry(attempt, self._free_store_memory)
         self.rewind |= outcome.behind
         for offset_range in micro.offset_ranges:
             if offset_range.partition not in outcome.behind:
@@ -229,19 +245,20 @@ class _Feed:
         self.meter.committed(micro, outcome, time.monotonic() - began)
         self._count(outcome)
 
-    async def _make_room(self) -> None:
+    async def _free_store_memory(self) -> None:
+        """Delete expired buckets, since a commit may have failed because the store is full."""
         with contextlib.suppress(StoreUnavailable):
             await self.expiry.advance(periods.now())
 
     def _count(self, outcome: Outcome) -> None:
         self.totals.events += outcome.events
         self.totals.rejects += outcome.rejects.total()
-        if outcome.expired and not self.said_expired:
+        if outcome.expired and not self.warned_expired:
             log.warning("some events of %s are older than keep, so their buckets are skipped", self.source)
-            self.said_expired = True
+            self.warned_expired = True
 
     async def _review(self) -> None:
-        """Even when idle: delete what has expired, and notice a fence or a shard that has lost writes."""
+        """Delete what has expired, and notice a fence or a shard that has lost writes. It runs even when idle."""
         await self.expiry.advance(periods.now())
         await shortfalls.compare_shards(self.shards)
         reached, stored = dict(self.reached), await self.positions.read()
@@ -256,24 +273,28 @@ class _Feed:
         await self.log.acknowledge(stored)
         self.caught_up = self.settings.until_caught_up and not self.rewind and self.log.caught_up(stored)
 
-    async def _patiently(
+    async def _retry(
         self,
         step: Callable[[], Awaitable[T]],
-        meanwhile: Callable[[], Awaitable[None]] | None = None,
-        heart: Heartbeat | None = None,
+        between_tries: Callable[[], Awaitable[None]] | None = None,
+        heartbeat: Heartbeat | None = None,
     ) -> T:
-        """Try until the store or the registry is back. Once told to stop, give up: the next start reads it again."""
-        pause = 0.05
+        """Retry a step until the store or the schema registry is back.
+
+        Once the daemon is told to stop, the error is raised instead. Nothing is lost, since the next start reads the
+        uncommitted records again.
+        """
+        backoff = 0.05
         while True:
             try:
                 return await step()
             except (StoreUnavailable, RegistryUnavailable) as error:
                 if self.stop.is_set():
                     raise
-                self.meter.retried(heart or self.meter.committer, error)
+                self.meter.retried(heartbeat or self.meter.committer, error)
                 log.warning("%s; trying again", error)
-            if meanwhile:
-                await meanwhile()
+            if between_tries:
+                await between_tries()
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(pause := min(2 * pause, 3.0)):
+                async with asyncio.timeout(backoff := min(2 * backoff, 3.0)):
                     await self.stop.wait()

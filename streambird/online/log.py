@@ -1,4 +1,4 @@
-"""All that the daemon needs of a log. The store, not the log, knows how far each partition has been read."""
+"""The contract between the daemon and a log. The store, not the log, knows how far each partition has been read."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
@@ -11,43 +11,56 @@ MOST_RECORDS = 250_000
 
 
 class Delivery(NamedTuple):
-    """The raw records of one micro-batch."""
+    """The raw records of one micro-batch, and the offsets that they came from."""
 
     records: Records
     offset_ranges: Sequence[OffsetRange]
 
 
 class Log(Protocol):
-    """A partition is unsettled when it becomes this worker's, or is in doubt. It gives nothing until `seek`."""
+    """A sequence of records in partitions, which can be read again from any stored position.
+
+    A partition is *unsettled* when it has just become this worker's, or when its position is in doubt. It then gives no
+    records until the daemon has read its position from the store and passed that to `seek`.
+    """
 
     unsettled: set[str]
 
-    async def open(self) -> None: ...
+    async def open(self) -> None:
+        """Connect to the log, and fail if it cannot be read."""
 
     def join(self, store: str) -> None:
         """Share the partitions with the other workers that feed the store of this identity."""
 
     async def origins(self, known: Mapping[str, Position]) -> dict[str, Position]:
-        """Where to begin the partitions that the store does not know."""
+        """Return the first position of each partition that is not among those `known` to the store."""
 
     async def seek(self, positions: Mapping[str, Position]) -> list[Break]:
-        """Settle these partitions, except those that break or that cannot be checked just now."""
+        """Settle these partitions at these positions, and return a break for each that cannot go on from there.
+
+        A partition that cannot be checked just now stays unsettled.
+        """
 
     async def read(self, interval: float, most: int = MOST_RECORDS) -> Delivery | None:
-        """The next micro-batch. It ends after `interval` seconds, or as near to `most` records as the log can cut."""
+        """Return the next micro-batch, or None if there are no new records.
+
+        It ends after `interval` seconds, or as near to `most` records as the log can cut it.
+        """
 
     async def idle(self) -> None:
-        """Take nothing in, but stay a member of the group."""
+        """Read nothing, but stay a member of the group."""
 
-    def owns(self, partition: str) -> bool: ...
+    def owns(self, partition: str) -> bool:
+        """Return whether this worker reads the partition."""
 
     def caught_up(self, stored: Mapping[str, Position]) -> bool:
-        """Whether the store has all that the log held when it was opened."""
+        """Return whether the store has all that the log held when it was opened."""
 
     async def acknowledge(self, stored: Mapping[str, Position]) -> None:
-        """Tell the log how far the store is, for the sake of lag tools alone."""
+        """Tell the log how far the store has got. Kafka passes that on to lag tools, and never resumes from it."""
 
-    async def close(self) -> None: ...
+    async def close(self) -> None:
+        """Leave the group, and release the connections or files."""
 
 
 @runtime_checkable
@@ -55,11 +68,11 @@ class Movable(Protocol):
     """A log whose partitions can change their names or vanish, as files do, so that it keeps records in the store."""
 
     moved: bool
-    """Whether `locate` is due."""
+    """This is true when the daemon should call `locate`."""
 
     async def locate(self, positions: Positions, rewind: Collection[str]) -> None:
         """Find each partition, unsettle those that need a `seek`, and record a gap for those that are lost.
 
-        All that was delivered must have been committed or refused. `rewind` are the partitions that the store lacks
-        records of.
+        Every delivery must have been committed or refused before this call. `rewind` names the partitions of which the
+        store lacks records that were delivered.
         """

@@ -1,4 +1,4 @@
-"""Several workers under one command. Each is a process, and the parent only watches them and speaks for them."""
+"""Runs several workers under one command. Each is a process; the parent supervises them and serves their metrics."""
 
 import asyncio
 import logging
@@ -26,29 +26,35 @@ from streambird.metrics.health import Health
 from streambird.online.daemon import Totals
 
 SIGNALS = signal.SIGTERM, signal.SIGINT
-_THREADS = "POLARS_MAX_THREADS"
+_THREADS_VARIABLE = "POLARS_MAX_THREADS"
 _REPORT_SECONDS = 0.5
 _GRACE_SECONDS = 30.0  # How long a worker may take to commit and leave, once the parent or another worker is gone.
 
 Work = Callable[[int, asyncio.Event], Awaitable[Totals]]
-"""Runs the worker of that number until the event is set. It must pickle."""
+"""A `Work` runs the worker of the given number until the event is set. It is pickled, to be sent to the process."""
 
 
 class _Report(NamedTuple):
+    """The metrics and health that a worker sends to the parent at intervals."""
+
     metrics: Sequence[Metric]
     health: Health
 
 
 @dataclass
 class _Worker:
+    """The parent's view of one worker."""
+
     number: int
     process: BaseProcess
-    heard: float
+    last_report: float
     report: _Report = _Report([], Health([], ["is starting"]))  # noqa: RUF009
     result: Totals | StreambirdError | None = None
 
 
 class Workers(Collector):
+    """The supervisor of the worker processes. It is also a Prometheus collector of their metrics."""
+
     def __init__(self) -> None:
         self._workers: dict[Connection, _Worker] = {}
         self._stopping = False
@@ -56,11 +62,14 @@ class Workers(Collector):
         self.registry.register(self)
 
     def run(self, work: Work, count: int) -> Totals:
-        """SIGTERM and Ctrl-C stop all of them. So does the first that ends, and if it failed its error is raised."""
-        handlers = {number: signal.signal(number, self._signalled) for number in SIGNALS}
+        """Run `count` workers, and return the sum of their totals.
+
+        SIGTERM and Ctrl-C stop all of them. So does the end of any one, and if that one failed, its error is raised.
+        """
+        handlers = {number: signal.signal(number, self._on_signal) for number in SIGNALS}
         try:
             self._start(work, count)
-            return self._gather()
+            return self._supervise()
         finally:
             for connection, worker in self._workers.items():
                 worker.process.kill()
@@ -70,7 +79,7 @@ class Workers(Collector):
                 signal.signal(number, handler)
 
     def collect(self) -> Iterator[Metric]:
-        """Every worker's metrics, with the label `worker`."""
+        """Yield every worker's metrics, with the label `worker`."""
         merged: dict[str, Metric] = {}
         for worker in list(self._workers.values()):
             stuck, unready = self._health_of(worker)
@@ -82,6 +91,7 @@ class Workers(Collector):
         yield from merged.values()
 
     def check(self) -> Health:
+        """Return the health of all the workers, with the worker's number in each reason."""
         total = Health([], [] if self._workers else ["not at work yet"])
         for worker in list(self._workers.values()):
             for reasons, own in zip(total, self._health_of(worker), strict=True):
@@ -92,25 +102,25 @@ class Workers(Collector):
         context = multiprocessing.get_context("spawn")  # A fork would copy Polars' locks, but not its threads.
         resource_tracker.ensure_running()  # Starting it unblocks the signals.
         signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)  # Each worker unblocks them once it can answer them.
-        chosen = _THREADS in os.environ
-        os.environ.setdefault(_THREADS, str(max(1, pools.cores() // count)))
+        set_by_user = _THREADS_VARIABLE in os.environ
+        os.environ.setdefault(_THREADS_VARIABLE, str(max(1, pools.cores() // count)))
         try:
             for number in range(count):
                 ours, theirs = context.Pipe()
-                process = context.Process(target=_serve, args=(work, number, theirs))
+                process = context.Process(target=_worker_main, args=(work, number, theirs))
                 process.start()
                 theirs.close()
                 self._workers[ours] = _Worker(number, process, time.monotonic())
         finally:
-            if not chosen:
-                del os.environ[_THREADS]
+            if not set_by_user:
+                del os.environ[_THREADS_VARIABLE]
             signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
 
     def _health_of(self, worker: _Worker) -> Health:
-        silence = health.of_silence("its process", time.monotonic() - worker.heard)
+        silence = health.of_silence("its process", time.monotonic() - worker.last_report)
         return silence if silence.unready else worker.report.health
 
-    def _signalled(self, number: int, _: object) -> None:
+    def _on_signal(self, number: int, _: object) -> None:
         if self._stopping:  # A second signal ends all at once, which is as safe.
             for worker in self._workers.values():
                 worker.process.kill()
@@ -118,19 +128,19 @@ class Workers(Collector):
             signal.raise_signal(number)
         self._stopping = True
 
-    def _gather(self) -> Totals:
-        running, totals, told = dict(self._workers), Totals(), False
+    def _supervise(self) -> Totals:
+        running, totals, stop_sent = dict(self._workers), Totals(), False
         failure: StreambirdError | None = None
         deadline = float("inf")
         while running and time.monotonic() < deadline:
-            if (self._stopping or len(running) < len(self._workers)) and not told:
-                told = True
+            if (self._stopping or len(running) < len(self._workers)) and not stop_sent:
+                stop_sent = True
                 for connection in running:
                     with suppress(OSError):
                         connection.send("stop")
             ready = wait(list(running), 0.1)
             for connection in [connection for connection in running if connection in ready]:
-                if (result := self._hear(connection)) is None:
+                if (result := self._receive(connection)) is None:
                     continue
                 del running[connection]
                 if isinstance(result, Totals):
@@ -141,8 +151,8 @@ class Workers(Collector):
             raise failure
         return totals
 
-    def _hear(self, connection: Connection) -> Totals | StreambirdError | None:
-        """Take one message. Returns the worker's result once it has failed or ended."""
+    def _receive(self, connection: Connection) -> Totals | StreambirdError | None:
+        """Receive one message from a worker. Return the worker's result if it has failed or ended, and else None."""
         worker = self._workers[connection]
         try:
             message = connection.recv()
@@ -152,14 +162,17 @@ class Workers(Collector):
             how = f"was killed by signal {-code}" if code < 0 else f"ended with status {code}"
             return worker.result or StreambirdError(f"worker {worker.number} {how}")
         if isinstance(message, _Report):
-            worker.report, worker.heard = message, time.monotonic()
+            worker.report, worker.last_report = message, time.monotonic()
         else:
             worker.result = message
         return worker.result if isinstance(worker.result, StreambirdError) else None
 
 
-def _serve(work: Work, number: int, parent: Connection) -> None:
-    """A worker's whole life. Signals may reach it both directly and through the parent, so a second one is harmless."""
+def _worker_main(work: Work, number: int, parent: Connection) -> None:
+    """Run one worker in this process, and send its reports and its result to the parent.
+
+    A signal may reach it both directly and through the parent, so it treats a second signal like the first.
+    """
     pools.tune_process()
     loop, stop, sending = asyncio.new_event_loop(), asyncio.Event(), threading.Lock()
 

@@ -104,7 +104,7 @@ def test_one_broker_of_those_named_is_enough(secure_kafka, configure):
 
 
 def test_a_broker_that_never_answers_is_given_up(monkeypatch):
-    monkeypatch.setattr(handshake, "_PATIENCE", 0.1)
+    monkeypatch.setattr(handshake, "_TIMEOUT_SECONDS", 0.1)
     with socket.create_server((HOST, 0)) as silent:
         url = f"kafka://{HOST}:{silent.getsockname()[1]}/topic"
         assert "cannot reach Kafka" in streambird("stream", "job.py", url, status=1).error

@@ -157,7 +157,7 @@ def test_a_long_outage_keeps_its_beginning_in_bounded_memory():
     backlog = Backlog(owns=lambda partition: partition != "t/1")
     backlog.stored({"t/0": 0, "t/1": 0})
     for second in range(1, 5001):
-        backlog.sighted({"t/0": second, "t/1": second}, second)
+        backlog.observe_ends({"t/0": second, "t/1": second}, second)
     assert (backlog.lags(), backlog.age(5001)) == ({"t/0": 5000}, 5000)
     backlog.stored({"t/0": 2500})
     assert backlog.age(5001) == pytest.approx(2500, rel=0.05)

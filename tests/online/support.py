@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager
 import streambird as sb
 from streambird.job.loading import load
 from streambird.online import daemon
-from streambird.online.archive import archiver as archive
+from streambird.online.archive import archiver
 from streambird.online.files import FileLog
 from streambird.online.kafka.log import KafkaLog
 from streambird.online.kafka.topic import Topic
@@ -106,7 +106,7 @@ def frozen(loop):
 def archiving(url, root):
     """Run an archiver in a thread. Yields its event loop, and the future of its end."""
     loop, stop = asyncio.new_event_loop(), asyncio.Event()
-    running = archive.archive(Topic.parse(url), root, archive.Settings(0.1, 2**20), stop)
+    running = archiver.archive(Topic.parse(url), root, archiver.ArchiveSettings(0.1, 2**20), stop)
     with closing(loop), ThreadPoolExecutor(1) as thread:
         try:
             yield loop, thread.submit(loop.run_until_complete, running)

@@ -1,1 +1,5 @@
-"""`archive`: copies a topic to Parquet files, each record exactly once."""
+"""The archiver, which copies a topic to Parquet files, each record exactly once.
+
+`archiver` reads the topic and decides when to flush. `folder` writes the files and the checkpoint. `account` makes the
+receipt in each file's footer, and `survey` reads those receipts back when there is no usable checkpoint.
+"""

@@ -1,4 +1,4 @@
-"""What the archiver must remember of a partition between flushes, in order to write its files' receipts."""
+"""Keeps what the archiver must remember of a partition between flushes, in order to write its files' receipts."""
 
 import secrets
 from bisect import bisect_left
@@ -18,13 +18,16 @@ _MAX_LOST, _MAX_STEPS, _MAX_LIVES = 16, 8, 8  # These keep a receipt small.
 
 @dataclass
 class Account:
-    """A flush that writes no file has nowhere to put a receipt, so what it read waits here for the next file."""
+    """What one partition's next receipts will say.
+
+    A flush that writes no file has nowhere to put a receipt, so what it read waits here for the next file.
+    """
 
     life: Life
     epoch: int = 0
     past: list[tuple[Life, int]] = field(default_factory=list)
     start: int = 0
-    """The first offset that no receipt has claimed yet."""
+    """This is the first offset that no receipt has claimed yet."""
 
     steps: list[tuple[int, int]] = field(default_factory=list)
     lost: list[Stretch] = field(default_factory=list)
@@ -32,7 +35,7 @@ class Account:
 
     @classmethod
     def beginning(cls, position: Position) -> "Account":
-        """Open the account of a partition that is new to the archive. What came before its origin is lost."""
+        """Open the account of a partition that is new to the archive. The offsets before its origin count as lost."""
         lost = [Stretch(0, position.origin, written_by(position.origin_time))] if position.origin else []
         return cls(Life(position.topic_id), position.epoch, lost=lost)
 
@@ -55,10 +58,13 @@ class Account:
         elif position.topic_id and not self.life.topic_id:
             adopts = self.start if self.life.adopts is None else self.life.adopts
             self.life = self.life._replace(topic_id=position.topic_id, adopts=adopts)
-        self.lost = fewer([*self.lost, *lost])
+        self.lost = coalesce([*self.lost, *lost])
 
     def issue(self, partition: str, position: Position, new: Sequence[Part], older: Iterable[Part]) -> list[Receipt]:
-        """Return a receipt for each new file, which come in the order of their hours. `older` files hold the rest."""
+        """Return a receipt for each of the `new` files, which are in the order of their hours.
+
+        The `older` files are those that already held some of the flush's records.
+        """
         self.relies_on = list(dict.fromkeys([*self.relies_on, *older]))
         if not new:
             return []
@@ -66,12 +72,12 @@ class Account:
         times = [part.latest for part in new]
         for part in self.relies_on:  # Each is listed by a file that is no older, which pruning takes no sooner.
             relied[min(bisect_left(times, part.latest), len(new) - 1)].append((part, written_by(part.latest)))
-        offset_ranges = [
-            _span(Stretch(p.first, p.last + 1, until) for p, until in [(part, written_by(part.latest)), *others])
+        stretches = [
+            _enclosing(Stretch(p.first, p.last + 1, until) for p, until in [(part, written_by(part.latest)), *others])
             for part, others in zip(new, relied, strict=True)
         ]
         rising, falling = (
-            list(accumulate(some, lambda *pair: _span(pair))) for some in (offset_ranges, offset_ranges[::-1])
+            list(accumulate(some, lambda *pair: _enclosing(pair))) for some in (stretches, stretches[::-1])
         )
         flush = Flush(
             secrets.token_hex(6),
@@ -85,7 +91,7 @@ class Account:
             self.epoch,
             position.bookmark,
         )
-        self.add_step(position.offset, _span([*offset_ranges, *self.lost]).until)
+        self.add_step(position.offset, _enclosing([*stretches, *self.lost]).until)
         self.start, self.lost, self.relies_on = position.offset, [], []
         sides = zip(new, [None, *rising[:-1]], [*reversed(falling[:-1]), None], relied, strict=True)
         return [
@@ -116,10 +122,12 @@ class Account:
             self.start, self.lost = 0, self.beginning(position).lost
 
 
-def fewer(stretches: Any) -> list[Stretch]:
-    """Join the stretches that lie nearest to each other, until few are left. They are rows, in order of their offsets.
+def coalesce(stretches: Any) -> list[Stretch]:
+    """Join the stretches that lie nearest to each other, until at most `_MAX_LOST` are left.
 
-    >>> fewer([(n, n + 1, 5) for n in range(0, 100, 2)] + [(1000, 1001, 9)])[-1]
+    They are given as rows of start, end and time, in the order of their offsets.
+
+    >>> coalesce([(n, n + 1, 5) for n in range(0, 100, 2)] + [(1000, 1001, 9)])[-1]
     Stretch(start=1000, end=1001, until=9)
     """
     rows = np.array(stretches, np.int64).reshape(-1, 3)
@@ -128,6 +136,7 @@ def fewer(stretches: Any) -> list[Stretch]:
     return [Stretch(int(some[0, 0]), int(some[-1, 1]), int(some[:, 2].max())) for some in groups if len(some)]
 
 
-def _span(stretches: Iterable[Stretch]) -> Stretch:
+def _enclosing(stretches: Iterable[Stretch]) -> Stretch:
+    """Return the smallest stretch that contains all of these."""
     starts, ends, untils = zip(*stretches, strict=True)
     return Stretch(min(starts), max(ends), max(untils))

@@ -1,4 +1,4 @@
-"""`archive`: one task reads a whole topic, while a thread writes what it read before."""
+"""The archiver's loop: one task reads a whole topic, while a thread writes what was read before."""
 
 import asyncio
 import logging
@@ -18,10 +18,10 @@ from streambird.errors import InputError
 from streambird.formats.archive.receipts import Stretch
 from streambird.formats.files import archive_files
 from streambird.metrics import Heartbeat
-from streambird.online.archive.account import fewer
+from streambird.online.archive.account import coalesce
 from streambird.online.archive.folder import Folder
 from streambird.online.kafka.log import KafkaLog
-from streambird.online.kafka.record_batches import Run
+from streambird.online.kafka.record_batches import RecordRun
 from streambird.online.kafka.topic import Topic
 from streambird.protocol.streaming.positions import Break, Position
 
@@ -37,7 +37,9 @@ _TABLE_BYTES = 4096  # What a table takes in memory besides its records.
 
 
 @dataclass(frozen=True)
-class Settings:
+class ArchiveSettings:
+    """The settings that say when the archiver flushes and stops, and whether it goes on past lost records."""
+
     flush_seconds: float
     flush_bytes: int
     until_caught_up: bool = False
@@ -45,15 +47,17 @@ class Settings:
 
 
 @dataclass
-class Totals:
+class ArchiveTotals:
+    """The numbers of records and files that one run has written."""
+
     records: int = 0
     files: int = 0
 
 
-async def archive(topic: Topic, root: Path, settings: Settings, stop: asyncio.Event) -> Totals:
-    """Run until `stop` is set, and then flush."""
+async def archive(topic: Topic, root: Path, settings: ArchiveSettings, stop: asyncio.Event) -> ArchiveTotals:
+    """Copy the topic to the folder `root` until `stop` is set, and then flush."""
     async with AsyncExitStack() as stack:
-        heart = stack.enter_context(Heartbeat("the archiver"))
+        heartbeat = stack.enter_context(Heartbeat("the archiver"))
         # It needs no group, since the folder's lock admits only one archiver. It reads a copy of the topic from the
         # start, since it can tell record by record what its files already hold.
         kafka = KafkaLog(topic, group=None, resume_copies=False)
@@ -61,27 +65,29 @@ async def archive(topic: Topic, root: Path, settings: Settings, stop: asyncio.Ev
         await kafka.open()
         await kafka.assign_all()
         folder = stack.enter_context(Folder(root, topic.name))
-        archiver = _Archiver(kafka, folder, folder.open(lambda: heart.waiting("the archive's footers")), settings)
-        await archiver.run(stop, heart)
+        archiver = _Archiver(kafka, folder, folder.open(lambda: heartbeat.waiting("the archive's footers")), settings)
+        await archiver.run(stop, heartbeat)
     return archiver.totals
 
 
 class _Archiver:
-    """It holds the records of two flushes at most: one that is being written, and the next."""
+    """The state of one run. It holds the records of two flushes at most: the one being written, and the next."""
 
-    def __init__(self, kafka: KafkaLog, folder: Folder, flushed: dict[str, Position], settings: Settings) -> None:
-        self.log, self.folder, self.settings, self.totals = kafka, folder, settings, Totals()
+    def __init__(
+        self, kafka: KafkaLog, folder: Folder, flushed: dict[str, Position], settings: ArchiveSettings
+    ) -> None:
+        self.log, self.folder, self.settings, self.totals = kafka, folder, settings, ArchiveTotals()
         self.flushed = flushed
         self.positions = dict(self.flushed)
-        """After the records that are held."""
+        """These positions lie after the records that are held in memory."""
         self.held: dict[int, list[pa.Table]] = defaultdict(list)
         self.lost: dict[str, list[Stretch]] = defaultdict(list)
-        """The offsets since the last flush that Kafka deleted before they were read."""
-        self.bytes, self.due = 0, time.monotonic() + settings.flush_seconds
+        """Kafka deleted these offsets before they were read. They go into the next flush's receipts."""
+        self.bytes, self.flush_deadline = 0, time.monotonic() + settings.flush_seconds
         self.writing: asyncio.Task[None] | None = None
-        self.answered = True
+        self.responsive = True
 
-    async def run(self, stop: asyncio.Event, heart: Heartbeat) -> None:
+    async def run(self, stop: asyncio.Event, heartbeat: Heartbeat) -> None:
         await self._flush()
         try:
             while not (stop.is_set() or (self.settings.until_caught_up and self.log.caught_up(self.positions))):
@@ -91,23 +97,24 @@ class _Archiver:
                 await self._read()
                 if self.writing and self.writing.done():
                     await self.writing
-                if self.bytes >= self.settings.flush_bytes or time.monotonic() >= self.due:
+                if self.bytes >= self.settings.flush_bytes or time.monotonic() >= self.flush_deadline:
                     await self._flush()
-                self._report(heart)
-        finally:  # If Kafka has failed us, what is held may be the last copy.
+                self._report(heartbeat)
+        finally:  # If Kafka has failed, what is held may be the last copy.
             await self._flush()
-            await self._written()
+            await self._await_write()
 
-    def _report(self, heart: Heartbeat) -> None:
+    def _report(self, heartbeat: Heartbeat) -> None:
         for partition, lag in self.log.lags(self.positions | self.flushed).items():
             LAG.labels(self.folder.topic, partition).set(lag)
-        self.answered = self.log.answers()
-        if self.answered:
-            heart.beat()
+        self.responsive = self.log.is_responsive()
+        if self.responsive:
+            heartbeat.beat()
         else:
-            heart.waiting("Kafka")
+            heartbeat.waiting("Kafka")
 
     async def _settle(self) -> None:
+        """Seek the unsettled partitions to their positions, and fail at a break unless losses are accepted."""
         before = dict(self.positions)
         self.positions |= await self.log.origins(self.positions)
         known = self.log.unsettled & self.positions.keys()  # The broker may be away.
@@ -122,14 +129,14 @@ class _Archiver:
             if self.folder.recovered:  # The broker is away.
                 return
         if breaks:
-            await self._flush()  # No flush may span two lives of a partition.
+            await self._flush()  # No flush may cover two lives of a partition.
         for found in breaks:
             self._accept(found)
-        if self.positions != before:  # So that a later loss is noticed.
+        if self.positions != before:  # Save the new positions, so that a later loss is noticed.
             await self._flush()
 
     async def _rewind(self, breaks: Sequence[Break]) -> None:
-        """Go back for what the files lack, now that Kafka has been checked against the positions that they gave."""
+        """Go back for what the files lack, once the positions recovered from them have been checked against Kafka."""
         if (oldest := await self.log.oldest_offsets()) is None:
             return
         for name in (self.folder.recovered.keys() & oldest.keys()) - {found.partition for found in breaks}:
@@ -155,7 +162,7 @@ class _Archiver:
                 self.held[partition].append(table)
                 self.bytes += table.nbytes + _TABLE_BYTES
             if offset_range.removed is not None:
-                self.lost[offset_range.partition] += fewer(offset_range.removed)
+                self.lost[offset_range.partition] += coalesce(offset_range.removed)
             old = self.positions[offset_range.partition]
             topic_id = offset_range.topic_id or old.topic_id
             self.positions[offset_range.partition] = replace(
@@ -163,15 +170,15 @@ class _Archiver:
             )
 
     async def _flush(self) -> None:
-        """Begin to write. If the flush before has failed, so does this and every later one."""
+        """Start writing the held records in a thread. Once a flush has failed, every later one fails too."""
         if self.folder.recovered:  # Nothing has been read, and a checkpoint would keep the next start from going back.
             return
-        await self._written()
+        await self._await_write()
         self.writing = asyncio.create_task(self._write(self.held, dict(self.positions), self.lost))
         self.held, self.lost = defaultdict(list), defaultdict(list)
-        self.bytes, self.due = 0, time.monotonic() + self.settings.flush_seconds
+        self.bytes, self.flush_deadline = 0, time.monotonic() + self.settings.flush_seconds
 
-    async def _written(self) -> None:
+    async def _await_write(self) -> None:
         if self.writing:
             await asyncio.shield(self.writing)
 
@@ -187,12 +194,12 @@ class _Archiver:
         self.totals.files += len(sizes)
         RECORDS.labels(self.folder.topic).inc(sum(sizes))
         FILES.labels(self.folder.topic).inc(len(sizes))
-        if sizes or self.answered:  # An idle topic is up to date, but one that is out of reach may not be.
+        if sizes or self.responsive:  # An idle topic is up to date, but one that is out of reach may not be.
             LAST_FLUSH.labels(self.folder.topic).set_to_current_time()
 
 
-def _table(partition: int, run: Run) -> pa.Table:
-    """A copy, which lets go of the fetched bytes."""
+def _table(partition: int, run: RecordRun) -> pa.Table:
+    """Copy a run into an Arrow table, so that the fetched bytes can be freed."""
     timestamps = pa.array(run.timestamps, archive_files.SCHEMA.field("timestamp").type, mask=run.timestamps < 0)
     keys, values = (column.to_arrow(compat_level=pl.CompatLevel.oldest()) for column in (run.keys, run.values))
     partitions = np.full(len(run.offsets), partition, np.int32)

@@ -29,40 +29,43 @@ from streambird.online.archive.account import Account
 from streambird.online.archive.survey import Survey
 from streambird.protocol.streaming.positions import Position
 
-_HOUR = 3_600_000
-_NAME = re.compile(r"(\d+)-(\d+)-(\d+)(?:-\d+)?\.parquet")
+_HOUR_MS = 3_600_000
+_FILE_NAME = re.compile(r"(\d+)-(\d+)-(\d+)(?:-\d+)?\.parquet")
 
 
 class Folder(ExitStack):
-    """Use it in a `with`, which holds its lock."""
+    """The files and the checkpoint of one topic's archive. Use it in a `with` block, whose end releases its lock."""
 
     def __init__(self, root: Path, topic: str) -> None:
         super().__init__()
         self.root, self.topic = root, topic
-        self._own = root / ".archive"  # Hidden, so that no reader takes what is in it for data.
-        self._checkpoint = self._own / "checkpoint.json"
+        self._state_dir = root / ".archive"  # Hidden, so that no reader takes what is in it for data.
+        self._checkpoint = self._state_dir / "checkpoint.json"
         self._accounts: dict[str, Account] = {}
         self.recovered: dict[str, Survey] = {}
-        """The partitions whose positions come from the files, because the checkpoint was lost."""
+        """The checkpoint was lost, so the positions of these partitions come from surveys of the files."""
 
     def open(self, heartbeat: Callable[[], None] = lambda: None) -> dict[str, Position]:
-        """Take the lock, and say how far each partition has been archived. It calls `heartbeat` for each file read."""
+        """Take the lock, and return how far each partition has been archived.
+
+        If it has to read the files' footers, it calls `heartbeat` for each file.
+        """
         with self._writing():
             made = [folder for folder in (self.root, *self.root.parents) if not folder.exists()]
-            self._own.mkdir(parents=True, exist_ok=True)
+            self._state_dir.mkdir(parents=True, exist_ok=True)
             for folder in made:
                 _sync(folder.parent)
             try:
-                fcntl.flock(self.enter_context((self._own / "lock").open("ab")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.flock(self.enter_context((self._state_dir / "lock").open("ab")), fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise StreambirdError(f"another archiver is writing to {self.root}") from None
-            self._sweep()
-            self.callback(self._sweep)
+            self._delete_drafts()
+            self.callback(self._delete_drafts)
         if not self._checkpoint.exists():
             self.recovered = self._survey(heartbeat)
             self._accounts = {name: found.account(found.end) for name, found in self.recovered.items()}
             return {name: found.position() for name, found in self.recovered.items()}
-        positions = self._recall()
+        positions = self._load_checkpoint()
         if older := positions.keys() - self._accounts.keys():  # The checkpoint is from version 0.3.0.
             surveys = self._survey(heartbeat)
             self._accounts |= {name: surveys.get(name, Survey({})).continuing(positions[name]) for name in older}
@@ -82,7 +85,7 @@ class Folder(ExitStack):
         positions: Mapping[str, Position],
         lost: Mapping[str, Sequence[Stretch]] | None = None,
     ) -> list[int]:
-        """Write each partition's records, which lead up to `positions`. Returns the number in each new file.
+        """Write each partition's records, which lead up to `positions`, and return the number in each new file.
 
         `lost` has the offsets since the last flush that Kafka deleted before they were read.
         """
@@ -102,11 +105,11 @@ class Folder(ExitStack):
                         new[folder] = lacking
                 receipts = self._accounts[name].issue(name, positions[name], list(map(Part.of, new.values())), there)
                 for (folder, records), receipt in zip(new.items(), receipts, strict=True):
-                    with _created(draft := self._own / f"{len(renames)}.tmp") as file:
+                    with _created(draft := self._state_dir / f"{len(renames)}.tmp") as file:
                         archive_files.write(file, self.topic, records, receipt.dump())
                     renames[draft] = _free_name(folder, partition, records["offset"])
                     sizes.append(len(records))
-            with _created(draft := self._own / "checkpoint.tmp") as file:
+            with _created(draft := self._state_dir / "checkpoint.tmp") as file:
                 file.write(self._dump(positions))
             for source, target in renames.items():
                 target.parent.mkdir(parents=True, exist_ok=True)
@@ -114,7 +117,7 @@ class Folder(ExitStack):
             for folder in folders:
                 _sync(folder)
             draft.rename(self._checkpoint)
-            _sync(self._own)
+            _sync(self._state_dir)
         return sizes
 
     def _dump(self, positions: Mapping[str, Position]) -> bytes:
@@ -124,7 +127,7 @@ class Folder(ExitStack):
         }
         return json.dumps({"topic": self.topic, "partitions": stored}).encode()
 
-    def _recall(self) -> dict[str, Position]:
+    def _load_checkpoint(self) -> dict[str, Position]:
         positions = {}
         try:
             stored = json.loads(self._checkpoint.read_bytes())
@@ -157,8 +160,8 @@ class Folder(ExitStack):
         if topic != self.topic:
             raise UsageError(f"{self.root} is the archive of topic {topic}: give {self.topic} a folder of its own")
 
-    def _sweep(self) -> None:
-        for draft in self._own.glob("*.tmp"):
+    def _delete_drafts(self) -> None:
+        for draft in self._state_dir.glob("*.tmp"):
             draft.unlink()
 
     @contextmanager
@@ -172,8 +175,8 @@ class Folder(ExitStack):
 
 
 def _by_hour(records: pa.Table) -> Iterator[tuple[str, pa.Table]]:
-    """Each hour's folder and records, which stay in order. One with no timestamp goes in the first hour of 1970."""
-    hours = records["timestamp"].cast(pa.int64()).fill_null(0).to_numpy() // _HOUR
+    """Yield each hour's folder and its records, in order. A record with no timestamp goes in the first hour of 1970."""
+    hours = records["timestamp"].cast(pa.int64()).fill_null(0).to_numpy() // _HOUR_MS
     if (hours[1:] < hours[:-1]).any():
         order = np.argsort(hours, kind="stable")
         records, hours = records.take(order), hours[order]
@@ -190,7 +193,7 @@ def _lacking(folder: Path, partition: int, records: pa.Table) -> tuple[pa.Table,
     """
     first, last, holders = records["offset"][0].as_py(), records["offset"][-1].as_py(), []
     for name in os.listdir(folder) if folder.exists() else []:  # noqa: PTH208 (a Path for each is five times the work)
-        match = _NAME.fullmatch(name)
+        match = _FILE_NAME.fullmatch(name)
         if match and int(match[1]) == partition and int(match[2]) <= last and int(match[3]) >= first:
             with _reading(folder / name), pq.ParquetFile(folder / name, page_checksum_verification=True) as file:
                 table = file.read()
@@ -210,6 +213,7 @@ def _free_name(folder: Path, partition: int, offsets: pa.ChunkedArray) -> Path:
 
 @contextmanager
 def _created(path: Path) -> Iterator[BinaryIO]:
+    """Open a new file for writing, and sync it to disk after the block."""
     with path.open("wb") as file:
         yield file
         file.flush()

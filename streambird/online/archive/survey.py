@@ -8,7 +8,7 @@ import polars as pl
 from streambird.formats.archive.offsets import Extent, extents_of
 from streambird.formats.archive.receipts import Life, Receipt
 from streambird.online.archive.account import Account
-from streambird.online.kafka.messages import Bookmark, written_by
+from streambird.online.kafka.messages import KafkaBookmark, written_by
 from streambird.protocol.streaming.positions import Position
 
 
@@ -34,7 +34,7 @@ class Survey:
         path = max(self._receipts, key=lambda path: self._receipts[path].part.last)
         records = pl.scan_parquet(path, glob=False, hive_partitioning=False)
         last = records.select("offset", pl.col("timestamp").dt.epoch("ms"), "value").tail(1).collect().row(0)
-        return Position(self.end, 0, bookmark=str(Bookmark.of(*last)))
+        return Position(self.end, 0, bookmark=str(KafkaBookmark.of(*last)))
 
     def first_lacking(self, oldest: int) -> int | None:
         """Return the first offset from `oldest` on that lies in a hole."""
@@ -54,8 +54,11 @@ class Survey:
         return account
 
     def continuing(self, position: Position) -> Account:
-        """Return the account for a position of version 0.3.0. Only markers lie between its mark and its offset."""
-        bookmark = Bookmark.parse(position.bookmark)
+        """Return the account for a position of version 0.3.0.
+
+        Only transaction markers lie between that position's bookmark and its offset.
+        """
+        bookmark = KafkaBookmark.parse(position.bookmark)
         account = self.account(bookmark.offset + 1 if position.bookmark else position.offset)
         account.life = Life(adopts=position.offset)
         if position.bookmark:

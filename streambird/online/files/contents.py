@@ -1,4 +1,4 @@
-"""What a file holds: how it begins, where it ends, and whether it goes on from a position."""
+"""Reads what a file holds: how it begins, where it ends, and whether it goes on from a position."""
 
 import base64
 import zlib
@@ -19,31 +19,31 @@ from streambird.formats.rejects import ROW
 from streambird.job import periods
 from streambird.protocol.streaming.positions import Position
 
-SHORT_HEAD, LONG_HEAD = 64, 4096
-"""The lines in a head. Only files that share all of a short head get long ones."""
+SHORT_HEAD_LINES, LONG_HEAD_LINES = 64, 4096
+"""A head covers this many lines. A family gets long heads only if short ones cannot tell its files apart."""
 
-LINE = 4
-"""The characters that a head has for each line."""
+CHARS_PER_LINE = 4
+"""A head has this many characters for each line."""
 
 START = Position(1, 1)
 
 _FINGERPRINT_BYTES = 2**20
 
 
-class Bookmark(NamedTuple):
-    """What a file's position keeps in its `mark`."""
+class FileBookmark(NamedTuple):
+    """The point at which reading resumes in a file, with proof that the bytes before it are the same."""
 
     block: str
-    """The last block's own mark. In lines of text it is the byte position, and a hash of the bytes just before it."""
+    """This is the last block's bookmark. For lines of text, that is a byte position and a hash of the bytes before."""
 
     checksum: int | None = None
-    """The CRC-32 of all the bytes before the position, if the file is lines of text and that is known."""
+    """This is the CRC-32 of all the bytes before the position, if the file is lines of text and that is known."""
 
     more: bool = False
-    """Whether the file was seen to go on."""
+    """This is true if the file was seen to have more after the position."""
 
     @classmethod
-    def of(cls, position: Position) -> "Bookmark | None":
+    def of(cls, position: Position) -> "FileBookmark | None":
         if not position.bookmark:
             return None
         block, checksum, more, *_ = *position.bookmark.split(" "), "", ""
@@ -51,13 +51,13 @@ class Bookmark(NamedTuple):
 
     @property
     def byte(self) -> int:
-        """The byte position in lines of text or in Avro. The marks of other formats have none, and give 0."""
+        """The byte position in lines of text or in Avro. Other formats have none, and give 0."""
         byte, colon, _ = self.block.partition(":")
         return int(byte) if colon and byte.isdigit() else 0
 
     @property
     def can_grow(self) -> bool:
-        """False for Parquet, which is written once, and whose mark is only a hash."""
+        """This is false for Parquet, which is written once, and whose bookmark is only a hash."""
         return ":" in self.block
 
     def __str__(self) -> str:
@@ -65,13 +65,23 @@ class Bookmark(NamedTuple):
 
 
 def shared_lines(one: str, other: str) -> int:
-    """How many lines two heads begin with in common."""
+    """Return how many lines two heads have in common at their start."""
     size = min(len(one), len(other))
-    return next((at for at in range(0, size, LINE) if one[at : at + LINE] != other[at : at + LINE]), size) // LINE
+    return (
+        next(
+            (
+                at
+                for at in range(0, size, CHARS_PER_LINE)
+                if one[at : at + CHARS_PER_LINE] != other[at : at + CHARS_PER_LINE]
+            ),
+            size,
+        )
+        // CHARS_PER_LINE
+    )
 
 
-def agree(one: str, other: str) -> bool:
-    """Whether one head is the beginning of the other."""
+def heads_agree(one: str, other: str) -> bool:
+    """Return whether one head is the beginning of the other."""
     return one.startswith(other) or other.startswith(one)
 
 
@@ -79,10 +89,10 @@ def is_lines(block: Block) -> bool:
     return isinstance(block, TextBlock) and not isinstance(block, ArrayBlock)
 
 
-def mark_after(block: Block, position: Position) -> Bookmark:
-    """The mark after a block that goes on from this position."""
-    before = Bookmark.of(position) or Bookmark("", 0)
-    bookmark = Bookmark(block.bookmark)
+def bookmark_after(block: Block, position: Position) -> FileBookmark:
+    """Return the bookmark at the end of a block that goes on from this position."""
+    before = FileBookmark.of(position) or FileBookmark("", 0)
+    bookmark = FileBookmark(block.bookmark)
     if not is_lines(block) or before.checksum is None:
         return bookmark
     assert isinstance(block, TextBlock) and isinstance(block.path, Path)
@@ -92,40 +102,42 @@ def mark_after(block: Block, position: Position) -> Bookmark:
 
 
 def still_follows(path: Path, position: Position) -> bool:
-    """Whether a file of lines still has the bytes just before this position."""
+    """Return whether a file of lines still has the bytes just before this position."""
     try:
-        Cutter(path, (position.offset, bookmark.block) if (bookmark := Bookmark.of(position)) else None, growing=True)
+        Cutter(
+            path, (position.offset, bookmark.block) if (bookmark := FileBookmark.of(position)) else None, growing=True
+        )
     except Rewritten:
         return False
     return True
 
 
 def goes_on(path: Path, byte: int) -> bool:
-    """Whether a file has more than white space after this byte position."""
+    """Return whether a file has more than white space after this byte position."""
     return bool(ByteStream(path, growing=True, start=byte).read().strip())
 
 
 def fingerprint(path: Path) -> str:
-    """A hash of a file's first megabyte, which renaming and compressing leave alone."""
+    """Return a hash of a file's first megabyte, which renaming and compressing do not change."""
     return xxhash.xxh3_64_hexdigest(ByteStream(path, growing=True).take(_FINGERPRINT_BYTES))
 
 
-class Contents:
-    """Reads the files of one source."""
+class FileContents:
+    """A reader of one source's files, for the questions that tell files apart."""
 
     def __init__(self, decoder: Decoder) -> None:
         self.decoder = decoder
 
     def blocks(self, path: Path, position: Position, *, growing: bool = True) -> Iterator[Block]:
-        after = (position.offset, bookmark.block) if (bookmark := Bookmark.of(position)) else None
+        after = (position.offset, bookmark.block) if (bookmark := FileBookmark.of(position)) else None
         return read_blocks(path, after=after, growing=growing, columns_of=self.decoder)
 
     def family(self, path: Path, *, growing: bool = True) -> str | None:
-        """A hash of the first record, or None if there is none yet. Files with the same one are a family."""
+        """Return the file's family, which is a hash of its first record, or None if it has no record yet."""
         return identify(path, growing=growing, columns_of=self.decoder)
 
     def head(self, path: Path, depth: int) -> str:
-        """A hash of each of the first `depth` whole lines or records. A Parquet file's footer stands for them."""
+        """Return a hash of each of the first `depth` whole lines or records, or of a Parquet file's footer."""
         lines: list[bytes] = []
         for block in read_blocks(path, growing=True, columns_of=self.decoder, size=2**8 * depth):
             if isinstance(block, TextBlock):
@@ -140,15 +152,18 @@ class Contents:
         return base64.b64encode(b"".join(xxhash.xxh3_64_digest(line)[:3] for line in lines[:depth])).decode()
 
     def end(self, path: Path) -> Position:
-        """The position after the last whole line."""
+        """Return the position after the last whole line."""
         end = START
         for block in self.blocks(path, end):
-            end = Position(block.end, 1, bookmark=str(mark_after(block, end)))
+            end = Position(block.end, 1, bookmark=str(bookmark_after(block, end)))
         return end
 
     def continues(self, path: Path, position: Position, *, thoroughly: bool = True) -> bool:
-        """Whether a file begins with what was read up to a position. It checks all the bytes, or else the last ones."""
-        if (bookmark := Bookmark.of(position)) is None:
+        """Return whether a file begins with what was read up to a position.
+
+        It checks all the bytes before the position if `thoroughly` is true, and otherwise only the last ones.
+        """
+        if (bookmark := FileBookmark.of(position)) is None:
             return True
         try:
             following = next(self.blocks(path, position), None)
@@ -162,11 +177,11 @@ class Contents:
         return following is not None or self.end(path).offset >= position.offset
 
     def is_beginning(self, path: Path, of: Path) -> bool:
-        """Whether all the whole lines of one file are the first lines of another."""
+        """Return whether all the whole lines of the file at `path` are the first lines of the file `of`."""
         return self.continues(of, self.end(path))
 
     def is_whole(self, path: Path) -> bool:
-        """False for a compressed file, an array or a table that is cut short."""
+        """Return whether the file is complete, which a compressed file, array or table that is cut short is not."""
         try:
             for _ in self.blocks(path, START, growing=False):
                 pass
@@ -181,7 +196,7 @@ class Contents:
         return False
 
     def has_event(self, path: Path, lines: range) -> bool:
-        """Whether any of these lines is an event, as most banners are not."""
+        """Return whether any of these lines decodes as an event, which most banners do not."""
         for block in read_blocks(path, growing=True, columns_of=self.decoder, size=2**16):
             if block.start >= lines.stop:
                 break
@@ -191,7 +206,7 @@ class Contents:
 
 
 def _checksum(path: Path, start: int, end: int, checksum: int) -> int | None:
-    """Carry a CRC-32 on over a range of the file's bytes. It is None if the file ends sooner."""
+    """Extend a CRC-32 over a range of the file's bytes. Return None if the file ends sooner."""
     stream, left = ByteStream(path, growing=True, start=start), end - start
     while left and (chunk := stream.read()[:left]):
         checksum, left = zlib.crc32(chunk, checksum), left - len(chunk)

@@ -4,27 +4,30 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from streambird.online.files import losses, site
-from streambird.online.files.admission import Admission
-from streambird.online.files.contents import START, Bookmark
-from streambird.online.files.doubts import KINDS, Doubts
-from streambird.online.files.listing import File, absolute, in_families
-from streambird.online.files.losses import Losses
+from streambird.online.files.contents import START, FileBookmark
+from streambird.online.files.doubts import KINDS, FileDoubts
+from streambird.online.files.listing import ListedFile, absolute, in_families
+from streambird.online.files.losses import LossDetector
 from streambird.online.files.placing import Placement, Placer, family_of
+from streambird.online.files.selection import Selection
 from streambird.protocol.streaming.followed import FileRecord, Record
 from streambird.protocol.streaming.positions import Extent, Position
 
 
 class Decision:
-    """It places the files of `families`. `went_back` are the partitions of which the store was seen to lose writes."""
+    """One round's decision on the files of `families`.
+
+    `went_back` names the partitions of which the store was seen to lose writes.
+    """
 
     def __init__(
-        self, admission: Admission, extents: Mapping[str, Extent], families: Collection[str], went_back: Collection[str]
+        self, selection: Selection, extents: Mapping[str, Extent], families: Collection[str], went_back: Collection[str]
     ) -> None:
-        self.admission, self.listing, self.followed = admission, admission.listing, admission.followed
+        self.selection, self.listing, self.followed = selection, selection.listing, selection.followed
         self.extents, self.families, self.went_back = extents, families, went_back
 
-    def make(self, gone: Collection[File]) -> tuple[Placement, dict[str, Record]]:
-        """Returns the placement, and the records that change. `gone` are the files that have vanished."""
+    def make(self, gone: Collection[ListedFile]) -> tuple[Placement, dict[str, Record]]:
+        """Return the placement, and the records that change. `gone` lists the files that have vanished."""
         unrecorded = {name: high for name, (_, high) in self.extents.items() if name not in self.followed.files}
         before = {name: _record_for(position) for name, position in unrecorded.items()} | self.followed.files
         members: dict[str, dict[str, FileRecord]] = {}
@@ -33,25 +36,27 @@ class Decision:
         placement = Placement()
         for family, files in in_families(self.listing.files.values()).items():
             if family in self.families:
-                Placer(self.listing, files, members.get(family, {}), self.extents, placement).run(self.admission.admits)
+                Placer(self.listing, files, members.get(family, {}), self.extents, placement).run(
+                    self.selection.selects
+                )
         records = before | placement.records
         self._note_unread(records, placement, gone)
-        self._judge(records, placement)
-        inputs = self.admission.new_inputs(placement.holders, unrecorded)
-        doubts = Doubts(self.admission, placement, self.extents, before, records)
-        doubts.about_unread(self.families)
-        doubts.about_read()
+        self._check_losses(records, placement)
+        inputs = self.selection.new_inputs(placement.holders, unrecorded)
+        doubts = FileDoubts(self.selection, placement, self.extents, before, records)
+        doubts.check_unread(self.families)
+        doubts.check_read()
         if inputs and not unrecorded:  # Positions without a record may have read the older files.
-            doubts.about_older(inputs.values())
+            doubts.check_older(inputs.values())
         changed: dict[str, Record] = {name: record for name, record in records.items() if record != before.get(name)}
         return placement, changed | inputs
 
-    def _note_unread(self, records: dict[str, FileRecord], placement: Placement, gone: Collection[File]) -> None:
+    def _note_unread(self, records: dict[str, FileRecord], placement: Placement, gone: Collection[ListedFile]) -> None:
         """Record the files that were seen to have new lines, and vanished before those could be read."""
         for file in gone:
             assert file.family
             if file.holds in records:
-                bookmark = Bookmark.of(self.extents.get(file.holds, Extent(START, START)).high)
+                bookmark = FileBookmark.of(self.extents.get(file.holds, Extent(START, START)).high)
                 grown = not file.drained and not file.compressed and bookmark and 0 < bookmark.byte < file.stamp.size
                 if grown and file.holds not in placement.holders:
                     records[file.holds] = replace(records[file.holds], state="unread")
@@ -61,8 +66,9 @@ class Decision:
                     name = f"{file.family}-{len(heads)}" if heads else file.family
                     records[name] = site.at(FileRecord(path="", head=file.head, state="unread"), file.absolute)
 
-    def _judge(self, records: dict[str, FileRecord], placement: Placement) -> None:
-        judge = Losses(self.listing)
+    def _check_losses(self, records: dict[str, FileRecord], placement: Placement) -> None:
+        """Update each partition's state and gap, according to whether a file still holds it."""
+        detector = LossDetector(self.listing)
         holders = {file.holds: file for file in self.listing.files.values() if file.family not in self.families}
         for name, record in records.items():
             if name in placement.breaks or family_of(name) in KINDS:
@@ -71,21 +77,25 @@ class Decision:
             reached = max(extent.high.offset, record.reached if record.epoch == extent.high.epoch else 0)
             if file := placement.holders.get(name):
                 drained = (file.drained and file.holds == name) or is_finished(record, file, extent.low)
-                records[name] = judge.held(record, file, extent, reached, drained=drained)
+                records[name] = detector.held(record, file, extent, reached, drained=drained)
             elif file := holders.get(name):
                 if record.gap == losses.SKIPPED:
-                    records[name] = judge.held(record, file, extent, reached, drained=file.drained)
+                    records[name] = detector.held(record, file, extent, reached, drained=file.drained)
             else:
                 copies = [file for file, original in placement.copies.items() if original == name]
-                records[name] = judge.missing(record, extent, reached, copies, went_back=name in self.went_back)
+                records[name] = detector.missing(record, extent, reached, copies, went_back=name in self.went_back)
 
 
-def is_finished(record: FileRecord, file: File, low: Position) -> bool:
-    """Whether the store has all of this file, which has not changed since."""
+def is_finished(record: FileRecord, file: ListedFile, low: Position) -> bool:
+    """Return whether the store has all of this file, and the file has not changed since."""
     return record.state == "finished" and record.stamp == list(file.stamp) and low.offset >= record.reached
 
 
 def _record_for(position: Position) -> FileRecord:
-    """A position with no record says nothing of how its file ended, so the file's absence is taken for pruning."""
+    """Make a record for a position that has none, as in a store of format 1.
+
+    Such a position says nothing of how its file ended. So if the file is gone, it is taken to have been read in full
+    and then pruned.
+    """
     path = str(absolute(position.file)) if position.file else ""
     return FileRecord(path=path, host=site.host(), state="finished", was_live=True, epoch=position.epoch)

@@ -1,4 +1,4 @@
-"""What a file's lines show about it: when it begins, whether all are rejected, and whether it repeats another file."""
+"""Finds what a file's lines show: when it begins, whether all are rejected, and whether it repeats another file."""
 
 import base64
 from collections.abc import Mapping
@@ -11,23 +11,23 @@ from streambird.formats import read_blocks
 from streambird.formats.files.text_files import TextBlock
 from streambird.formats.rejects import ROW
 from streambird.job import fold, periods
-from streambird.online.files.contents import LINE, Contents, is_lines
+from streambird.online.files.contents import CHARS_PER_LINE, FileContents, is_lines
 from streambird.protocol.streaming.positions import Position
 
 _BANNER_LINES = 100  # A banner may have so many lines that do not decode, besides its comments.
-_FEWEST, _MOST = 3, 8  # How many different lines of a head are looked for. Fewer might be found by chance.
+_MIN_MATCH, _MAX_MATCH = 3, 8  # So many distinct lines of a head are sought. Fewer might match by chance.
 
 
-def first_time(contents: Contents, path: Path) -> int | None:
-    """The time of a file's first event, if it has one."""
+def first_time(contents: FileContents, path: Path) -> int | None:
+    """Return the time of a file's first event, or None if it has no event."""
     for block in read_blocks(path, growing=True, columns_of=contents.decoder, size=2**16):
         if (events := block.decode(contents.decoder, periods.now()).events).height:
             return int(fold.instants(events)[0])
     return None
 
 
-def is_all_rejected(contents: Contents, path: Path) -> bool:
-    """Whether a file has no event, and has more than a banner: binary data, several records, or much text."""
+def is_all_rejected(contents: FileContents, path: Path) -> bool:
+    """Return whether a file has no event, yet more than a banner: binary data, several records, or much text."""
     records, text, binary = 0, 0, False
     for block in read_blocks(path, growing=True, columns_of=contents.decoder, size=2**16):
         decoded = block.decode(contents.decoder, periods.now())
@@ -41,12 +41,12 @@ def is_all_rejected(contents: Contents, path: Path) -> bool:
     return binary or records > 1 or text > _BANNER_LINES
 
 
-def repeats(contents: Contents, path: Path, position: Position, heads: Mapping[str, str]) -> bool:
-    """Whether the events after a position include the last lines of one of these heads, wherever they stand."""
-    wanted = [lines for head in heads.values() if len(lines := _last_lines(head)) >= _FEWEST]
+def repeats(contents: FileContents, path: Path, position: Position, heads: Mapping[str, str]) -> bool:
+    """Return whether the events after a position include, anywhere, the last lines of one of these heads."""
+    wanted = [lines for head in heads.values() if len(lines := _last_lines(head)) >= _MIN_MATCH]
     if not wanted:
         return False
-    sought = np.array([lines + lines[-1:] * (_MOST - len(lines)) for lines in wanted])
+    sought = np.array([lines + lines[-1:] * (_MAX_MATCH - len(lines)) for lines in wanted])
     is_sought = np.zeros(2**24, np.bool_)
     is_sought[sought] = True
     earlier = np.empty(0, np.int64)  # The lines may lie on both sides of a block's end.
@@ -65,6 +65,6 @@ def repeats(contents: Contents, path: Path, position: Position, heads: Mapping[s
 
 
 def _last_lines(head: str) -> list[int]:
-    """The hashes of the last different lines in a head."""
-    lines = list(dict.fromkeys(head[at : at + LINE] for at in range(0, len(head), LINE)))
-    return [int.from_bytes(base64.b64decode(line), "big") for line in lines[-_MOST:]]
+    """Return the hashes of the last distinct lines in a head."""
+    lines = list(dict.fromkeys(head[at : at + CHARS_PER_LINE] for at in range(0, len(head), CHARS_PER_LINE)))
+    return [int.from_bytes(base64.b64decode(line), "big") for line in lines[-_MAX_MATCH:]]

@@ -1,4 +1,4 @@
-"""Which files there are: those that the inputs name, and the rotated files that lie beside them."""
+"""Lists the files that the inputs name, and the rotated files that lie beside them."""
 
 import glob
 import os
@@ -14,22 +14,24 @@ from streambird.formats import find_files
 from streambird.formats.files.byte_stream import CODECS
 from streambird.formats.files.reading import covers
 from streambird.formats.files.rotation import Rotation, is_foreign, rotations
-from streambird.online.files.contents import LINE, LONG_HEAD, SHORT_HEAD, Contents
+from streambird.online.files.contents import CHARS_PER_LINE, LONG_HEAD_LINES, SHORT_HEAD_LINES, FileContents
 
 QUIET_SECONDS = 2.0
-"""For how long a file must not change before it is taken to be at rest."""
+"""A file that has not changed for this long is taken to be at rest."""
 
-_MAX_LOOKS = 5  # How often a look is repeated at once, if rotations keep overtaking it.
+_MAX_RESCANS = 5  # A scan is repeated at once up to this many times, if rotations keep overtaking it.
 
 
 class Stamp(NamedTuple):
+    """A file's inode, size and modification time, which show without reading it whether it has changed."""
+
     inode: int
     size: int
     changed_ns: int
 
     @classmethod
     def of(cls, path: Path) -> "Stamp | None":
-        """None if there is no such file."""
+        """Return the stamp of the file at this path, or None if there is no such file."""
         try:
             status = path.stat()
         except (FileNotFoundError, NotADirectoryError):
@@ -44,36 +46,41 @@ class Stamp(NamedTuple):
 
 
 @dataclass(eq=False)
-class File:
-    """A file stays the same object while it grows or is renamed. Truncating or replacing it makes a new one."""
+class ListedFile:
+    """One file in a listing, and what the stream knows about it.
+
+    A file stays the same object while it grows or is renamed. Truncating or replacing it makes a new one.
+    """
 
     path: Path
     stamp: Stamp
     named: bool
-    """Whether the inputs include it. If not, it is a rotated file beside them."""
+    """This is true if the inputs include the file, and false for a rotated file beside them."""
 
     family: str | None = None
     head: str = ""
-    depth: int = SHORT_HEAD
+    depth: int = SHORT_HEAD_LINES
+    """The head covers up to this many lines."""
     error: str | None = None
-    """Why a file that is not named cannot be read."""
+    """This says why the file cannot be read. A named file raises its error instead."""
 
     placed: bool = False
-    """Whether `holds` and `copy_of` are up to date. If it has neither, it is left alone."""
+    """This is true while `holds` and `copy_of` are up to date. A placed file that has neither is left alone."""
 
     holds: str | None = None
-    """The partition that is read from this file."""
+    """This is the partition that is read from the file."""
 
     copy_of: str | None = None
     drained: bool = False
+    """This is true if the file has no more lines to give until it changes."""
     whole: bool = True
-    """False if the last reading found it cut short, or left a last line that has no end."""
+    """This is false if the last read found the file cut short, or left a last line that has no end."""
 
     closed: bool = False
-    """Whether, at the last reading, it was rotated and had been at rest for so long that no more is expected."""
+    """This is true if, at the last read, the file was rotated and had rested so long that no more is expected."""
 
     fingerprint: tuple[Stamp, str] | None = None
-    """Its fingerprint, and its stamp when that was taken."""
+    """This caches the file's fingerprint, with the stamp that the file had when it was taken."""
 
     absolute: Path = field(init=False)
 
@@ -86,33 +93,33 @@ class File:
 
     @property
     def has_full_head(self) -> bool:
-        return len(self.head) >= LINE * self.depth
+        return len(self.head) >= CHARS_PER_LINE * self.depth
 
 
 def absolute(path: str | Path) -> Path:
-    """Links are not resolved, since the name is what is followed."""
+    """Return the absolute path. Links are not resolved, since the stream follows the name."""
     return Path(os.path.abspath(Path(path).expanduser()))  # noqa: PTH100 (Path.absolute keeps "..")
 
 
 @lru_cache(2**16)
-def origins_of(path: Path) -> dict[Path, Rotation]:
-    """The paths from which a rotation may have brought a file here."""
+def rotated_from(path: Path) -> dict[Path, Rotation]:
+    """Return the paths from which a rotation may have brought a file here, such as `app.log` for `app.log.1`."""
     return {path.with_name(rotation.base): rotation for rotation in rotations(path.name, foreign=True)}
 
 
 class Listing:
-    """`files` is as of the last `look`, by absolute path."""
+    """The files of one source. `files` has them by absolute path, as of the last `scan`."""
 
-    def __init__(self, inputs: Sequence[str], contents: Contents, *, follow: bool) -> None:
+    def __init__(self, inputs: Sequence[str], contents: FileContents, *, follow: bool) -> None:
         self.inputs, self.contents, self.follow = inputs, contents, follow
         self.patterns = list(dict.fromkeys(map(absolute, inputs)))
-        self.files: dict[Path, File] = {}
-        self.gone: list[File] = []
-        """The files that have been deleted or replaced. Whoever has dealt with them clears the list."""
+        self.files: dict[Path, ListedFile] = {}
+        self.gone: list[ListedFile] = []
+        """These files have been deleted or replaced. The locator removes them once it has dealt with them."""
         self.long_banners: set[str] = set()
-        """The families that need long heads."""
+        """These families need long heads."""
         self.links: dict[Path, Path] = {}
-        """The symbolic links that the inputs name, by the files that they lead to or once led to."""
+        """This maps each file that a named symbolic link leads to, or once led to, to that link."""
         self.names = lru_cache(2**16)(self._names)
         self._named: dict[Path, tuple[Path, Stamp]] = {}
         self._rotated: dict[Path, tuple[Path, Stamp]] = {}
@@ -120,35 +127,35 @@ class Listing:
         self._absolute = lru_cache(2**16)(absolute)
 
     def bases(self, path: Path) -> list[Path]:
-        """The names, among those that the inputs cover, under which this file may have been written."""
-        found = (self.links.get(base, base) for base in (*origins_of(path), *self.links.keys() & {path}))
+        """Return the names, among those that the inputs cover, under which this file may have been written."""
+        found = (self.links.get(base, base) for base in (*rotated_from(path), *self.links.keys() & {path}))
         return [base for base in found if self.names(base)]
 
     def watches(self, path: Path) -> bool:
-        """Whether a file at this path would be listed."""
+        """Return whether a file at this path would be listed."""
         return self.names(path) or bool(self.bases(path))
 
-    def is_rotated(self, file: File) -> bool:
-        """Whether its name says that its writer has moved on, or is about to."""
-        origins = origins_of(file.absolute).items()
+    def is_rotated(self, file: ListedFile) -> bool:
+        """Return whether the file's name says that its writer has moved on, or is about to."""
+        origins = rotated_from(file.absolute).items()
         return not file.named or any(not rotation.inside or base in self.files for base, rotation in origins)
 
-    def look(self, *, thoroughly: bool = False) -> bool:
+    def scan(self, *, thoroughly: bool = False) -> bool:
         """Notice what has changed, and return whether anything has.
 
         Rotated files are searched for whenever a named file comes, goes or shrinks, and otherwise every few seconds.
         """
-        if not self._look(thoroughly=thoroughly):
+        if not self._scan(thoroughly=thoroughly):
             return False
-        for _ in range(_MAX_LOOKS):
+        for _ in range(_MAX_RESCANS):
             if self._overtaken:
-                self._look(thoroughly=True)
+                self._scan(thoroughly=True)
         return True
 
-    def _look(self, *, thoroughly: bool) -> bool:
+    def _scan(self, *, thoroughly: bool) -> bool:
         paths = cast(list[Path], find_files(self.inputs, missing_ok=True))
         named = {self._absolute(path): (path, stamp) for path in paths if (stamp := Stamp.of(path))}
-        same = named.keys() == self._named.keys() and all(_grew(self._named[at][1], named[at][1]) for at in named)
+        same = named.keys() == self._named.keys() and all(_only_grew(self._named[at][1], named[at][1]) for at in named)
         self._named = named
         if thoroughly or not same or time.monotonic() - self._searched >= QUIET_SECONDS:
             self._search()
@@ -176,7 +183,7 @@ class Listing:
         self._searched = time.monotonic()
 
     def _neighbours(self) -> Iterator[Path]:
-        """The files in the folders of the inputs that these do not name. An input that is a folder names them all."""
+        """Yield the files in the inputs' folders that the inputs do not name. An input that is a folder names all."""
         folders = {target.parent for target in self.links}
         for pattern in self.patterns:
             if pattern.parent.is_dir():
@@ -202,25 +209,25 @@ class Listing:
                 moved.path, moved.absolute, moved.named, moved.placed = path, at, named, False
                 files[at] = moved
             elif new := self._sample(path, stamp, named=named):
-                files[at] = _carried_on(old, new)
+                files[at] = _keep_if_grown(old, new)
         self._overtaken = len(files) < len(found)
         self.files = {at: file for at, file in files.items() if not self._is_being_compressed(file, files)}
         kept = set(self.files.values())
         self.gone += [file for file in before.values() if file not in kept and file.family]
 
     def _depth(self, family: str | None) -> int:
-        return LONG_HEAD if family in self.long_banners else SHORT_HEAD
+        return LONG_HEAD_LINES if family in self.long_banners else SHORT_HEAD_LINES
 
-    def _reads_alike(self, file: File, path: Path) -> bool:
-        """Whether a renamed file is still of the same format."""
+    def _reads_alike(self, file: ListedFile, path: Path) -> bool:
+        """Return whether a renamed file is still of the same format."""
         try:
             return file.depth == self._depth(file.family) and self.contents.family(path) == file.family is not None
         except InputError:
             return False
 
-    def _sample(self, path: Path, stamp: Stamp, *, named: bool) -> File | None:
-        """None if the file was moved meanwhile."""
-        file = File(path, stamp, named)
+    def _sample(self, path: Path, stamp: Stamp, *, named: bool) -> ListedFile | None:
+        """Read a file's family and head. Return None if the file was moved or truncated meanwhile."""
+        file = ListedFile(path, stamp, named)
         if not named and is_foreign(path.name):
             return replace(file, error=f"{path} is compressed with neither gzip nor zstd")
         try:
@@ -232,13 +239,13 @@ class Listing:
             if file.head and Stamp.of(path) != stamp and self.contents.family(path) != file.family:
                 return None
         except InputError as error:
-            if _grew(stamp, Stamp.of(path)) and named:
+            if _only_grew(stamp, Stamp.of(path)) and named:
                 raise
             file.family, file.error = None, str(error)
-        return file if _grew(stamp, Stamp.of(path)) else None
+        return file if _only_grew(stamp, Stamp.of(path)) else None
 
-    def _family_of_one_line(self, file: File) -> str | None:
-        """A file whose only line has no end is known by that line."""
+    def _family_of_one_line(self, file: ListedFile) -> str | None:
+        """Return the family of a file whose only line has no end, going by that line."""
         try:
             return self.contents.family(file.path, growing=False)
         except InputError:
@@ -246,22 +253,25 @@ class Listing:
                 raise
             return None
 
-    def _is_being_compressed(self, file: File, files: dict[Path, File]) -> bool:
-        """Comparing such a file with its original at every look would hold up the stream, so it waits."""
+    def _is_being_compressed(self, file: ListedFile, files: dict[Path, ListedFile]) -> bool:
+        """Return whether a compressor is still writing this file from an original that is listed.
+
+        Such a file is left out for now, since comparing it with its original at every scan would hold up the stream.
+        """
         original = files.get(file.absolute.with_suffix("")) if self.follow and file.compressed else None
         if original is None or file.holds or not 0 <= file.stamp.age < QUIET_SECONDS:
             return False
         return original.family == file.family and original.head.startswith(file.head)
 
 
-def _grew(before: Stamp, after: Stamp | None) -> bool:
-    """Whether this may be the same file, with nothing taken away."""
+def _only_grew(before: Stamp, after: Stamp | None) -> bool:
+    """Return whether two stamps may be of the same file, with nothing taken away in between."""
     return after is not None and before.inode == after.inode and before.size <= after.size
 
 
-def _carried_on(old: File | None, new: File) -> File:
-    """The old object if the file has only grown, and otherwise the new one."""
-    if not old or old.family != new.family or not _grew(old.stamp, new.stamp) or not new.head.startswith(old.head):
+def _keep_if_grown(old: ListedFile | None, new: ListedFile) -> ListedFile:
+    """Return the old object, brought up to date, if the file has only grown. Otherwise return the new one."""
+    if not old or old.family != new.family or not _only_grew(old.stamp, new.stamp) or not new.head.startswith(old.head):
         return new
     same = (old.head, old.error) == (new.head, new.error)
     if same and old.stamp == new.stamp and old.depth == new.depth:
@@ -271,13 +281,13 @@ def _carried_on(old: File | None, new: File) -> File:
     return old
 
 
-def is_in_place(file: File) -> bool:
-    """Whether the file's path still leads to it."""
+def is_in_place(file: ListedFile) -> bool:
+    """Return whether the file's path still leads to it."""
     return (stamp := Stamp.of(file.path)) is not None and stamp.inode == file.stamp.inode
 
 
-def in_families(files: Collection[File]) -> dict[str, list[File]]:
-    families: dict[str, list[File]] = {}
+def in_families(files: Collection[ListedFile]) -> dict[str, list[ListedFile]]:
+    families: dict[str, list[ListedFile]] = {}
     for file in files:
         if file.family:
             families.setdefault(file.family, []).append(file)

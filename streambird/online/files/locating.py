@@ -6,33 +6,34 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from streambird.errors import InputError
-from streambird.online.files.admission import Admission
 from streambird.online.files.contents import START
 from streambird.online.files.deciding import Decision
-from streambird.online.files.listing import File, Listing, Stamp, in_families
+from streambird.online.files.listing import ListedFile, Listing, Stamp, in_families
 from streambird.online.files.placing import LongBanner, Placement, family_of
+from streambird.online.files.selection import Selection
 from streambird.protocol.streaming.followed import FileRecord, Followed, Record
 from streambird.protocol.streaming.positions import Extent, Position, Positions
 
 log = logging.getLogger(__name__)
 
-_Seen = dict[File, tuple[Path, str, Stamp]]
+_Seen = dict[ListedFile, tuple[Path, str, Stamp]]
 
 
 class Locator:
-    """One round looks only at the families in which something has changed."""
+    """The link between the listing and the store. Each round looks only at the families in which something changed."""
 
     def __init__(self, listing: Listing, positions: Positions) -> None:
         self.listing, self.positions, self.followed = listing, positions, Followed(positions)
-        self.admission = Admission(listing, self.followed)
+        self.selection = Selection(listing, self.followed)
         self.extents: dict[str, Extent] = {}
-        """As last read from the store, but `high` never falls, and counts what has been delivered."""
+        """These are the positions last read from the store, except that `high` counts deliveries and never falls."""
         self.due: set[str] = set()
-        """The partitions to look at in the next round, even if their files have not changed."""
+        """The next round looks at these partitions, even if their files have not changed."""
         self._went_back: set[str] = set()
         self._busy = False
 
     def delivered(self, partition: str, position: Position) -> None:
+        """Note that a partition has been delivered up to this position."""
         low, high = self.extents.get(partition, (START, START))
         self.extents[partition] = Extent(low, max(position, high, key=lambda at: at.rank))
 
@@ -48,13 +49,13 @@ class Locator:
                 self.due.add(partition)
 
     def review(self, stored: Mapping[str, Position]) -> None:
-        """Note the lowest positions of all partitions. A round that is under way has fresher ones."""
+        """Note the lowest positions of all partitions, unless a round is under way, which has fresher ones."""
         if not self._busy:
             for partition in list(self.extents):
                 self.stored(partition, stored.get(partition))
 
     async def locate(self, rewind: Collection[str]) -> Placement | None:
-        """One round. It returns None if the files or the store changed meanwhile, so that it must be repeated."""
+        """Run one round. Return None if the files or the store changed meanwhile, so that it must be repeated."""
         self._busy = True
         try:
             return await self._round(rewind)
@@ -67,25 +68,25 @@ class Locator:
         if self.followed.stale:
             await self._load()
         elif self.due & self._went_back:
-            await asyncio.to_thread(self.listing.look, thoroughly=True)
+            await asyncio.to_thread(self.listing.scan, thoroughly=True)
         files, gone = list(self.listing.files.values()), list(self.listing.gone)
         families = set(in_families([*gone, *(file for file in files if not file.placed)]))
         families |= set(map(family_of, self.due))
         await self._read({*families, *(name for name in self.followed.files if family_of(name) in families)})
         seen = {file: (file.absolute, file.head, file.stamp) for file in files}
-        decision = Decision(self.admission, self.extents, families, self._went_back)
+        decision = Decision(self.selection, self.extents, families, self._went_back)
         try:
             placement, changed = await asyncio.to_thread(decision.make, gone)
         except LongBanner as error:
             self.listing.long_banners.add(error.args[0])
-            await asyncio.to_thread(self.listing.look, thoroughly=True)
+            await asyncio.to_thread(self.listing.scan, thoroughly=True)
             return None
         except InputError:
-            await asyncio.to_thread(self.listing.look, thoroughly=True)
+            await asyncio.to_thread(self.listing.scan, thoroughly=True)
             if all(file.absolute == seen[file][0] and self.listing.files.get(file.absolute) is file for file in files):
                 raise
             return None
-        if not await asyncio.to_thread(self._still_holds, placement, changed, families, seen):
+        if not await asyncio.to_thread(self._is_still_valid, placement, changed, families, seen):
             return None
         before = dict(self.followed.files)
         if not await self.followed.save(changed):
@@ -106,7 +107,7 @@ class Locator:
             if record.target and record.state != "finished" and self.listing.names(Path(record.path)):
                 self.listing.links[Path(record.target)] = Path(record.path)
         self.due |= self.extents.keys()
-        await asyncio.to_thread(self.listing.look, thoroughly=True)
+        await asyncio.to_thread(self.listing.scan, thoroughly=True)
 
     async def _read(self, partitions: Collection[str] | None) -> None:
         found = await self.positions.extents(partitions)
@@ -117,27 +118,28 @@ class Locator:
                 known = self.extents.get(name, Extent(low, high))
                 self.extents[name] = Extent(low, max(high, known.high, key=lambda at: at.rank))
 
-    def _still_holds(
+    def _is_still_valid(
         self, placement: Placement, changed: dict[str, Record], families: Collection[str], seen: _Seen
     ) -> bool:
-        """Whether no rotation came between the look at the files and the decision, which could have misled it."""
-        stakes = set(map(family_of, placement.breaks))
+        """Return whether the decision stands: no rotation that could have misled it has come since the scan."""
+        at_risk = set(map(family_of, placement.breaks))
         for name, record in changed.items():
             if isinstance(record, FileRecord) and name not in placement.holders:
-                stakes.add(family_of(name))
+                at_risk.add(family_of(name))
         moved = {file.family for file in seen if file.family in families and not file.holds}
         moved |= {family_of(name) for name, file in placement.holders.items() if file.holds != name}
-        if not stakes and not moved:
+        if not at_risk and not moved:
             return True
-        self.listing.look(thoroughly=True)
+        self.listing.scan(thoroughly=True)
         for file, (path, head, _) in seen.items():
-            if file.family in moved | stakes and (self.listing.files.get(path) is not file):
+            if file.family in moved | at_risk and (self.listing.files.get(path) is not file):
                 return False
-            if file.family in stakes and file.head != head and file not in placement.holders.values():
+            if file.family in at_risk and file.head != head and file not in placement.holders.values():
                 return False
-        return not any(file.family in stakes and file not in seen for file in self.listing.files.values())
+        return not any(file.family in at_risk and file not in seen for file in self.listing.files.values())
 
     def _apply(self, placement: Placement, families: Collection[str], seen: _Seen) -> None:
+        """Tell each listed file which partition it holds or copies, now that the records are saved."""
         held = {file: name for name, file in placement.holders.items()}
         for file, (path, head, stamp) in seen.items():
             if file.family in families or not file.family:
@@ -145,7 +147,7 @@ class Locator:
                 file.holds, file.copy_of = held.get(file), placement.copies.get(file)
                 file.placed = (file.absolute, file.head) == (path, head) and (file in held or file.stamp == stamp)
             if not (file.named or file.holds or file.copy_of or file.error) and file.family:
-                file.placed &= not self.admission.admits(file)  # The new records may have admitted it.
+                file.placed &= not self.selection.selects(file)  # The new records may have selected it.
 
 
 def _report(before: dict[str, FileRecord], changed: dict[str, Record]) -> None:

@@ -9,11 +9,11 @@ from streambird.errors import InputError, UsageError
 from streambird.formats import Decoder, Rewritten, find_files
 from streambird.formats.files.locations import S3
 from streambird.formats.files.reading import covers
-from streambird.online.files.contents import START, Contents
+from streambird.online.files.contents import START, FileContents
 from streambird.online.files.deciding import is_finished
-from streambird.online.files.listing import File, Listing, absolute, is_in_place
+from streambird.online.files.listing import ListedFile, Listing, absolute, is_in_place
 from streambird.online.files.locating import Locator
-from streambird.online.files.reading import Outgrown, Reader, is_closed
+from streambird.online.files.reading import FileReader, HeadOutgrown, is_closed
 from streambird.online.log import MOST_RECORDS, Delivery
 from streambird.protocol.streaming.positions import Break, Position, Positions
 
@@ -21,7 +21,10 @@ log = logging.getLogger(__name__)
 
 
 class FileLog:
-    """With `follow`, it waits for each line's end and for new files. Without, it reads what is there."""
+    """The log of one source's files.
+
+    With `follow`, it waits for each line's end and for new files. Without, it reads what is there now.
+    """
 
     _locator: Locator
 
@@ -33,16 +36,16 @@ class FileLog:
         self.inputs, self.decoder, self.follow = inputs, decoder, follow
         self.unsettled: set[str] = set()
         self.moved = True
-        self._contents = Contents(decoder)
+        self._contents = FileContents(decoder)
         self._listing = Listing(inputs, self._contents, follow=follow)
         self._located = False
         self._breaks: dict[str, Break] = {}
         self._positions: dict[str, Position] = {}
-        """How far each partition has been delivered, also after its file is gone."""
+        """Each partition has been delivered up to this position, which is kept even after its file is gone."""
         self._deliveries: Iterator[Delivery] | None = None
 
     async def open(self) -> None:
-        await asyncio.to_thread(self._listing.look)
+        await asyncio.to_thread(self._listing.scan)
         bases = [base for path in self._listing.files for base in self._listing.bases(path)]
         if not self.follow:  # Just after a rotation there may be no live file.
             find_files([given for given in self.inputs if not any(covers(absolute(given), base) for base in bases)])
@@ -99,7 +102,7 @@ class FileLog:
         elif all(file.drained for file in self._holders()):
             await asyncio.sleep(interval if self.follow else 0.01)
             if self.follow:
-                await asyncio.to_thread(self._look)
+                await asyncio.to_thread(self._scan)
         return None
 
     def owns(self, partition: str) -> bool:
@@ -113,10 +116,10 @@ class FileLog:
         return committed and all(file.drained for file in self._holders())
 
     def join(self, store: str) -> None:
-        """Files are read by one worker."""
+        """Do nothing, since files are read by one worker."""
 
     async def idle(self) -> None:
-        """Files wait by themselves."""
+        """Do nothing, since there is no group to stay in."""
 
     async def acknowledge(self, stored: Mapping[str, Position]) -> None:
         """Notice if the store has lost writes, also those of files that are gone."""
@@ -128,29 +131,30 @@ class FileLog:
     async def close(self) -> None:
         self._deliveries = None
 
-    def _holders(self) -> list[File]:
+    def _holders(self) -> list[ListedFile]:
+        """Return the files that hold settled partitions."""
         return [file for file in self._listing.files.values() if file.holds and file.holds not in self.unsettled]
 
     def _needs_placing(self) -> bool:
         return bool(self._listing.gone) or not all(file.placed for file in self._listing.files.values())
 
-    def _look(self, *, thoroughly: bool = False) -> None:
-        if self._listing.look(thoroughly=thoroughly) and self._needs_placing():
+    def _scan(self, *, thoroughly: bool = False) -> None:
+        if self._listing.scan(thoroughly=thoroughly) and self._needs_placing():
             self.moved = True
         for file in self._listing.files.values():
             if not file.whole and not file.closed and is_closed(file, self._listing):
                 file.drained = False
 
     def _read_all(self) -> Iterator[Delivery]:
-        """Older files go first, so that events come roughly in the order in which they were written."""
+        """Yield the new lines of every file, older files first, so that events come roughly in the order written."""
         interrupted = False
         for file in sorted(self._holders(), key=lambda file: file.stamp.changed_ns):
             if file.drained or not (partition := file.holds):
                 continue
             try:
                 head, position = self._locator.followed.files[partition].head, self._positions[partition]
-                yield from Reader(self._listing, file, partition, head, position).deliveries()
-            except Outgrown:
+                yield from FileReader(self._listing, file, partition, head, position).deliveries()
+            except HeadOutgrown:
                 interrupted = True
             except InputError as error:
                 if not isinstance(error, Rewritten) and is_in_place(file):
@@ -165,4 +169,4 @@ class FileLog:
                     self._locator.due.add(partition)
                     self.moved = True
         if interrupted:
-            self._look(thoroughly=True)
+            self._scan(thoroughly=True)

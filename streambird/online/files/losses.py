@@ -1,4 +1,4 @@
-"""Whether a partition has been read to its end, and whether lines may have been lost with its file."""
+"""Decides whether a partition has been read to its end, and whether lines may have been lost with its file."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -6,8 +6,8 @@ from pathlib import Path
 
 from streambird.job import periods
 from streambird.online.files import site
-from streambird.online.files.contents import LINE, Bookmark
-from streambird.online.files.listing import QUIET_SECONDS, File, Listing, origins_of
+from streambird.online.files.contents import CHARS_PER_LINE, FileBookmark
+from streambird.online.files.listing import QUIET_SECONDS, ListedFile, Listing, rotated_from
 from streambird.protocol.streaming.followed import FileRecord
 from streambird.protocol.streaming.positions import Extent
 
@@ -23,23 +23,27 @@ _COMMIT_MS = 10_000  # Shards that differ for less time may only be in the midst
 
 
 def with_gap(record: FileRecord, gap: str | None) -> FileRecord:
+    """Return the record with a gap for this reason that reaches up to now, or with no gap if the reason is None."""
     return record if gap == record.gap else replace(record, gap=gap, until=periods.now() if gap else 0)
 
 
-class Losses:
-    """Judges partitions by the files that are there now. `reached` is how far one is known to have been read."""
+class LossDetector:
+    """The check of partitions against the files that are there now.
+
+    In its methods, `reached` is the offset up to which the partition is known to have been read.
+    """
 
     def __init__(self, listing: Listing) -> None:
         self.listing = listing
-        self.rotated: dict[Path, list[File]] = {}
-        """The rotated files, by the name that they had."""
+        self.rotated: dict[Path, list[ListedFile]] = {}
+        """This has the rotated files under the name that they had before rotation."""
         for file in listing.files.values():
-            for base, rotation in origins_of(file.absolute).items():
+            for base, rotation in rotated_from(file.absolute).items():
                 if rotation.date or rotation.number is not None:
                     self.rotated.setdefault(base, []).append(file)
 
-    def held(self, record: FileRecord, file: File, extent: Extent, reached: int, *, drained: bool) -> FileRecord:
-        """The record of a partition that this file holds. It is `drained` if the file has no more lines to give."""
+    def held(self, record: FileRecord, file: ListedFile, extent: Extent, reached: int, *, drained: bool) -> FileRecord:
+        """Return the new record of a partition that this file holds. A `drained` file has no more lines to give."""
         rotated, committed = self.listing.is_rotated(file), extent.low.offset >= reached
         record = replace(record, missed_by=[name for name in record.missed_by if name != site.host()])
         if not rotated:
@@ -52,16 +56,24 @@ class Losses:
             return record
         if file.compressed and not file.whole:
             return with_gap(record, UNREAD) if file.closed else record
-        if record.state == "unread" and record.was_live and record.gap != UNREAD and self._follows_a_hole(file):
+        if (
+            record.state == "unread"
+            and record.was_live
+            and record.gap != UNREAD
+            and self._precedes_missing_number(file)
+        ):
             return with_gap(record, SKIPPED)
         if rotated and file.whole:
             record = replace(record, state="finished", reached=reached, stamp=list(file.stamp))
         return with_gap(record, None)
 
     def missing(
-        self, record: FileRecord, extent: Extent, reached: int, copies: Collection[File], *, went_back: bool
+        self, record: FileRecord, extent: Extent, reached: int, copies: Collection[ListedFile], *, went_back: bool
     ) -> FileRecord:
-        """The record of a partition that no file holds. It `went_back` if this process saw the store lose writes."""
+        """Return the new record of a partition that no file holds.
+
+        `went_back` says that this process saw the store lose some of the partition's writes.
+        """
         (low, high), path = extent, Path(record.path)
         ours = self.listing.watches(path) and site.is_local(record)
         if ours and site.host() in record.missed_by:
@@ -72,7 +84,7 @@ class Losses:
             return record
         if not ours:
             return with_gap(record, None) if record.gap == LOST_WRITES else record
-        bookmark = Bookmark.of(low)
+        bookmark = FileBookmark.of(low)
         more = bookmark.more if bookmark else bool(record.head) and low.offset == 1
         if (
             record.state == "live"
@@ -92,7 +104,7 @@ class Losses:
         return with_gap(record, None)
 
     def _is_displaced(self, record: FileRecord) -> bool:
-        """Whether its file was rotated away or overwritten unseen, and not merely deleted.
+        """Return whether the record's file was rotated away or overwritten unseen, and not merely deleted.
 
         A rotation passes numbered names on from file to file, but a dated name is given only once.
         """
@@ -102,12 +114,12 @@ class Losses:
         return self._is_dated_name_taken(path)
 
     def _is_dated_name_taken(self, path: Path) -> bool:
-        return path in self.listing.files and any(rotation.date for rotation in origins_of(path).values())
+        return path in self.listing.files and any(rotation.date for rotation in rotated_from(path).values())
 
-    def _is_truncated_copy(self, copy: File, record: FileRecord, extent: Extent) -> bool:
-        """Whether logrotate made this copy just before it truncated the file, and the stream read on in between."""
+    def _is_truncated_copy(self, copy: ListedFile, record: FileRecord, extent: Extent) -> bool:
+        """Return whether logrotate made this copy just before truncating, and the stream read on in between."""
         recent = copy.stamp.changed_ns / 1e6 >= (extent.high.updated or 0) - 1000 * QUIET_SECONDS
-        ours = Path(record.path) in origins_of(copy.absolute) and self.listing.is_rotated(copy)
+        ours = Path(record.path) in rotated_from(copy.absolute) and self.listing.is_rotated(copy)
         others = (file for file in self.listing.files.values() if file is not copy and file.family == copy.family)
         is_banner = any(file.head.startswith(copy.head) and not record.head.startswith(file.head) for file in others)
         contents = self.listing.contents
@@ -115,15 +127,15 @@ class Losses:
             recent
             and ours
             and not is_banner
-            and contents.has_event(copy.path, range(1, len(copy.head) // LINE + 1))
+            and contents.has_event(copy.path, range(1, len(copy.head) // CHARS_PER_LINE + 1))
             and contents.is_whole(copy.path)
         )
 
-    def _follows_a_hole(self, file: File) -> bool:
-        """Whether a number is missing between this file and the live one, where higher numbers are older."""
-        for base, rotation in origins_of(file.absolute).items():
+    def _precedes_missing_number(self, file: ListedFile) -> bool:
+        """Return whether a number is missing between this file and the live one, where higher numbers are older."""
+        for base, rotation in rotated_from(file.absolute).items():
             if own := rotation.number:
-                numbered = {origins_of(other.absolute)[base].number: other for other in self.rotated[base]}
+                numbered = {rotated_from(other.absolute)[base].number: other for other in self.rotated[base]}
                 ages = (
                     (number - own) * (file.stamp.changed_ns - other.stamp.changed_ns)
                     for number, other in numbered.items()

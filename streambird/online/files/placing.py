@@ -14,55 +14,58 @@ from itertools import count
 
 from streambird.job import periods
 from streambird.online.files import site
-from streambird.online.files.contents import LINE, SHORT_HEAD, START, agree, shared_lines
-from streambird.online.files.listing import File, Listing
+from streambird.online.files.contents import CHARS_PER_LINE, SHORT_HEAD_LINES, START, heads_agree, shared_lines
+from streambird.online.files.listing import ListedFile, Listing
 from streambird.protocol.streaming.followed import FileRecord
 from streambird.protocol.streaming.positions import Break, Extent, Position
 
 
 class LongBanner(Exception):
-    """The family's heads are too short to tell its files apart."""
+    """The family's heads are too short to tell its files apart, so they must be read again as long heads."""
 
 
 @dataclass
 class Placement:
-    holders: dict[str, File] = field(default_factory=dict)
-    copies: dict[File, str] = field(default_factory=dict)
-    unsure: dict[File, str] = field(default_factory=dict)
-    """The copies whose original is gone, and that go on past its head, so that they may be new files after all."""
+    """The file that holds each partition, the files that are copies, and the partitions that cannot go on."""
+
+    holders: dict[str, ListedFile] = field(default_factory=dict)
+    copies: dict[ListedFile, str] = field(default_factory=dict)
+    unsure: dict[ListedFile, str] = field(default_factory=dict)
+    """These copies may be new files after all: their original is gone, and they go on past its head."""
 
     records: dict[str, FileRecord] = field(default_factory=dict)
-    """The records that have changed."""
+    """These are the partitions' records as the placing leaves them."""
 
     breaks: dict[str, Break] = field(default_factory=dict)
 
 
 def family_of(partition: str) -> str:
-    """A family's first partition has the family's name, and later ones add a number."""
+    """Return a partition's family. Its first partition has the family's name, and later ones add `-1`, `-2`, ..."""
     return partition.partition("-")[0]
 
 
 class Placer:
-    """`members` are the family's partitions. It adds what it finds to `found`."""
+    """One round of placing for the files of one family. `members` has the records of the family's partitions."""
 
     def __init__(
         self,
         listing: Listing,
-        files: Sequence[File],
+        files: Sequence[ListedFile],
         members: Mapping[str, FileRecord],
         extents: Mapping[str, Extent],
         found: Placement,
     ) -> None:
         self.listing, self.contents = listing, listing.contents
         self.files, self.extents, self.found = files, extents, found
-        self.members, self.holders = dict(members), dict[str, File]()
+        self.members, self.holders = dict(members), dict[str, ListedFile]()
         for name, record in members.items():
             if (epoch := self._position(name).epoch) > record.epoch:  # The loss of its old content was accepted.
                 self.members[name] = replace(record, head="", epoch=epoch, reached=0, gap=None, until=0)
 
-    def run(self, admits: Callable[[File], bool]) -> None:
+    def run(self, selects: Callable[[ListedFile], bool]) -> None:
+        """Place the files, and add the result to `found`. Only a file that `selects` accepts can start a partition."""
         for file in self.files:
-            if file.holds in self.members and agree(file.head, self.members[file.holds].head):
+            if file.holds in self.members and heads_agree(file.head, self.members[file.holds].head):
                 self.holders[file.holds] = file
         waiting = []
         for file in self.files:
@@ -70,9 +73,9 @@ class Placer:
                 self.found.copies[file] = file.copy_of
             elif self.holders.get(file.holds or "") is not file:
                 waiting.append(file)
-        admitted = list(filter(admits, waiting))
-        continued = {file: self._continued(file) for file in admitted}
-        for file in sorted(admitted, key=lambda file: self._precedence(file, continued[file]), reverse=True):
+        selected = list(filter(selects, waiting))
+        continued = {file: self._continued(file) for file in selected}
+        for file in sorted(selected, key=lambda file: self._precedence(file, continued[file]), reverse=True):
             self._place(file, continued[file])
         for file in waiting:
             if file not in continued:
@@ -84,8 +87,8 @@ class Placer:
     def _position(self, name: str) -> Position:
         return self.extents[name].high if name in self.extents else START
 
-    def _continued(self, file: File) -> list[str]:
-        """The partitions without a file that this one goes on from, the furthest first."""
+    def _continued(self, file: ListedFile) -> list[str]:
+        """Return the partitions without a file that this file goes on from, the furthest read first."""
         free = [
             name
             for name, record in self.members.items()
@@ -94,20 +97,22 @@ class Placer:
         continued = [name for name in sorted(free) if self._continues(file, name)]
         return sorted(continued, key=lambda name: self._position(name).rank, reverse=True)
 
-    def _continues(self, file: File, name: str) -> bool:
+    def _continues(self, file: ListedFile, name: str) -> bool:
         record = self.members[name]
         if record.stamp == list(file.stamp) and record.reached == self._position(name).offset:
             return True
         is_same_file = record.path == str(file.absolute) and record.stamp[:1] == [file.stamp.inode]
         return self.contents.continues(file.path, self._position(name), thoroughly=not is_same_file)
 
-    def _precedence(self, file: File, continued: Sequence[str]) -> tuple[object, ...]:
+    def _precedence(self, file: ListedFile, continued: Sequence[str]) -> tuple[object, ...]:
+        """Return a sort key by which the file with the best claim to a partition is greatest."""
         furthest = self._position(continued[0]).rank if continued else (0, 0)
         known = any(record.path == str(file.absolute) for record in self.members.values())
         return furthest, known, not file.compressed, file.stamp.size, not self.listing.is_rotated(file), file.absolute
 
-    def _place(self, file: File, continued: Sequence[str]) -> None:
-        rivals = [name for name, holder in self.holders.items() if agree(file.head, holder.head)]
+    def _place(self, file: ListedFile, continued: Sequence[str]) -> None:
+        """Make the file a copy, the holder of a known partition, a break in one, or the holder of a new one."""
+        rivals = [name for name, holder in self.holders.items() if heads_agree(file.head, holder.head)]
         free = [name for name in continued if name not in self.holders]
         for name in rivals:
             if self.contents.is_beginning(file.path, of=self.holders[name].path):
@@ -124,26 +129,26 @@ class Placer:
         elif not self._is_older_copy(file):
             self._add(file)
 
-    def _overtakes(self, file: File, name: str) -> bool:
-        """Whether the file has all that the partition's holder has, and more."""
+    def _overtakes(self, file: ListedFile, name: str) -> bool:
+        """Return whether the file has all that the partition's holder has, and more."""
         return (
             file.head.startswith(self.members[name].head)
             and self.contents.is_beginning(self.holders[name].path, of=file.path)
             and self.contents.continues(file.path, self._position(name))
         )
 
-    def _place_older(self, file: File) -> None:
-        """A rotated file from before the stream is read only if the stream has had it, and not merely its banner."""
+    def _place_older(self, file: ListedFile) -> None:
+        """Let an unselected file hold a partition only if the stream has seen its events, not just its banner."""
         for name in self._continued(file):
             record = self.members[name]
-            known = range(1, max(self._position(name).offset, len(record.head) // LINE + 1))
+            known = range(1, max(self._position(name).offset, len(record.head) // CHARS_PER_LINE + 1))
             as_recent = not record.stamp or record.stamp[2] <= file.stamp.changed_ns
             if record.stamp == list(file.stamp) or (as_recent and self.contents.has_event(file.path, known)):
                 self.holders[name] = file
                 return
 
-    def _rewrites(self, file: File, name: str) -> bool:
-        """Whether the file has taken the place of this partition's, and has some of its events, banners aside."""
+    def _rewrites(self, file: ListedFile, name: str) -> bool:
+        """Return whether the file has replaced this partition's file and has some of its events, banners aside."""
         record, position = self.members[name], self._position(name)
         if name in self.holders or not position.bookmark:
             return False
@@ -159,7 +164,7 @@ class Placer:
         shared = range(banner + 1, shared_lines(file.head, record.head) + 1)
         return self.contents.has_event(file.path, shared) and self.contents.is_whole(file.path)
 
-    def _break(self, name: str, file: File) -> None:
+    def _break(self, name: str, file: ListedFile) -> None:
         message = (
             f"{file.path} begins like a file that was read up to line {self._position(name).offset - 1:,}, "
             "but goes on differently or ends sooner, so the stream can only go on from its end"
@@ -168,9 +173,9 @@ class Placer:
         self.found.breaks[name] = Break(name, message, end.offset, periods.now(), replaced=True, bookmark=end.bookmark)
         self.holders[name] = file
 
-    def _is_older_copy(self, file: File) -> bool:
-        """Whether the file is the beginning of a partition, going by that partition's head."""
-        alike = {name: record.head for name, record in self.members.items() if agree(file.head, record.head)}
+    def _is_older_copy(self, file: ListedFile) -> bool:
+        """Return whether the heads show the file to be the start of a partition, and if so note it as a copy."""
+        alike = {name: record.head for name, record in self.members.items() if heads_agree(file.head, record.head)}
         for name, head in alike.items():
             if len(file.head) < len(head):
                 self.found.copies[file] = name
@@ -187,7 +192,7 @@ class Placer:
                 return True
         return False
 
-    def _add(self, file: File) -> None:
+    def _add(self, file: ListedFile) -> None:
         assert file.family
         self._check_depth(file, shared=any(record.head == file.head for record in self.members.values()))
         for name, record in self.members.items():
@@ -197,21 +202,22 @@ class Placer:
         name = next(name for name in names if name not in self.members)
         self.members[name], self.holders[name] = FileRecord(path="", head=file.head), file
 
-    def _check_depth(self, file: File, *, shared: bool = False) -> None:
-        """A short head is of no use if another file has `shared` all of it, or if it is all banner."""
-        exhausted = file.depth == SHORT_HEAD and file.has_full_head
-        if exhausted and (shared or not self.contents.has_event(file.path, range(1, SHORT_HEAD + 1))):
+    def _check_depth(self, file: ListedFile, *, shared: bool = False) -> None:
+        """Raise LongBanner if a full short head is useless: it is `shared` with another file, or is all banner."""
+        exhausted = file.depth == SHORT_HEAD_LINES and file.has_full_head
+        if exhausted and (shared or not self.contents.has_event(file.path, range(1, SHORT_HEAD_LINES + 1))):
             raise LongBanner(file.family)
 
-    def _serves(self, file: File, low: Position, high: Position) -> bool:
-        """Whether the shards that are behind can go on in this file too."""
+    def _suits_all_shards(self, file: ListedFile, low: Position, high: Position) -> bool:
+        """Return whether the shards that are behind, at `low`, can go on in this file too."""
         return low.rank == high.rank or (
             low.epoch == high.epoch and self.contents.continues(file.path, low, thoroughly=False)
         )
 
-    def _hold(self, name: str, file: File) -> None:
+    def _hold(self, name: str, file: ListedFile) -> None:
+        """Confirm the file as the partition's holder, and bring the head and path in the record up to date."""
         record = self.members[name]
-        if name in self.extents and not self._serves(file, *self.extents[name]):
+        if name in self.extents and not self._suits_all_shards(file, *self.extents[name]):
             self._break(name, file)
             return
         if len(file.head) > len(record.head):
@@ -224,4 +230,4 @@ class Placer:
             if file.named:
                 record = replace(record, target=str(path.resolve()) if path.is_symlink() else None)
         self.found.holders[name] = file
-        self.found.records[name] = replace(record, long_banner=file.depth > SHORT_HEAD)
+        self.found.records[name] = replace(record, long_banner=file.depth > SHORT_HEAD_LINES)

@@ -9,8 +9,8 @@ from itertools import chain, pairwise
 from streambird.errors import InputError
 from streambird.formats import Block, Decoded, Decoder, Rewritten
 from streambird.job import periods
-from streambird.online.files.contents import Bookmark, goes_on, is_lines, mark_after, still_follows
-from streambird.online.files.listing import QUIET_SECONDS, File, Listing, Stamp, is_in_place, origins_of
+from streambird.online.files.contents import FileBookmark, bookmark_after, goes_on, is_lines, still_follows
+from streambird.online.files.listing import QUIET_SECONDS, ListedFile, Listing, Stamp, is_in_place, rotated_from
 from streambird.online.log import Delivery
 from streambird.protocol.streaming.microbatch import OffsetRange
 from streambird.protocol.streaming.positions import Position
@@ -37,27 +37,31 @@ class _Arrived:
         return self.block.payloads(rows)
 
 
-class Outgrown(Exception):
-    """A file has first lines that its partition's record lacks, and the record must be written before they are."""
+class HeadOutgrown(Exception):
+    """A file has first lines that the head in its partition's record lacks. The record must be saved first."""
 
 
-def is_closed(file: File, listing: Listing) -> bool:
-    """Whether a rotated file will get no more bytes."""
+def is_closed(file: ListedFile, listing: Listing) -> bool:
+    """Return whether the file has been rotated and is expected to get no more bytes."""
     if file.compressed:
         return file.stamp.age > QUIET_SECONDS
-    succeeded = not file.named or any(base in listing.files for base in origins_of(file.absolute))
+    succeeded = not file.named or any(base in listing.files for base in rotated_from(file.absolute))
     return succeeded and file.stamp.age > _CLOSED_SECONDS
 
 
-class Reader:
-    """Reads from `position` to the file's end. `head` is the one in the partition's record."""
+class FileReader:
+    """One read of a file, from `position` to its end. `head` is the head in the partition's record."""
 
-    def __init__(self, listing: Listing, file: File, partition: str, head: str, position: Position) -> None:
+    def __init__(self, listing: Listing, file: ListedFile, partition: str, head: str, position: Position) -> None:
         self.listing, self.contents, self.file = listing, listing.contents, file
         self.partition, self.head, self.position = partition, head, position
 
     def deliveries(self) -> Iterator[Delivery]:
-        """It raises Rewritten if the file is no longer the partition's, and Outgrown."""
+        """Yield a delivery for each block of new lines.
+
+        It raises Rewritten if the file is no longer the partition's, and HeadOutgrown if the record needs a longer
+        head.
+        """
         file, follow = self.file, self.listing.follow
         file.whole, file.closed = True, is_closed(file, self.listing)
         if not follow or file.closed or file.compressed:
@@ -69,7 +73,7 @@ class Reader:
                     raise
                 file.whole = False  # If it is corrupt, and not merely cut short, reading it as it grows says so.
         yield from self._read(growing=True)
-        bookmark = Bookmark.of(self.position)
+        bookmark = FileBookmark.of(self.position)
         file.whole &= not self._has_rest(bookmark.byte) if bookmark and bookmark.byte else bool(bookmark)
 
     def _read(self, *, growing: bool) -> Iterator[Delivery]:
@@ -83,7 +87,7 @@ class Reader:
                 )
                 file.whole = False
                 break
-            bookmark = mark_after(block, self.position)
+            bookmark = bookmark_after(block, self.position)
             bookmark = bookmark._replace(
                 more=following is not None or (is_lines(block) and self._has_rest(bookmark.byte))
             )
@@ -109,7 +113,7 @@ class Reader:
             if not head.startswith(file.head) or (head and self.contents.family(file.path) != file.family):
                 raise Rewritten.of(file.path)
             if not self.head.startswith(head):
-                raise Outgrown
+                raise HeadOutgrown
         truncated = is_lines(block) and not file.compressed and not still_follows(file.path, self.position)
         if truncated or not is_in_place(file):
             raise Rewritten.of(file.path)

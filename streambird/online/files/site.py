@@ -16,14 +16,15 @@ def host() -> str:
 
 
 def at(record: R, path: Path) -> R:
-    """The record, with this machine's path."""
+    """Return the record with this path, and with this machine's host name and folder inode."""
     return replace(record, path=str(path), host=host(), folder=_folder(path))
 
 
 def is_local(record: Record) -> bool:
+    """Return whether the record is of a file on this machine, going by the host name or by the folder's inode."""
     return record.host == host() or record.folder == _folder(Path(record.path)) != 0
 
 
 def _folder(path: Path) -> int:
-    """The inode of the nearest folder that exists, since a glob's may not."""
+    """Return the inode of the path's nearest folder that exists. A glob's own folder may not exist."""
     return next((stamp.inode for folder in path.parents if (stamp := Stamp.of(folder))), 0)

@@ -13,8 +13,11 @@ from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssigno
 log = logging.getLogger(__name__)
 
 
-class ByStore(RoundRobinPartitionAssignor):  # type: ignore[misc]
-    """Each member tells the group's leader which store it feeds. The broker passes on whatever that one decides."""
+class StoreAssignor(RoundRobinPartitionAssignor):  # type: ignore[misc]
+    """A round-robin assignor that treats the workers of each store as a group of their own.
+
+    Each member tells the group's leader which store it feeds, and the broker passes on whatever the leader decides.
+    """
 
     store = ""
 

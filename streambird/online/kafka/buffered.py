@@ -1,4 +1,4 @@
-"""What has been fetched from each partition, until it goes into a micro-batch."""
+"""Buffers what has been fetched from each partition, until it goes into a micro-batch."""
 
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
@@ -8,27 +8,27 @@ from functools import partial
 import numpy as np
 
 from streambird.columns.blobs import Array
-from streambird.online.kafka.messages import Bookmark, written_by
-from streambird.online.kafka.record_batches import NOT_YET_KNOWN, Run
+from streambird.online.kafka.messages import KafkaBookmark, written_by
+from streambird.online.kafka.record_batches import NOT_YET_KNOWN, RecordRun
 from streambird.protocol.streaming.microbatch import OffsetRange
 from streambird.protocol.streaming.positions import Position
 
-MOST_BYTES = 24 * 2**20
+_MAX_BYTES = 24 * 2**20
 
 
 @dataclass
-class Buffered:
-    """A settled partition."""
+class PartitionBuffer:
+    """The position of one settled partition, and the records that have been fetched after it."""
 
     epoch: int
     topic_id: str | None
     offset: int
-    bookmark: Bookmark
-    """It and `offset` are those after the last micro-batch."""
-    heard: int
-    runs: list[Run] = field(default_factory=list)
-    packed: deque[Iterator[Run]] = field(default_factory=deque)
-    """The fetches that come after the runs, still compressed."""
+    bookmark: KafkaBookmark
+    """The bookmark and `offset` are those of the end of the last micro-batch."""
+    last_heard: int
+    runs: list[RecordRun] = field(default_factory=list)
+    packed: deque[Iterator[RecordRun]] = field(default_factory=deque)
+    """These fetches come after `runs`, and are still compressed."""
 
     @property
     def records(self) -> int:
@@ -43,7 +43,7 @@ class Buffered:
     def is_replaced_by(self, topic_id: str | None) -> bool:
         return bool(topic_id and self.topic_id and topic_id != self.topic_id)
 
-    def take(self, partition: str, records: int, row: int) -> tuple[OffsetRange, list[Run]] | None:
+    def take(self, partition: str, records: int, row: int) -> tuple[OffsetRange, list[RecordRun]] | None:
         """Take up to this many records for a micro-batch, in which their offsets count on from `row`."""
         taken = []
         while self.runs and len(self.runs[0].offsets) <= records:
@@ -61,7 +61,7 @@ class Buffered:
         )
         return offset_range._replace(removed=self._removed(taken), continues=partial(_has_epoch, leader_epochs)), taken
 
-    def _removed(self, taken: Sequence[Run]) -> Array | None:
+    def _removed(self, taken: Sequence[RecordRun]) -> Array | None:
         if not any(len(run.removed) for run in taken):
             return None
         following = NOT_YET_KNOWN
@@ -71,16 +71,17 @@ class Buffered:
         return np.concatenate([run.removed for run in taken])
 
 
-def are_full(partitions: Collection[Buffered], most: int) -> bool:
+def is_enough(partitions: Collection[PartitionBuffer], max_records: int) -> bool:
+    """Return whether the unpacked runs fill a micro-batch, by their records or by their bytes."""
     runs = [run for partition in partitions for run in partition.runs]
-    return sum(len(run.offsets) for run in runs) >= most or sum(run.size for run in runs) >= MOST_BYTES
+    return sum(len(run.offsets) for run in runs) >= max_records or sum(run.size for run in runs) >= _MAX_BYTES
 
 
-def unpack(partitions: Collection[Buffered], most: int) -> None:
-    """Until they have `most` records. It can run in a thread."""
+def unpack(partitions: Collection[PartitionBuffer], max_records: int) -> None:
+    """Decompress fetches into runs until those fill a micro-batch. It can run in a thread."""
     for partition in partitions:
         while partition.packed:
-            if are_full(partitions, most):
+            if is_enough(partitions, max_records):
                 return
             if (run := next(partition.packed[0], None)) is None:
                 partition.packed.popleft()
@@ -89,7 +90,7 @@ def unpack(partitions: Collection[Buffered], most: int) -> None:
 
 
 def _has_epoch(leader_epochs: Sequence[tuple[int, int]], position: Position) -> bool:
-    """Tell whether the same leader wrote what comes before a position, here and in the log that it was read from."""
+    """Return whether the record before a stored position has the same leader epoch here as when it was stored."""
     here = next(epoch for end, epoch in leader_epochs if position.offset <= end)
-    there = Bookmark.parse(position.bookmark).leader_epoch
+    there = KafkaBookmark.parse(position.bookmark).leader_epoch
     return here == there or min(here, there) < 0

@@ -1,7 +1,7 @@
-"""Where a job begins in a Kafka topic, and whether it can go on from where it stopped.
+"""Finds where a job begins in a Kafka topic, and whether it can go on from where it stopped.
 
-A topic is known by its id, and a partition's log by the leader epoch of the last batch that was read from it. Where the
-position or the broker lacks one of those, the last record that was read stands in for it.
+A topic is known by its id, and a partition's log by the leader epoch of the last record batch that was read from it.
+Where the position or the broker lacks one of those, the last record that was read stands in for it.
 """
 
 from collections.abc import Mapping
@@ -9,13 +9,13 @@ from collections.abc import Mapping
 from aiokafka import TopicPartition
 
 from streambird.job import periods
-from streambird.online.kafka.messages import Bookmark, written_by
+from streambird.online.kafka.messages import KafkaBookmark, written_by
 from streambird.online.kafka.topic import Probe, name_of
 from streambird.protocol.streaming.positions import Break, Position
 
 
 async def find_origins(probe: Probe, start: str | int) -> dict[str, Position]:
-    """`start` is "earliest", "latest" or an instant."""
+    """Return the first position of each partition. `start` is "earliest", "latest" or an instant."""
     topic_id = await probe.topic_id()  # It comes first, so that no offset of an older topic is stored under it.
     bounds = await probe.bounds(await probe.partitions())
     for partition, held in bounds.items():
@@ -38,7 +38,7 @@ async def find_breaks(
     if not positions:
         return []
     bounds, breaks = await probe.bounds(list(positions)), []
-    bookmarks = {partition: Bookmark.parse(position.bookmark) for partition, position in positions.items()}
+    bookmarks = {partition: KafkaBookmark.parse(position.bookmark) for partition, position in positions.items()}
     ends = {
         partition: await probe.epoch_end(partition, bookmarks[partition].leader_epoch)
         for partition, position in positions.items()
@@ -48,7 +48,7 @@ async def find_breaks(
         p: bookmark.offset for p, bookmark in bookmarks.items() if not ends.get(p) and bookmark.offset in bounds[p]
     }
     records = await probe.first_in({partition: range(offset, offset + 1) for partition, offset in unproven.items()})
-    same = {p: Bookmark.of(r.offset, r.timestamp, r.value)[:3] == bookmarks[p][:3] for p, r in records.items()}
+    same = {p: KafkaBookmark.of(r.offset, r.timestamp, r.value)[:3] == bookmarks[p][:3] for p, r in records.items()}
     for partition, position in positions.items():
         name, held, bookmark, end = name_of(partition), bounds[partition], bookmarks[partition], ends.get(partition)
         other = f"{name} is not the partition that was read up to offset {position.offset:,}"
@@ -63,7 +63,7 @@ async def find_breaks(
             offset = min(end[1], position.offset)
             message = f"{other}: a new leader cut it back to offset {offset:,}"
             until = await _replaced_by(probe, partition, range(max(offset, held.start), held.stop), bookmark)
-            rest = Bookmark(timestamp=bookmark.timestamp, leader_epoch=end[0])
+            rest = KafkaBookmark(timestamp=bookmark.timestamp, leader_epoch=end[0])
             breaks.append(Break(name, message, offset, until, True, str(rest), topic_id))
         elif not end and (position.offset > held.stop or not same.get(partition, True)):
             offset = await probe.first_after(partition, bookmark.timestamp + 1, held.stop)
@@ -77,12 +77,12 @@ async def find_breaks(
 
 
 async def written_before(probe: Probe, wanted: Mapping[TopicPartition, range]) -> dict[TopicPartition, int]:
-    """Return by when the records before each range had been written."""
+    """Return, for each range of offsets, a time by which the records before it had been written."""
     records = await probe.first_in(wanted)
     return {partition: written_by(records[partition].timestamp if partition in records else 0) for partition in wanted}
 
 
-async def _replaced_by(probe: Probe, partition: TopicPartition, new: range, bookmark: Bookmark) -> int:
+async def _replaced_by(probe: Probe, partition: TopicPartition, new: range, bookmark: KafkaBookmark) -> int:
     """Return a time that covers the old log's lost records, and any of its records that the new log has again.
 
     If the new records begin after the last one that was read, their first timestamp is such a time. If not, they may

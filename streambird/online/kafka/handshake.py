@@ -1,4 +1,4 @@
-"""A first connection to Kafka, made only to say what is wrong: aiokafka's clients raise one error for every cause."""
+"""Makes a first connection to Kafka only to say what is wrong, as aiokafka's clients have one error for all causes."""
 
 import asyncio
 import ssl
@@ -11,14 +11,14 @@ from aiokafka.protocol.metadata import MetadataRequest
 
 from streambird.errors import InputError
 
-_PATIENCE = 5.0
+_TIMEOUT_SECONDS = 5.0
 _ADVICE = "check security.protocol in --kafka-config"
 
 Address = tuple[str, int]
 
 
-async def shake_hands(brokers: str, settings: Mapping[str, Any]) -> None:
-    """Returns once one of the brokers takes us, and then one of those that it sends its clients to."""
+async def check_connection(brokers: str, settings: Mapping[str, Any]) -> None:
+    """Check that one of the brokers accepts a connection, and then that one of those that it advertises does."""
     given = [(host, port) for host, port, _ in collect_hosts(brokers, randomize=False)]
     advertised = await _ask_any(given, brokers, settings)
     if advertised and not set(advertised) <= set(given):
@@ -27,6 +27,7 @@ async def shake_hands(brokers: str, settings: Mapping[str, Any]) -> None:
 
 
 async def _ask_any(addresses: Sequence[Address], place: str, settings: Mapping[str, Any]) -> list[Address]:
+    """Return the brokers advertised by the first address that answers, or raise an InputError with the cause."""
     attempts, failures = [asyncio.create_task(_ask(address, settings)) for address in addresses], []
     try:
         for attempt in asyncio.as_completed(attempts):
@@ -45,7 +46,7 @@ async def _ask_any(addresses: Sequence[Address], place: str, settings: Mapping[s
 
 async def _ask(address: Address, settings: Mapping[str, Any]) -> list[Address]:
     login = {name: value for name, value in settings.items() if name.startswith(("security", "ssl", "sasl", "client"))}
-    async with asyncio.timeout(_PATIENCE):
+    async with asyncio.timeout(_TIMEOUT_SECONDS):
         connection = await create_conn(*address, **login)
         try:
             metadata = await connection.send(MetadataRequest([]))
@@ -55,7 +56,7 @@ async def _ask(address: Address, settings: Mapping[str, Any]) -> list[Address]:
 
 
 def _explain(error: Exception, settings: Mapping[str, Any]) -> str | None:
-    """None if nothing answered."""
+    """Return why the broker refused the connection, with advice; or None if nothing answered."""
     match error if error.__cause__ is None or isinstance(error, OSError) else error.__cause__:
         case errors.SaslAuthenticationFailed():
             return f"refused the user name or password for {settings['sasl_mechanism']}"

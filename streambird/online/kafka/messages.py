@@ -1,4 +1,4 @@
-"""Runs of Kafka messages, put together as one micro-batch."""
+"""The Kafka messages of one micro-batch, and the bookmark of the last one that was read."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,37 +10,37 @@ import xxhash
 from streambird.formats import Decoded, Decoder
 from streambird.formats.decoder import FIRST_REAL_TIMESTAMP
 from streambird.job import periods
-from streambird.online.kafka.record_batches import Run
+from streambird.online.kafka.record_batches import RecordRun
 from streambird.protocol.streaming.microbatch import OffsetRange
 
 
 def written_by(timestamp: int | None) -> int:
-    """Return a time by which a record had been written: its timestamp, or the present if that tells no time."""
+    """Return a time by which a record had been written: its timestamp, or the current time if it has no real one."""
     return int(timestamp) if timestamp is not None and timestamp >= FIRST_REAL_TIMESTAMP else periods.now()
 
 
-class Bookmark(NamedTuple):
-    """What was last read from a partition, known well enough to tell whether the partition still has it."""
+class KafkaBookmark(NamedTuple):
+    """What was last read from a partition, in enough detail to tell whether the partition still has it."""
 
     offset: int = -1
-    """The offset of the last record, or -1 if only the leader epoch is known."""
+    """This is the offset of the last record, or -1 if only the leader epoch is known."""
     timestamp: int = -1
     digest: int = 0
     leader_epoch: int = -1
-    """The epoch of the last batch, which may be a transaction's marker. It is -1 if it is unknown."""
+    """This is the epoch of the last record batch, which may be a transaction's marker, or -1 if it is unknown."""
 
     @classmethod
-    def of(cls, offset: int, timestamp: int | None, value: bytes | None) -> "Bookmark":
+    def of(cls, offset: int, timestamp: int | None, value: bytes | None) -> "KafkaBookmark":
         return cls(int(offset), -1 if timestamp is None else int(timestamp), xxhash.xxh3_64_intdigest(value or b""))
 
     @classmethod
-    def parse(cls, text: str | None) -> "Bookmark":
+    def parse(cls, text: str | None) -> "KafkaBookmark":
         return cls(*map(int, text.split(":"))) if text else cls()
 
-    def after(self, runs: Sequence[Run]) -> "Bookmark":
-        """Return the mark once these runs have been read too."""
+    def after(self, runs: Sequence[RecordRun]) -> "KafkaBookmark":
+        """Return the bookmark that holds once these runs have been read too."""
         last = next((run for run in reversed(runs) if len(run.offsets)), None)
-        bookmark = Bookmark.of(last.offsets[-1], last.timestamps[-1], last.values[-1]) if last else self
+        bookmark = KafkaBookmark.of(last.offsets[-1], last.timestamps[-1], last.values[-1]) if last else self
         epoch = next((run.leader_epoch for run in reversed(runs) if run.end > run.start), self.leader_epoch)
         return bookmark._replace(leader_epoch=epoch)
 
@@ -49,9 +49,9 @@ class Bookmark(NamedTuple):
 
 
 class Messages:
-    """`runs[n]` are the consecutive runs of `spans[n]`."""
+    """The `Records` of a micro-batch from Kafka. `runs[n]` holds the consecutive runs of `offset_ranges[n]`."""
 
-    def __init__(self, offset_ranges: Sequence[OffsetRange], runs: Sequence[Sequence[Run]]) -> None:
+    def __init__(self, offset_ranges: Sequence[OffsetRange], runs: Sequence[Sequence[RecordRun]]) -> None:
         self.offset_ranges = offset_ranges
         self.rows = np.concatenate(
             [

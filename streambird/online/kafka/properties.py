@@ -1,4 +1,7 @@
-"""`--kafka-config`: Java's and librdkafka's properties, as aiokafka's settings. No message quotes a value."""
+"""Reads `--kafka-config`, turning Java's and librdkafka's properties into aiokafka's settings.
+
+No error message quotes a value, since any value may be a secret.
+"""
 
 import difflib
 import logging
@@ -49,7 +52,7 @@ _REFUSED = {
         ("ssl.certificate.pem", "ssl.keystore.certificate.chain"), _INLINE.format("ssl.certificate.location")
     ),
 }
-# Usual in a file that other clients share.
+# These have no effect here, but are common in a file that other clients share.
 _IGNORED = re.compile(
     r"bootstrap\.servers|client\.(dns\.lookup|rack)|(key|value)\.(de)?serializer|(schema\.registry|basic\.auth)\..+"
     r"|linger\.ms|batch\.size|retries|max\.poll\.records|auto\.commit\.interval\.ms|metadata\.max\.age\.ms"
@@ -60,7 +63,7 @@ _KNOWN = {*_ALIASES, *_CLIENT, *_CONSUMER, *_EXACTLY_ONCE, *security.PROPERTIES,
 
 @dataclass(frozen=True)
 class KafkaConfig:
-    """Keyword arguments for every client, for the group's consumer, and for the producer."""
+    """The keyword arguments for every aiokafka client, for the group's consumer, and for the producer."""
 
     client: Mapping[str, Any] = field(default_factory=dict, repr=False)
     consumer: Mapping[str, Any] = field(default_factory=dict)

@@ -1,8 +1,8 @@
 """Takes whole record batches from aiokafka's fetcher. Only this file uses the fetcher's private parts.
 
-`getmany()` builds Python objects for each message, which costs several times what all the rest of the daemon does.
-So the iterator that it drains is replaced by one that gives each fetch whole, to be unpacked into `Run`s. The group,
-the connections, the fetching and the positions all stay aiokafka's.
+`getmany()` builds Python objects for each message, which costs several times what all the rest of the daemon does. So
+the iterator that it drains is replaced by one that gives each fetch whole, to be unpacked into runs of records. The
+group, the connections, the fetching and the positions all stay aiokafka's.
 """
 
 import asyncio
@@ -42,60 +42,64 @@ _NONE_REMOVED = np.empty((0, 3), np.int64)
 NOT_YET_KNOWN = -1
 
 
-class Run(NamedTuple):
+class RecordRun(NamedTuple):
     """Consecutive records that one leader wrote to a partition. Transactions and compaction leave offsets unused."""
 
     start: int
     end: int
     size: int
-    """The bytes that it holds in memory."""
+    """The run holds this many bytes in memory."""
     offsets: Array
     timestamps: Array
     values: pl.Series
     keys: pl.Series
-    """Empty unless they were asked for."""
+    """The keys are empty unless `take_runs` was asked for them."""
     leader_epoch: int = -1
     removed: Array = _NONE_REMOVED
-    """A row for each range of offsets that compaction removed: its start, its end, and the next record's timestamp.
-    That is NOT_YET_KNOWN if the next record is not in this run."""
+    """Each row is a range of offsets that compaction removed: its start, its end, and the next record's timestamp.
+
+    The timestamp is NOT_YET_KNOWN if the next record is not in this run.
+    """
 
     @classmethod
-    def empty(cls, offset: int) -> "Run":
+    def empty(cls, offset: int) -> "RecordRun":
         numbers, texts = np.empty(0, np.int64), pl.Series(dtype=pl.Binary)
         return cls(offset, offset, 0, numbers, numbers, texts, texts)
 
-    def split(self, records: int) -> tuple["Run", "Run"]:
-        """Its first records, and the others. They share its memory."""
+    def split(self, records: int) -> tuple["RecordRun", "RecordRun"]:
+        """Split the run after this many records. Both parts share its memory."""
         edge, size = int(self.offsets[records]), self.size * records // len(self.offsets)
         columns = self.offsets, self.timestamps, self.values, self.keys
         before = np.searchsorted(self.removed[:, 0], edge)
         first: list[Any] = [*(column[:records] for column in columns), self.leader_epoch, self.removed[:before]]
         rest: list[Any] = [*(column[records:] for column in columns), self.leader_epoch, self.removed[before:]]
-        return Run(self.start, edge, size, *first), Run(edge, self.end, self.size - size, *rest)
+        return RecordRun(self.start, edge, size, *first), RecordRun(edge, self.end, self.size - size, *rest)
 
 
 class Fetch(NamedTuple):
-    """What one fetch brought from one partition."""
+    """The records that one fetch brought from one partition, which are decompressed as `runs` is iterated."""
 
     topic_id: str | None
     leader_epoch: int
-    """The epoch of its first batch."""
-    runs: Iterator[Run]
+    """This is the epoch of the fetch's first record batch."""
+    runs: Iterator[RecordRun]
 
 
 def take_runs(consumer: Any, *, keyed: bool = False) -> set[str | None]:
     """Make a started `read_committed` consumer's `getmany()` give a `Fetch`. Call it before subscribing.
 
-    Returns a set to which each fetch, even an empty one, adds the id of the topic that it read.
+    Return a set to which each fetch, even an empty one, adds the id of the topic that it read.
     """
     fetcher = consumer._fetcher
-    fetcher._client = client = _Client(fetcher._client)
-    fetcher._records = _Fetched(client, keyed)
+    fetcher._client = client = _FetchClient(fetcher._client)
+    fetcher._records = _FetchResults(client, keyed)
     return client.topic_ids
 
 
-class _Client:
-    """Keeps the latest fetch. The fetcher files its partitions without giving way to another task.
+class _FetchClient:
+    """A wrapper of aiokafka's client that keeps the latest fetch response, and the id of the topic that it read.
+
+    The latest is enough, since the fetcher stores a response's partitions without yielding to another task.
 
     A fetch names its topic only by name, so a request for the topic's id is sent right behind it, with no wait between.
     A broker answers the requests of one connection in order, and an id never comes back. So if the id is still the one
@@ -124,8 +128,10 @@ class _Client:
         )
 
 
-class _Fetched(OrderedDict[Any, Any]):
-    def __init__(self, client: _Client, keyed: bool) -> None:
+class _FetchResults(OrderedDict[Any, Any]):
+    """The fetcher's results by partition. As each result is stored, its iterator is replaced with `_take`."""
+
+    def __init__(self, client: _FetchClient, keyed: bool) -> None:
         super().__init__()
         self.client, self.keyed = client, keyed
 
@@ -136,37 +142,43 @@ class _Fetched(OrderedDict[Any, Any]):
 
 
 def _take(fetch: Any, data: memoryview, topic_id: str | None, keyed: bool) -> Iterator[Fetch]:
-    """Only the headers are read here, so that the next fetch is under way while this one is decompressed."""
+    """Yield one partition's part of a response as a `Fetch`.
+
+    Only the headers are read here, so that the next fetch is under way while this one is decompressed.
+    """
     start = fetch.next_fetch_offset
-    with _placed(fetch._tp, start):
-        facts = wire.batches(data)
-        skipped = np.zeros(len(facts), np.bool_)
-        for row in np.flatnonzero(facts[:, FLAGS] & (TRANSACTION | MARKER)).tolist():
-            skipped[row] = not _is_committed(fetch, data, facts[row : row + 1])
-        facts[skipped, START] = facts[skipped, END] = facts[skipped, RECORDS] = 0
-    if len(facts):
-        fetch.next_fetch_offset = _end(facts, start)
-        yield Fetch(topic_id, int(facts[0, LEADER_EPOCH]), _runs(fetch._tp, start, data, facts, skipped, keyed))
+    with _errors_at(fetch._tp, start):
+        headers = wire.batches(data)
+        skipped = np.zeros(len(headers), np.bool_)
+        for row in np.flatnonzero(headers[:, FLAGS] & (TRANSACTION | MARKER)).tolist():
+            skipped[row] = not _is_committed(fetch, data, headers[row : row + 1])
+        headers[skipped, START] = headers[skipped, END] = headers[skipped, RECORDS] = 0
+    if len(headers):
+        fetch.next_fetch_offset = _end(headers, start)
+        yield Fetch(topic_id, int(headers[0, LEADER_EPOCH]), _runs(fetch._tp, start, data, headers, skipped, keyed))
 
 
 def _runs(
-    partition: TopicPartition, start: int, data: memoryview, facts: Array, skipped: Array, keyed: bool
-) -> Iterator[Run]:
-    while len(facts):
-        epoch = int(facts[0, LEADER_EPOCH])
-        alike = facts[: np.argmax(facts[:, LEADER_EPOCH] != epoch) or len(facts)]
-        with _placed(partition, start):
-            opened = wire.open_some(data, alike, _RUN_BYTES)
-            offsets, timestamps, values, keys = opened.columns(keyed=keyed)
-        end, count = _end(opened.facts, start), len(opened.facts)
-        new = slice(int(np.searchsorted(offsets, start)), None)  # A seek can land in the middle of a batch.
-        run = Run(start, end, len(opened.data), offsets[new], timestamps[new], values[new], keys[new], epoch)
-        yield run._replace(removed=_removed(run, opened.facts[skipped[:count]]))
-        start, facts, skipped = end, facts[count:], skipped[count:]
+    partition: TopicPartition, start: int, data: memoryview, headers: Array, skipped: Array, keyed: bool
+) -> Iterator[RecordRun]:
+    """Decompress record batches into runs, each of one leader epoch and of about `_RUN_BYTES` at most."""
+    while len(headers):
+        epoch = int(headers[0, LEADER_EPOCH])
+        same_epoch = headers[: np.argmax(headers[:, LEADER_EPOCH] != epoch) or len(headers)]
+        with _errors_at(partition, start):
+            decompressed = wire.open_some(data, same_epoch, _RUN_BYTES)
+            offsets, timestamps, values, keys = decompressed.columns(keyed=keyed)
+        end, count = _end(decompressed.headers, start), len(decompressed.headers)
+        new = slice(int(np.searchsorted(offsets, start)), None)  # A seek can land in the middle of a record batch.
+        run = RecordRun(
+            start, end, len(decompressed.data), offsets[new], timestamps[new], values[new], keys[new], epoch
+        )
+        yield run._replace(removed=_removed(run, decompressed.headers[skipped[:count]]))
+        start, headers, skipped = end, headers[count:], skipped[count:]
 
 
-def _removed(run: Run, skipped: Array) -> Array:
-    """Find the offsets that neither a record has nor a skipped batch, which is a marker or an aborted transaction."""
+def _removed(run: RecordRun, skipped: Array) -> Array:
+    """Return the offsets that compaction removed: those of no record, transaction marker or aborted transaction."""
     if len(run.offsets) == run.end - run.start:
         return _NONE_REMOVED
     edges = np.clip([skipped[:, OFFSET], skipped[:, OFFSET] + skipped[:, LAST] + 1], run.start, run.end)
@@ -179,12 +191,13 @@ def _removed(run: Run, skipped: Array) -> Array:
     return np.column_stack([starts, ends, times[np.searchsorted(run.offsets, ends)]])
 
 
-def _end(facts: Array, start: int) -> int:
-    return max(start, int(facts[-1, OFFSET] + facts[-1, LAST]) + 1)
+def _end(headers: Array, start: int) -> int:
+    return max(start, int(headers[-1, OFFSET] + headers[-1, LAST]) + 1)
 
 
 @contextmanager
-def _placed(partition: TopicPartition, offset: int) -> Iterator[None]:
+def _errors_at(partition: TopicPartition, offset: int) -> Iterator[None]:
+    """Add the partition and the offset to an error about a damaged or unsupported record batch."""
     try:
         yield
     except (ValueError, UnsupportedForMessageFormatError) as error:
@@ -193,13 +206,13 @@ def _placed(partition: TopicPartition, offset: int) -> Iterator[None]:
 
 
 def _is_committed(fetch: Any, data: memoryview, batch: Array) -> bool:
-    """False for transaction markers and for aborted transactions."""
+    """Return whether a record batch holds records to count, as markers and aborted transactions do not."""
     offset, producer, flags = batch[0, [OFFSET, PRODUCER, FLAGS]].tolist()
     fetch._consume_aborted_up_to(offset)
     if producer not in fetch._aborted_producers:
         return not flags & MARKER
     if flags & MARKER and batch[0, RECORDS]:
-        *_, keys = wire.Opened(np.frombuffer(data, np.uint8), batch).columns(keyed=True)
+        *_, keys = wire.Decompressed(np.frombuffer(data, np.uint8), batch).columns(keyed=True)
         if any(key[2:4] == _ABORT for key in keys):
             fetch._aborted_producers.discard(producer)
     return False

@@ -1,4 +1,4 @@
-"""`replay`: files to a topic, one message for each record."""
+"""Sends files to a topic, one message for each record. This is the work of the `replay` command."""
 
 import asyncio
 import contextlib
@@ -11,12 +11,12 @@ from aiokafka.errors import KafkaError, MessageSizeTooLargeError, TopicAlreadyEx
 
 from streambird.errors import InputError
 from streambird.formats import ArchiveBlock, Block, Location, read_blocks
-from streambird.online.kafka.topic import PATIENCE, Probe, Topic
+from streambird.online.kafka.topic import TIMEOUT_SECONDS, Probe, Topic
 from streambird.protocol.shards import together
 
 
 async def replay(paths: Sequence[Location], topic: Topic, partitions: int | None = None) -> int:
-    """Returns the number of messages. With `partitions`, a topic that does not exist is created."""
+    """Send the files, and return the number of messages. With `partitions`, a missing topic is created."""
     probe = Probe(topic)
     tuning = {"compression_type": "lz4", "max_batch_size": 256 * 1024, **topic.config.producer}
     producer = topic.producer(**tuning)
@@ -27,7 +27,7 @@ async def replay(paths: Sequence[Location], topic: Topic, partitions: int | None
                 await probe.connect()
             else:
                 await probe.open(advice=" (--partitions N creates it)")
-            await asyncio.wait_for(producer.start(), PATIENCE)
+            await asyncio.wait_for(producer.start(), TIMEOUT_SECONDS)
             try:
                 return await _while_topic_lasts(probe, _send(producer, topic.name, paths))
             except MessageSizeTooLargeError:
@@ -37,11 +37,11 @@ async def replay(paths: Sequence[Location], topic: Topic, partitions: int | None
     finally:
         await probe.close()
         with contextlib.suppress(TimeoutError):  # It would try for ever to send to a topic that is gone.
-            await asyncio.wait_for(producer.stop(), PATIENCE)
+            await asyncio.wait_for(producer.stop(), TIMEOUT_SECONDS)
 
 
 async def _while_topic_lasts(probe: Probe, sending: Coroutine[Any, Any, int]) -> int:
-    """Fail if the topic is deleted meanwhile, since what was sent went with it."""
+    """Await `sending`, but fail if the topic is deleted meanwhile, since what was sent is deleted with it."""
     with contextlib.closing(sending):
         topic_id, task = await probe.topic_id(), asyncio.create_task(sending)
         try:
@@ -62,7 +62,7 @@ async def _create(topic: Topic, partitions: int) -> None:
     admin, wanted = AIOKafkaAdminClient(**topic.client_settings()), NewTopic(topic.name, partitions, 1)
     wanted.replication_factor = -1  # The broker's default, which NewTopic refuses as an argument.
     try:
-        await asyncio.wait_for(admin.start(), PATIENCE)
+        await asyncio.wait_for(admin.start(), TIMEOUT_SECONDS)
         response = await admin.create_topics([wanted])
     finally:
         await admin.close()
@@ -86,7 +86,10 @@ async def _send(producer: Any, topic: str, paths: Sequence[Location]) -> int:
 
 
 def _messages(block: Block, sent: int) -> pl.DataFrame:
-    """Archived records keep their partitions, so that those of one key stay together. Others are dealt in turn."""
+    """Return a block's records as messages, each with a partition number.
+
+    Archived records keep their partitions, so that those of one key stay together. Others are dealt out round-robin.
+    """
     if isinstance(block, ArchiveBlock):
         return block.messages()
     return block.records().select("value", key=None, partition=pl.int_range(pl.len()) + sent)
@@ -95,7 +98,7 @@ def _messages(block: Block, sent: int) -> pl.DataFrame:
 def _batches(producer: Any, messages: Iterable[tuple[bytes | None, bytes | None]]) -> Iterator[Any]:
     batch = producer.create_batch()
     for key, value in messages:
-        while batch.append(key=key, value=value, timestamp=None) is None:  # An empty batch takes any size.
+        while batch.append(key=key, value=value, timestamp=None) is None:  # An empty record batch takes any size.
             yield batch
             batch = producer.create_batch()
     if batch.record_count():

@@ -15,7 +15,7 @@ _UUID = Schema(("high", Int64), ("low", Int64))
 
 
 class _MetadataResponse(Response):  # type: ignore[misc]
-    """It is read only as far as the id of its one topic, so that a topic's many partitions cost nothing."""
+    """A metadata response that is parsed only up to its one topic's id, so that many partitions cost nothing."""
 
     API_KEY, API_VERSION = 3, 10
     SCHEMA = Schema(
@@ -39,7 +39,7 @@ class _Metadata(RequestStruct):  # type: ignore[misc]
 
 
 class _TopicIdRequest(Request[MetadataRequest_v4 | _Metadata]):  # type: ignore[misc]
-    """A broker from before Kafka 2.8 gets the older version, whose answer has no id."""
+    """A request for a topic's id. A broker from before Kafka 2.8 gets the older version, whose answer has none."""
 
     API_KEY = 3
 
@@ -59,7 +59,7 @@ class _EpochEndResponse(Response):  # type: ignore[misc]
 
 
 class _EpochEnd(RequestStruct):  # type: ignore[misc]
-    """Kafka calls it OffsetForLeaderEpoch."""
+    """The request that Kafka calls OffsetForLeaderEpoch."""
 
     API_KEY, API_VERSION, RESPONSE_TYPE = 23, 3, _EpochEndResponse
     _PARTITIONS = Array(("partition", Int32), ("current_leader_epoch", Int32), ("leader_epoch", Int32))

@@ -1,4 +1,4 @@
-"""Kafka's TLS and SASL properties, as aiokafka's settings."""
+"""Turns Kafka's TLS and SASL properties into aiokafka's settings."""
 
 import re
 import ssl
@@ -34,7 +34,7 @@ def settings(given: Mapping[str, str]) -> dict[str, Any]:
 
 
 def choice(given: Mapping[str, str], name: str, choices: Sequence[str]) -> str:
-    """The property's value in any case, or else the first choice."""
+    """Return the choice that the property names, ignoring case. If the property is absent, return the first."""
     for option in choices:
         if option.lower() == given.get(name, choices[0]).lower():
             return option

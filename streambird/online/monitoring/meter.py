@@ -1,7 +1,7 @@
 """The daemon's metrics and heartbeats. The daemon tells a meter what it did, once for each micro-batch."""
 
+import collections
 import time
-from collections import Counter as Tally
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from typing import ClassVar, Self, get_args
@@ -38,7 +38,7 @@ LAST_EVENT = Gauge("streambird_last_event_timestamp_seconds", "The latest event 
 
 
 class Meter:
-    """One source. It counts within its `with` block."""
+    """The metrics and heartbeats of one source, which are reported within its `with` block."""
 
     live: ClassVar[list["Meter"]] = []
 
@@ -63,19 +63,19 @@ class Meter:
         self.live.remove(self)
         self._stack.close()
 
-    def turned(self) -> None:
-        """The reader has come round."""
+    def reader_looped(self) -> None:
+        """Note that the reader has begun another round of its loop."""
         self.reader.beat()
         self._unsettled &= bool(self._log.unsettled)
 
     def settling(self) -> None:
-        """A log unsettles the partitions that it is given, and they stay so through any number of failed attempts."""
+        """Count a rebalance if the log has new unsettled partitions. Retries of the same `seek` count only once."""
         if self._log.unsettled and not self._unsettled:
             REBALANCES.labels(*self.labels).inc()
             self._unsettled = True
 
-    def retried(self, heart: Heartbeat, error: Exception) -> None:
-        heart.waiting("the store" if isinstance(error, StoreUnavailable) else "the schema registry")
+    def retried(self, heartbeat: Heartbeat, error: Exception) -> None:
+        heartbeat.waiting("the store" if isinstance(error, StoreUnavailable) else "the schema registry")
         RETRIES.labels(self.labels[0]).inc()
 
     def reviewed(self, stored: Mapping[str, Position]) -> None:
@@ -100,10 +100,10 @@ class Meter:
             LAST_EVENT.labels(*self.labels).set(int(micro.instants.max()) / 1000)
 
 
-async def claim(shards: Shards, micro: MicroBatch, outcome: Outcome, seconds: float) -> None:
-    """Count a micro-batch whose commit found its work done, if an attempt in the last `seconds` is what did it.
+async def count_unconfirmed(shards: Shards, micro: MicroBatch, outcome: Outcome, seconds: float) -> None:
+    """Credit `outcome` with a micro-batch that was already stored, if an attempt in the last `seconds` stored it.
 
-    That is so when a reply was lost, or when another shard failed after the first had taken its share.
+    That happens when a reply was lost, or when another shard failed after the first had taken its share.
     """
     if outcome.events or outcome.rejects or outcome.behind or not len(micro.instants) + len(micro.rejected):
         return
@@ -112,11 +112,11 @@ async def claim(shards: Shards, micro: MicroBatch, outcome: Outcome, seconds: fl
     first = await shards.read(0, {layout.POSITIONS: [field for _, field in places]})
     stored = zip(map(Position.load, map(first.at, places)), micro.offset_ranges, strict=True)
     if all(at and at.offset == offset_range.end and (at.updated or 0) >= began for at, offset_range in stored):
-        outcome.events, outcome.rejects = len(micro.instants), Tally(micro.prepared.rejects["kind"])
+        outcome.events, outcome.rejects = len(micro.instants), collections.Counter(micro.prepared.rejects["kind"])
 
 
 class _Backlogs(Collector):
-    """Worked out at each scrape, since a daemon that is stuck would set no gauge."""
+    """A collector that computes lag and freshness at each scrape, since a daemon that is stuck would set no gauge."""
 
     def collect(self) -> Iterator[Metric]:
         lag = GaugeMetricFamily(

@@ -1,6 +1,6 @@
-"""The metrics that must be asked for: where the topics end, and what backfills have left in the store.
+"""Polls for the metrics that the daemon cannot see: where the topics end, and what backfills have left in the store.
 
-They are asked from a thread with connections of its own, so that they stay true while the daemon is held up.
+It polls from a thread with connections of its own, so that these metrics stay true while the daemon is held up.
 """
 
 import asyncio
@@ -15,7 +15,7 @@ from prometheus_client import Gauge
 from streambird.errors import StoreError
 from streambird.job.job import Job
 from streambird.metrics import Heartbeat
-from streambird.online.kafka.topic import PATIENCE, Probe, Topic, name_of
+from streambird.online.kafka.topic import TIMEOUT_SECONDS, Probe, Topic, name_of
 from streambird.online.monitoring.meter import LABELS, Meter
 from streambird.protocol import layout
 from streambird.protocol.publishing import backfills
@@ -23,9 +23,9 @@ from streambird.protocol.seam import Seam
 from streambird.protocol.shards import Shards
 from streambird.store import open_store
 
-_KAFKA_SECONDS = 1.0
-_STORE_SECONDS = 3.0
-_REST = 100  # Reading every batch's ledgers takes at most one part in this many of the time.
+_KAFKA_POLL_SECONDS = 1.0
+_STORE_POLL_SECONDS = 3.0
+_SLEEP_FACTOR = 100  # After reading every batch's ledgers, it sleeps this many times as long as that took.
 
 KAFKA_UP = Gauge("streambird_kafka_up", "Whether Kafka said where the topic ends when last asked", LABELS)
 UNMATCHED = Gauge("streambird_unmatched_events", "Stream events taken to be in a backfill's files, unproven", LABELS)
@@ -48,7 +48,7 @@ REJECTED = _backfill("rejected_records", "Records that the last backfill rejecte
 
 @contextlib.contextmanager
 def monitoring(job: Job, url: str | None, topics: Mapping[str, Topic]) -> Iterator[None]:
-    """Keep these metrics up to date within the block. `topics` is by source."""
+    """Keep these metrics up to date within the block. `topics` gives the topic of each source that reads one."""
     loop, ended, shards = asyncio.new_event_loop(), asyncio.Event(), Shards(job, open_store(url, job.name))
 
     async def watch() -> None:
@@ -72,7 +72,7 @@ def monitoring(job: Job, url: str | None, topics: Mapping[str, Topic]) -> Iterat
 
 
 async def _watch_topic(job: str, source: str, topic: Topic) -> None:
-    with Heartbeat(f"the monitor of {source}") as heart:
+    with Heartbeat(f"the monitor of {source}") as heartbeat:
         while True:
             probe = Probe(topic)
             try:
@@ -82,17 +82,17 @@ async def _watch_topic(job: str, source: str, topic: Topic) -> None:
                     ends = {name_of(partition): offsets.stop for partition, offsets in bounds.items()}
                     for meter in list(Meter.live):
                         if meter.labels == (job, source):
-                            meter.backlog.sighted(ends, time.monotonic())
-                            heart.beat()  # Only with a meter, or a daemon that is still starting would be ready.
+                            meter.backlog.observe_ends(ends, time.monotonic())
+                            heartbeat.beat()  # Without a meter the daemon is still starting, and not ready.
                     KAFKA_UP.labels(job, source).set(1)
-                    await asyncio.sleep(_KAFKA_SECONDS)
+                    await asyncio.sleep(_KAFKA_POLL_SECONDS)
             except Exception:  # A topic that is being deleted fails in many ways, and the daemon says what matters.
-                heart.waiting("Kafka")
+                heartbeat.waiting("Kafka")
                 KAFKA_UP.labels(job, source).set(0)
             finally:
                 with contextlib.suppress(KafkaError, OSError):
-                    await asyncio.wait_for(probe.close(), PATIENCE)
-            await asyncio.sleep(_KAFKA_SECONDS)
+                    await asyncio.wait_for(probe.close(), TIMEOUT_SECONDS)
+            await asyncio.sleep(_KAFKA_POLL_SECONDS)
 
 
 async def _watch_backfills(shards: Shards) -> None:
@@ -110,11 +110,11 @@ async def _watch_backfills(shards: Shards) -> None:
                 REJECTED.labels(job).set(found.last.rejected)
                 for outcome, count in found.last.batches.items():
                     BATCHES.labels(job, outcome.replace(" ", "_")).set(count)
-        await asyncio.sleep(_STORE_SECONDS)
+        await asyncio.sleep(_STORE_POLL_SECONDS)
 
 
 async def _watch_seams(shards: Shards) -> None:
-    """Every shard has the ledgers of all events, so the first is enough."""
+    """Poll the seams for unmatched events. Every shard has the ledgers of all events, so the first is enough."""
     names = [layout.SEAMS, layout.LEDGERS]
     while True:
         cost = 0.0
@@ -128,4 +128,4 @@ async def _watch_seams(shards: Shards) -> None:
                 UNMATCHED.labels(shards.job.name, source).set(sum(seam.unmatched for seam in own))
                 SURPLUS.labels(shards.job.name, source).set(sum(seam.surplus for seam in own))
             cost = time.thread_time() - began
-        await asyncio.sleep(max(_STORE_SECONDS, _REST * cost))
+        await asyncio.sleep(max(_STORE_POLL_SECONDS, _SLEEP_FACTOR * cost))

@@ -355,7 +355,7 @@ def test_a_json_array_may_be_written_again_with_more(app, logs):
 
 
 def test_a_file_that_is_deleted_while_the_daemon_is_far_behind_is_marked(app, logs, monkeypatch):
-    monkeypatch.setattr("streambird.online.files.contents.Contents.blocks", fail_after_one_block)
+    monkeypatch.setattr("streambird.online.files.contents.FileContents.blocks", fail_after_one_block)
     app.catch_up(write_lines(logs / "app-2026-03-06.log", clicks(500)), status=1)
     monkeypatch.undo()
     (logs / "app-2026-03-06.log").unlink()

@@ -42,7 +42,7 @@ def test_when_a_wiped_store_is_to_be_healed_from_a_quiet_topic(
 ):
     app = Deployment(tmp_path, job_name, own_redis.url)
     kafka.produce(topic, clicks(10))
-    monkeypatch.setattr(kafka_log.KafkaLog, "_silent", lambda _: set())  # It asks the same question.
+    monkeypatch.setattr(kafka_log.KafkaLog, "_back_from_silence", lambda _: set())  # It asks the same question.
     with app.worker(kafka.url(topic)):
         app.wait_for(10)
         due = unanswered_once(monkeypatch, "find_breaks")

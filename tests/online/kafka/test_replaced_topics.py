@@ -12,9 +12,9 @@ from aiokafka.protocol.metadata import MetadataRequest_v4
 from streambird.online.kafka import log as kafka_log
 from streambird.online.kafka import replay, requests
 from streambird.online.kafka import topic as topic_module
-from streambird.online.kafka.buffered import Buffered
-from streambird.online.kafka.messages import Bookmark, Messages
-from streambird.online.kafka.record_batches import Run
+from streambird.online.kafka.buffered import PartitionBuffer
+from streambird.online.kafka.messages import KafkaBookmark, Messages
+from streambird.online.kafka.record_batches import RecordRun
 from streambird.online.kafka.topic import Topic
 from streambird.online.monitoring.monitor import monitoring
 from streambird.protocol.opening import open_shards
@@ -51,7 +51,7 @@ def root(tmp_path):
 @pytest.fixture
 def no_silence(monkeypatch):
     """However slow the machine, no pause counts as long enough to make a reader check for that reason."""
-    monkeypatch.setattr(kafka_log, "_SILENCE", 10**9)
+    monkeypatch.setattr(kafka_log, "_SILENCE_MS", 10**9)
 
 
 @pytest.mark.usefixtures("no_silence")
@@ -151,7 +151,7 @@ def test_a_topic_that_is_deleted_under_a_replay_stays_deleted(kafka, topic, tmp_
     messages = replay._messages
     monkeypatch.setattr(replay, "_messages", lambda *block: kafka.delete_topic(topic) or messages(*block))
     for module in (replay, topic_module):
-        monkeypatch.setattr(module, "PATIENCE", 5)
+        monkeypatch.setattr(module, "TIMEOUT_SECONDS", 5)
     result = streambird("replay", write_lines(tmp_path / "events.jsonl", clicks(3)), kafka.url(topic), status=1)
     assert f"topic {topic} was deleted" in result.error
     assert topic not in kafka.topics()
@@ -206,8 +206,8 @@ async def test_a_shard_that_has_records_of_another_log_takes_no_more(app, topic_
 
     def micro(shards, topic_id, leader_epoch, count):
         values = pl.Series(clicks(count))
-        run = Run(0, count, 0, np.arange(count), np.full(count, TEN), values, values, leader_epoch)
-        span, runs = Buffered(0, topic_id, 0, Bookmark(), 0, [run]).take("t/0", count, 0)
+        run = RecordRun(0, count, 0, np.arange(count), np.full(count, TEN), values, values, leader_epoch)
+        span, runs = PartitionBuffer(0, topic_id, 0, KafkaBookmark(), 0, [run]).take("t/0", count, 0)
         return MicroBatch(app.job, shards.count, "clicks", Messages([span], [runs]), [span])
 
     async with open_shards(app.job, app.store) as shards:

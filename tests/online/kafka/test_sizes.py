@@ -4,7 +4,7 @@ import asyncio
 
 from streambird.online import daemon
 from streambird.online.kafka.log import KafkaLog
-from streambird.online.kafka.messages import Bookmark
+from streambird.online.kafka.messages import KafkaBookmark
 from streambird.online.kafka.topic import Topic
 from streambird.protocol.streaming.positions import Position
 from tests.cli.support import click
@@ -25,7 +25,7 @@ async def test_cuts_leave_out_nothing_and_each_is_marked_by_its_last_record(kafk
                     (span,), messages = delivery.offset_ranges, delivery.records
                     read += messages.values.to_list()
                     assert (span.start, len(messages.values) <= 3) == (end, True)
-                    assert Bookmark.parse(span.bookmark).digest == Bookmark.of(0, 0, read[-1]).digest
+                    assert KafkaBookmark.parse(span.bookmark).digest == KafkaBookmark.of(0, 0, read[-1]).digest
                     end = span.end
     finally:
         await log.close()
@@ -40,7 +40,7 @@ def test_many_keys_make_short_writes_and_few_keys_long_micro_batches(app, kafka,
         return await commit(shards, micro, **options)
 
     monkeypatch.setattr(daemon, "commit", noting)
-    monkeypatch.setattr(daemon, "_CELLS_A_WRITE", 125)
+    monkeypatch.setattr(daemon, "_CELLS_PER_WRITE", 125)
     topic = kafka.create_topic()
     kafka.produce(topic, [click(url=f"/{number}") for number in range(10_000)] + [click()] * 20_000)
     app.catch_up(kafka.url(topic))

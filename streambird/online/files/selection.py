@@ -1,4 +1,4 @@
-"""Which of the rotated files that no input names are counted: those written since the input was first streamed."""
+"""Selects the files to count: all that an input names, and the rotated files written since it was first streamed."""
 
 import time
 from collections.abc import Collection, Mapping
@@ -9,16 +9,19 @@ from streambird.formats.files.reading import covers
 from streambird.formats.files.rotation import Rotation
 from streambird.online.files import site
 from streambird.online.files.contents import fingerprint
-from streambird.online.files.listing import QUIET_SECONDS, File, Listing, absolute, origins_of
+from streambird.online.files.listing import QUIET_SECONDS, ListedFile, Listing, absolute, rotated_from
 from streambird.protocol.streaming.followed import FileRecord, Followed, InputRecord
 from streambird.protocol.streaming.positions import Position
 
 
-class Admission:
+class Selection:
+    """The rule that tells which listed files are counted, going by the store's record of each input."""
+
     def __init__(self, listing: Listing, followed: Followed) -> None:
         self.listing, self.followed = listing, followed
 
-    def admits(self, file: File) -> bool:
+    def selects(self, file: ListedFile) -> bool:
+        """Return whether the file is named by an input, or was rotated from a named one after the stream began."""
         if file.named:
             return True
         return any(
@@ -29,10 +32,12 @@ class Admission:
             if covers(Path(record.path), base) and site.is_local(record)
         )
 
-    def new_inputs(self, holders: Mapping[str, File], unrecorded: Mapping[str, Position]) -> dict[str, InputRecord]:
-        """Records for the inputs that are streamed for the first time.
+    def new_inputs(
+        self, holders: Mapping[str, ListedFile], unrecorded: Mapping[str, Position]
+    ) -> dict[str, InputRecord]:
+        """Return a record for each input that is streamed for the first time.
 
-        `unrecorded` are the positions that have no record, as those of a store in format 1.
+        `unrecorded` has the positions that have no record, such as those of a store in format 1.
         """
         known = {record.path for record in self.followed.inputs.values() if site.is_local(record)}
         if not (patterns := [pattern for pattern in self.listing.patterns if str(pattern) not in known]):
@@ -52,46 +57,50 @@ class Admission:
             records[f"{record.host}:{record.folder}:{pattern}"] = record
         return records
 
-    def older(self, inputs: Collection[InputRecord]) -> list[File]:
-        """The rotated files from before these inputs were first streamed, but none that may be another writer's."""
+    def older(self, inputs: Collection[InputRecord]) -> list[ListedFile]:
+        """Return the rotated files from before these inputs were first streamed, except any of another writer.
+
+        A name such as `app.1.log` may be another writer's live file, so it is left out.
+        """
         older = {found for record in inputs for found in record.older}
         return [
             file
             for file in self.listing.files.values()
-            if not self.admits(file) and _fingerprint(file) in older
+            if not self.selects(file) and _fingerprint(file) in older
             if not all(_is_numbered_inside(file.absolute, base) for base in self.listing.bases(file.absolute))
         ]
 
     def _rotated_since(
-        self, rotated: Collection[File], holders: Mapping[str, File], positions: Mapping[str, Position]
-    ) -> list[File]:
-        """The files that were rotated after the last one that these positions were read from."""
+        self, rotated: Collection[ListedFile], holders: Mapping[str, ListedFile], positions: Mapping[str, Position]
+    ) -> list[ListedFile]:
+        """Return the files that were rotated after the last one that these positions were read from."""
         in_order = sorted(positions.items(), key=lambda item: item[1].updated or 0)
         last = {absolute(position.file): (name, position) for name, position in in_order if position.file}
         newer = []
         for file in rotated:
-            for base in last.keys() & origins_of(file.absolute).keys():
+            for base in last.keys() & rotated_from(file.absolute).keys():
                 partition, position = last[base]
                 anchor = (
-                    origins_of(holders[partition].absolute).get(base, Rotation("")) if partition in holders else None
+                    rotated_from(holders[partition].absolute).get(base, Rotation("")) if partition in holders else None
                 )
-                follows = anchor is None or origins_of(file.absolute)[base].is_newer_than(anchor)
+                follows = anchor is None or rotated_from(file.absolute)[base].is_newer_than(anchor)
                 if follows and file.stamp.changed_ns // 10**6 >= (position.updated or 0):
                     newer.append(file)
         return newer
 
     def _rotates_inside(self, base: Path) -> bool:
-        """Whether `app.log` has been seen to become `app.1.log`, which might otherwise be another writer's file."""
+        """Return whether `app.log` has been seen to become `app.1.log`. Until then, that may be another writer's."""
         records: Collection[FileRecord] = self.followed.files.values()
         return any(record.was_live and _is_numbered_inside(Path(record.path), base) for record in records)
 
 
 def _is_numbered_inside(path: Path, base: Path) -> bool:
-    rotation = origins_of(path).get(base)
+    """Return whether the path is `base` with a number before its extension, as `app.1.log` is for `app.log`."""
+    rotation = rotated_from(path).get(base)
     return rotation is not None and rotation.inside and rotation.number is not None
 
 
-def _fingerprint(file: File) -> str | None:
+def _fingerprint(file: ListedFile) -> str | None:
     if file.fingerprint is None or file.fingerprint[0] != file.stamp:
         try:
             file.fingerprint = file.stamp, fingerprint(file.path)
