@@ -144,7 +144,7 @@ class FileContents:
                 data = block.data if is_lines(block) else block.data.translate(None, b" \t")
                 lines += data.split(b"\n", depth)[:-1]
             elif isinstance(block, AvroBlock):
-                lines += replace(block, wanted=None, names={}).records()["value"].head(depth).to_list()
+                lines += replace(block, reader_schema=None, names={}).records()["value"].head(depth).to_list()
             else:
                 lines, depth = [block.bookmark.encode()], 1
             if len(lines) >= depth:
