@@ -148,33 +148,33 @@ def _take(fetch: Any, data: memoryview, topic_id: str | None, keyed: bool) -> It
     """
     start = fetch.next_fetch_offset
     with _errors_at(fetch._tp, start):
-        headers = wire.batches(data)
-        skipped = np.zeros(len(headers), np.bool_)
-        for row in np.flatnonzero(headers[:, FLAGS] & (TRANSACTION | MARKER)).tolist():
-            skipped[row] = not _is_committed(fetch, data, headers[row : row + 1])
-        headers[skipped, START] = headers[skipped, END] = headers[skipped, RECORDS] = 0
-    if len(headers):
-        fetch.next_fetch_offset = _end(headers, start)
-        yield Fetch(topic_id, int(headers[0, LEADER_EPOCH]), _runs(fetch._tp, start, data, headers, skipped, keyed))
+        facts = wire.batches(data)
+        skipped = np.zeros(len(facts), np.bool_)
+        for row in np.flatnonzero(facts[:, FLAGS] & (TRANSACTION | MARKER)).tolist():
+            skipped[row] = not _is_committed(fetch, data, facts[row : row + 1])
+        facts[skipped, START] = facts[skipped, END] = facts[skipped, RECORDS] = 0
+    if len(facts):
+        fetch.next_fetch_offset = _end(facts, start)
+        yield Fetch(topic_id, int(facts[0, LEADER_EPOCH]), _runs(fetch._tp, start, data, facts, skipped, keyed))
 
 
 def _runs(
-    partition: TopicPartition, start: int, data: memoryview, headers: Array, skipped: Array, keyed: bool
+    partition: TopicPartition, start: int, data: memoryview, facts: Array, skipped: Array, keyed: bool
 ) -> Iterator[RecordRun]:
     """Decompress record batches into runs, each of one leader epoch and of about `_RUN_BYTES` at most."""
-    while len(headers):
-        epoch = int(headers[0, LEADER_EPOCH])
-        same_epoch = headers[: np.argmax(headers[:, LEADER_EPOCH] != epoch) or len(headers)]
+    while len(facts):
+        epoch = int(facts[0, LEADER_EPOCH])
+        same_epoch = facts[: np.argmax(facts[:, LEADER_EPOCH] != epoch) or len(facts)]
         with _errors_at(partition, start):
             decompressed = wire.open_some(data, same_epoch, _RUN_BYTES)
             offsets, timestamps, values, keys = decompressed.columns(keyed=keyed)
-        end, count = _end(decompressed.headers, start), len(decompressed.headers)
+        end, count = _end(decompressed.facts, start), len(decompressed.facts)
         new = slice(int(np.searchsorted(offsets, start)), None)  # A seek can land in the middle of a record batch.
         run = RecordRun(
             start, end, len(decompressed.data), offsets[new], timestamps[new], values[new], keys[new], epoch
         )
-        yield run._replace(removed=_removed(run, decompressed.headers[skipped[:count]]))
-        start, headers, skipped = end, headers[count:], skipped[count:]
+        yield run._replace(removed=_removed(run, decompressed.facts[skipped[:count]]))
+        start, facts, skipped = end, facts[count:], skipped[count:]
 
 
 def _removed(run: RecordRun, skipped: Array) -> Array:
@@ -191,8 +191,8 @@ def _removed(run: RecordRun, skipped: Array) -> Array:
     return np.column_stack([starts, ends, times[np.searchsorted(run.offsets, ends)]])
 
 
-def _end(headers: Array, start: int) -> int:
-    return max(start, int(headers[-1, OFFSET] + headers[-1, LAST]) + 1)
+def _end(facts: Array, start: int) -> int:
+    return max(start, int(facts[-1, OFFSET] + facts[-1, LAST]) + 1)
 
 
 @contextmanager

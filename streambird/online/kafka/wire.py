@@ -20,21 +20,21 @@ _NO_KEYS = pl.Series(dtype=pl.Binary)
 
 
 class Decompressed(NamedTuple):
-    """The bytes of decompressed record batches. `headers` has a row for each, which says where its records lie."""
+    """The bytes of decompressed record batches. `facts` has a row for each, which says where its records lie."""
 
     data: Array
-    headers: Array
+    facts: Array
 
     def columns(self, *, keyed: bool = False) -> tuple[Array, Array, pl.Series, pl.Series]:
         """Return the offsets, timestamps, values and, if `keyed`, keys. A malformed record raises ValueError."""
-        counts = self.headers[:, RECORDS]
-        if (counts > self.headers[:, END] - self.headers[:, START]).any():
+        counts = self.facts[:, RECORDS]
+        if (counts > self.facts[:, END] - self.facts[:, START]).any():
             raise ValueError("a batch cannot hold its number of records")
         numbers = np.empty((counts.sum(), 2), np.int64)
 
         def column(of_keys: bool) -> pl.Series:
             found, present = views.blank(len(numbers)), np.empty(len(numbers), np.uint8)
-            if not records.kafka(self.data, self.headers, len(self.headers), of_keys, numbers, found, present):
+            if not records.kafka(self.data, self.facts, len(self.facts), of_keys, numbers, found, present):
                 raise ValueError("the records do not fill their batch")
             return views.to_column(found, self.data, present)
 
@@ -43,46 +43,46 @@ class Decompressed(NamedTuple):
 
 def batches(data: memoryview) -> Array:
     """Return a row of header fields for each whole record batch. A damaged one raises ValueError."""
-    headers = np.empty((len(data) // HEADER, FACTS), np.int64)
-    count = records.batches(np.frombuffer(data, np.uint8), len(data), _checksum_table(), headers)
+    facts = np.empty((len(data) // HEADER, FACTS), np.int64)
+    count = records.batches(np.frombuffer(data, np.uint8), len(data), _checksum_table(), facts)
     if count == records.OLD_FORMAT:
         raise UnsupportedForMessageFormatError("a batch is in a format from before Kafka 0.11")
     if count == records.DAMAGED:
         raise ValueError("a batch does not match its checksum")
-    return headers[:count].copy()
+    return facts[:count].copy()
 
 
-def open_some(data: memoryview, headers: Array, max_bytes: int) -> Decompressed:
+def open_some(data: memoryview, facts: Array, max_bytes: int) -> Decompressed:
     """Decompress the first of these record batches: at least one, and about `max_bytes` for each codec."""
-    headers, count = headers.copy(), len(headers)
-    for row in np.flatnonzero((headers[:, RECORDS] == 0) & (headers[:, END] > headers[:, START])).tolist():
-        codec = headers[row, FLAGS] & CODEC
-        if not codec or len(_decompress(codec, _bodies(data, headers[row : row + 1]), 1)):
+    facts, count = facts.copy(), len(facts)
+    for row in np.flatnonzero((facts[:, RECORDS] == 0) & (facts[:, END] > facts[:, START])).tolist():
+        codec = facts[row, FLAGS] & CODEC
+        if not codec or len(_decompress(codec, _bodies(data, facts[row : row + 1]), 1)):
             raise ValueError("a batch that claims no records holds some")
-    headers[headers[:, RECORDS] == 0, START : END + 1] = 0
-    codecs = np.where(headers[:, RECORDS] > 0, headers[:, FLAGS] & CODEC, 0)
-    parts = [np.frombuffer(data, np.uint8, headers[codecs == 0, END].max(initial=0))]  # These are read where they lie.
+    facts[facts[:, RECORDS] == 0, START : END + 1] = 0
+    codecs = np.where(facts[:, RECORDS] > 0, facts[:, FLAGS] & CODEC, 0)
+    parts = [np.frombuffer(data, np.uint8, facts[codecs == 0, END].max(initial=0))]  # These are read where they lie.
     for codec in set(codecs.tolist()) - {0}:
         rows = np.flatnonzero(codecs == codec)
-        part, edges = _decompress_first(codec, data, headers[rows], max_bytes)
+        part, edges = _decompress_first(codec, data, facts[rows], max_bytes)
         edges += sum(map(len, parts))
         rows, later = np.split(rows, [len(edges) - 1])
-        headers[rows, START], headers[rows, END] = edges[:-1], edges[1:]
+        facts[rows, START], facts[rows, END] = edges[:-1], edges[1:]
         count = later.min(initial=count)
         parts.append(part)
     parts = [part for part in parts if len(part)] or parts
-    return Decompressed(parts[0] if len(parts) == 1 else np.concatenate(parts), headers[:count])
+    return Decompressed(parts[0] if len(parts) == 1 else np.concatenate(parts), facts[:count])
 
 
-def _decompress_first(codec: int, data: memoryview, headers: Array, max_bytes: int) -> tuple[Array, Array]:
+def _decompress_first(codec: int, data: memoryview, facts: Array, max_bytes: int) -> tuple[Array, Array]:
     """Decompress the first record batches of one codec end to end. Return the bytes, and the edges between them."""
-    bodies = _bodies(data, headers)
+    bodies = _bodies(data, facts)
     capacity, edges = min(max_bytes, _LIKELY_RATIO * sum(map(len, bodies))), np.zeros(len(bodies) + 1, np.int64)
     while True:
         decompressed = _decompress(codec, bodies, capacity)
-        count = records.whole_batches(decompressed, len(decompressed), headers, len(headers), edges)
+        count = records.whole_batches(decompressed, len(decompressed), facts, len(facts), edges)
         ended = len(decompressed) < capacity
-        if ended and (count, edges[count]) != (len(headers), len(decompressed)):
+        if ended and (count, edges[count]) != (len(facts), len(decompressed)):
             raise ValueError("the records do not fill their batch")
         if count:
             last = slice(edges[count - 1], edges[count])
@@ -96,8 +96,8 @@ def _decompress_first(codec: int, data: memoryview, headers: Array, max_bytes: i
         capacity = 4 * capacity + 1
 
 
-def _bodies(data: memoryview, headers: Array) -> list[memoryview]:
-    return [data[start:end] for start, end in headers[:, START : END + 1].tolist()]
+def _bodies(data: memoryview, facts: Array) -> list[memoryview]:
+    return [data[start:end] for start, end in facts[:, START : END + 1].tolist()]
 
 
 def _decompress(codec: int, bodies: list[memoryview], capacity: int) -> Array:

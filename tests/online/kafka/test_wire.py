@@ -12,9 +12,9 @@ from streambird.online.kafka import wire
 
 sized = st.sampled_from([1, 55, 64, 8185, 8192, 2**20]).flatmap(lambda n: st.integers(n - 1, n + 9)).map(bytes)
 payloads = st.none() | st.binary() | sized
-headers = st.lists(st.tuples(st.text(max_size=5), st.none() | st.binary()), max_size=2)
+facts = st.lists(st.tuples(st.text(max_size=5), st.none() | st.binary()), max_size=2)
 records = st.lists(
-    st.tuples(st.integers(1, 10**6), st.integers(0, 2**44), payloads, payloads, headers), min_size=1, max_size=6
+    st.tuples(st.integers(1, 10**6), st.integers(0, 2**44), payloads, payloads, facts), min_size=1, max_size=6
 )
 
 
@@ -28,12 +28,12 @@ def batch(base, written, codec=0):
 
 
 def columns(data):
-    headers, found = wire.batches(memoryview(data)), []
-    while len(headers):
-        opened = wire.open_some(memoryview(data), headers, 2**30)
+    facts, found = wire.batches(memoryview(data)), []
+    while len(facts):
+        opened = wire.open_some(memoryview(data), facts, 2**30)
         offsets, timestamps, values, keys = opened.columns(keyed=True)
         found += zip(offsets.tolist(), timestamps.tolist(), values, keys, strict=True)
-        headers = headers[len(opened.headers) :]
+        facts = facts[len(opened.facts) :]
     return found
 
 
@@ -56,7 +56,7 @@ def test_a_change_to_any_checked_byte_raises():
 def test_decompressing_stops_near_the_limit_but_takes_at_least_one_batch(codec):
     value = random.Random(1).randbytes(500) * 2
     data = memoryview(b"".join(batch(n, [(1, 0, None, value, [])], codec)[0] for n in range(9)))
-    assert 2 <= len(wire.open_some(data, wire.batches(data), 2500).headers) <= 3
+    assert 2 <= len(wire.open_some(data, wire.batches(data), 2500).facts) <= 3
     assert wire.open_some(data, wire.batches(data), 1).columns()[2].to_list() == [value]
 
 
@@ -64,10 +64,10 @@ def test_decompressing_stops_near_the_limit_but_takes_at_least_one_batch(codec):
 @pytest.mark.parametrize("claimed", [1, 3])
 def test_a_batch_with_more_or_fewer_records_than_it_claims_raises(codec, claimed):
     data = memoryview(batch(0, [(1, 0, None, random.Random(1).randbytes(100) * 2, [])] * 2, codec)[0])
-    headers = wire.batches(data)
-    headers[0, wire.RECORDS] = claimed
+    facts = wire.batches(data)
+    facts[0, wire.RECORDS] = claimed
     with pytest.raises(ValueError, match="do not fill"):
-        wire.open_some(data, headers, 2**20).columns()
+        wire.open_some(data, facts, 2**20).columns()
 
 
 def test_an_old_format_is_refused():
@@ -80,36 +80,36 @@ def test_an_old_format_is_refused():
 def test_a_record_cannot_slip_into_the_next_batch(codec):
     written = [(1, 0, None, random.Random(1).randbytes(100) * 2, [])] * 2
     data = memoryview(batch(0, written, codec)[0] + batch(2, written, codec)[0])
-    headers = wire.batches(data)
-    headers[:, wire.RECORDS] = 1, 3
+    facts = wire.batches(data)
+    facts[:, wire.RECORDS] = 1, 3
     with pytest.raises(ValueError, match="do not fill"):
-        wire.open_some(data, headers, 2**20).columns()
+        wire.open_some(data, facts, 2**20).columns()
 
 
 @pytest.mark.parametrize("codec", [1, 2, 3, 4])
 def test_a_body_that_is_cut_short_raises(codec):
     data = memoryview(batch(0, [(1, 0, None, random.Random(1).randbytes(100) * 2, [])], codec)[0])
-    headers = wire.batches(data)
-    headers[0, wire.END] -= 20
+    facts = wire.batches(data)
+    facts[0, wire.END] -= 20
     with pytest.raises(ValueError, match="cannot be decompressed"):
-        wire.open_some(data, headers, 2**20)
+        wire.open_some(data, facts, 2**20)
 
 
 @pytest.mark.parametrize("codec", [0, 1, 2, 3, 4])
 def test_a_batch_that_claims_no_records_but_holds_some_raises(codec):
     data = memoryview(batch(0, [(1, 0, None, random.Random(1).randbytes(100) * 2, [])], codec)[0])
-    headers = wire.batches(data)
-    headers[0, wire.RECORDS] = 0
+    facts = wire.batches(data)
+    facts[0, wire.RECORDS] = 0
     with pytest.raises(ValueError, match="claims no records"):
-        wire.open_some(data, headers, 2**20)
+        wire.open_some(data, facts, 2**20)
 
 
 @pytest.mark.parametrize("codec", [1, 2, 3, 4])
 def test_an_undercount_raises_wherever_decompressing_stops(codec):
     written = [(1, 0, None, random.Random(1).randbytes(100) * 2, [])] * 3
     data = memoryview(b"".join(batch(3 * number, written, codec)[0] for number in range(3)))
-    headers = wire.batches(data)
-    headers[0, wire.RECORDS] = 2
+    facts = wire.batches(data)
+    facts[0, wire.RECORDS] = 2
     for most in range(1, 2500, 50):
         with pytest.raises(ValueError, match="do not fill"):
-            wire.open_some(data, headers, most).columns()
+            wire.open_some(data, facts, most).columns()
