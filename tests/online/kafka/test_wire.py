@@ -12,9 +12,9 @@ from streambird.online.kafka import wire
 
 sized = st.sampled_from([1, 55, 64, 8185, 8192, 2**20]).flatmap(lambda n: st.integers(n - 1, n + 9)).map(bytes)
 payloads = st.none() | st.binary() | sized
-facts = st.lists(st.tuples(st.text(max_size=5), st.none() | st.binary()), max_size=2)
+headers = st.lists(st.tuples(st.text(max_size=5), st.none() | st.binary()), max_size=2)
 records = st.lists(
-    st.tuples(st.integers(1, 10**6), st.integers(0, 2**44), payloads, payloads, facts), min_size=1, max_size=6
+    st.tuples(st.integers(1, 10**6), st.integers(0, 2**44), payloads, payloads, headers), min_size=1, max_size=6
 )
 
 
