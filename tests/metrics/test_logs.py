@@ -42,7 +42,7 @@ def test_what_a_job_prints_warns_and_logs(tmp_path):
 
 @pytest.mark.slow
 def test_a_crash_is_one_object_with_its_traceback(tmp_path):
-    breaks = "import streambird.online.daemon\nstreambird.stream.daemon.stream = None\n"
+    breaks = "import streambird.online.daemon\nstreambird.online.daemon.stream = None\n"
     done = stream(write_job(tmp_path / "job.py", tables=breaks + COUNTS), write_lines(tmp_path / "a.jsonl", clicks(1)))
     (line,) = objects(done.stderr)
     assert (done.returncode, line["level"]) == (1, "critical")
