@@ -24,6 +24,7 @@ from streambird.job.shuffle import Shuffle
 from streambird.job.table import Table
 from streambird.protocol import cells, layout
 from streambird.protocol.definition import Definition
+from streambird.protocol.layout import CellMap
 from streambird.protocol.shards import Shards, Snapshot, Wanted
 from streambird.protocol.streaming import positions, rejects
 from streambird.store.contract import Store
@@ -69,21 +70,21 @@ class Client:
             return []
         stored = items.encode_rows(wanted).to_list()
         rows, seen = {key: row for row, key in enumerate(dict.fromkeys(stored))}, set[bytes]()
-        sums = dict.fromkeys(question.values, pl.Series([b""] * len(rows)))
+        states: list[pl.Series] = []
 
         def add(found: Found) -> None:
-            for name, before in sums.items():
-                states = cells.of_keys(question.table, name, found, rows)
-                if seen:
-                    both = Groups(np.tile(np.arange(len(rows)), 2), len(rows))
-                    states = totals(question.table.values[name], both, pl.concat([before, states]))
-                sums[name] = states
             seen.update(*(entries for _, entries in found))
+            maps = found + [  # A long read comes in several parts. The sums so far join the next part as cells.
+                (CellMap(table, "", 0, column.name), dict(zip(rows, blobs.frame(column), strict=True)))
+                for column in states
+            ]
+            groups = Groups(np.array([rows[key] for _, entries in maps for key in entries], np.int64), len(rows))
+            states[:] = cells.merge(question.table, question.values, maps, groups)
 
         await self.warm_up()
         async with self._deadline():
-            extent = Extent.of(question, await self._read(question, rows, add, quick=True))
-        states = [column.alias(name) for name, column in sums.items()]
+            extent = Extent.of(question, await self._read(question, list(rows), add, quick=True))
+        states = states or [pl.Series(name, [b""] * len(rows)) for name in question.values]
         if len(rows) < len(stored):
             states = [blobs.take(column, np.array([rows[key] for key in stored])) for column in states]
         shown = question.present(wanted.hstack(states), question.shown)
@@ -154,7 +155,7 @@ class Client:
         return positions.lowest(snapshots)
 
     async def _read(
-        self, question: Question, keys: Iterable[bytes] | None, sink: Callable[[Found], None], *, quick: bool = False
+        self, question: Question, keys: Sequence[bytes] | None, sink: Callable[[Found], None], *, quick: bool = False
     ) -> list[Span]:
         while True:
             reading = Reading(self.shards, question, None if keys is None else cells.by_shard(keys, self.shards.count))

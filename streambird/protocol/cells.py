@@ -6,12 +6,12 @@ has doubled is compacted. So writers never contend for a key, and one mechanism 
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-import xxhash
+from xxhash import xxh3_64_intdigest
 
 from streambird.algebra.totals import totals
 from streambird.algebra.value import Value
@@ -43,16 +43,20 @@ def encode_keys(table: Table, rows: pl.DataFrame) -> pl.Series:
     return items.encode_rows(pl.DataFrame([rows[name] for name in table.key] or None, height=rows.height))
 
 
-def homes_of(keys: pl.Series, shards: int) -> Array:
-    """Each stored key's shard."""
-    return (items.hashes(keys) % shards).astype(np.uint16)
+def homes_of(keys: pl.Series | Sequence[bytes], shards: int) -> Array:
+    """Return each stored key's shard: the key's XXH3 hash, modulo the number of shards.
+
+    Pass a few keys as a list, which is hashed in a small part of the time that a query on a column takes.
+    """
+    hashes = items.hashes(keys) if isinstance(keys, pl.Series) else np.fromiter(map(xxh3_64_intdigest, keys), np.uint64)
+    return (hashes % shards).astype(np.uint16)
 
 
-def by_shard(keys: Iterable[bytes], shards: int) -> dict[int, list[bytes]]:
-    """`homes_of` for a few keys, in a hundredth of the time that a column takes."""
+def by_shard(keys: Sequence[bytes], shards: int) -> dict[int, list[bytes]]:
+    """Group stored keys by their shard."""
     found = defaultdict(list)
-    for key in keys:
-        found[xxhash.xxh3_64_intdigest(key) % shards].append(key)
+    for key, shard in zip(keys, homes_of(keys, shards).tolist(), strict=True):
+        found[shard].append(key)
     return found
 
 
@@ -78,34 +82,31 @@ def pack(table: Table, grain: Period, cells: pl.DataFrame, shards: int, most: in
             yield Packet(shard, batch, CellMap(table.name, str(grain), start, value), piece.tobytes())
 
 
-def unpack(table: Table, values: Sequence[str], maps: Iterable[tuple[CellMap, Map]]) -> pl.DataFrame:
-    """Cells from stored maps, with one row for each bucket and key."""
-    found: dict[str, list[tuple[int, Map]]] = {value: [] for value in values}
-    for name, entries in maps:
-        found[name.value].append((name.start, entries))
-    ordered = [pair for pairs in found.values() for pair in pairs]
-    starts = np.repeat([start for start, _ in ordered], [len(entries) for _, entries in ordered]).astype(np.int64)
-    keys = pl.Series([key for _, entries in ordered for key in entries], dtype=pl.Binary)
+def unpack(table: Table, values: Sequence[str], maps: Sequence[tuple[CellMap, Map]]) -> pl.DataFrame:
+    """Merge the cells of stored maps into a frame that has one row for each bucket and key."""
+    starts = np.repeat([name.start for name, _ in maps], [len(entries) for _, entries in maps]).astype(np.int64)
+    keys = pl.Series([key for _, entries in maps for key in entries], dtype=pl.Binary)
     groups = Groups.of([pl.Series(starts), keys], len(keys))
-    columns, at = [pl.Series(START, starts[groups.examples])], 0
-    columns += items.decode_rows(blobs.take(keys, groups.examples), table.key).get_columns()
-    for value, pairs in found.items():
-        stored = [cell for _, entries in pairs for cell in entries.values()]
-        columns.append(
-            add_up(table.values[value], Groups(groups.ids[at : at + len(stored)], groups.size), stored).alias(value)
-        )
-        at += len(stored)
-    return pl.DataFrame(columns)
+    key_columns = items.decode_rows(blobs.take(keys, groups.examples), table.key).get_columns()
+    return pl.DataFrame([pl.Series(START, starts[groups.examples]), *key_columns, *merge(table, values, maps, groups)])
 
 
-def of_keys(table: Table, value: str, maps: Iterable[tuple[CellMap, Map]], rows: Mapping[bytes, int]) -> pl.Series:
-    """One value's sum over all these maps, in the row that is given for each key."""
-    chosen = [entries for name, entries in maps if name.value == value]
-    stored = [cell for entries in chosen for cell in entries.values()]
-    if len(rows) == 1:
-        return pl.Series([table.values[value].total([state for cell in stored for state in frames_in(cell)])])
-    groups = Groups(np.array([rows[key] for entries in chosen for key in entries], np.int64), len(rows))
-    return add_up(table.values[value], groups, stored)
+def merge(table: Table, values: Sequence[str], maps: Sequence[tuple[CellMap, Map]], groups: Groups) -> list[pl.Series]:
+    """Add up the cells of stored maps, and return a column of states for each value. Every read merges through this.
+
+    `groups` gives each cell's row in the result. It lists the cells map by map, in the order of `maps`.
+    """
+    columns = []
+    for label in values:
+        value = table.values[label]
+        stored = [cell for name, entries in maps if name.value == label for cell in entries.values()]
+        if groups.size == 1:  # Work on columns has a fixed cost, which would be most of the time that one row takes.
+            columns.append(pl.Series(label, [value.total([state for cell in stored for state in frames_in(cell)])]))
+        else:
+            is_ours = np.array([name.value == label for name, _ in maps], np.bool_)
+            ours = groups.take(is_ours.repeat([len(entries) for _, entries in maps]))
+            columns.append(add_up(value, ours, stored).alias(label))
+    return columns
 
 
 def add_up(value: Value, groups: Groups, stored: Sequence[bytes]) -> pl.Series:

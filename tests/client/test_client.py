@@ -5,8 +5,9 @@ import polars as pl
 import pytest
 
 import streambird as sb
+from streambird.client import reading
 from streambird.kernels import sketches
-from streambird.protocol import layout
+from streambird.protocol import cells, layout
 from streambird.store.contract import Change
 from tests.protocol.clicks import Click, at, clicks, make_job, spans
 
@@ -190,3 +191,23 @@ async def test_connecting_loads_the_kernels_that_a_read_of_many_keys_needs_in_a_
     job.source("text", sb.Line).sum_by_key("files", key="file", values={"lines": sb.HyperLogLog("line")})
     async with sb.connect(job, f"sqlite:///{tmp_path}/store.db"):
         assert threads and threading.current_thread() not in threads
+
+
+@pytest.mark.parametrize("pages", [["/"], ["", "/unseen", None, "/"]])
+async def test_get_many_and_scan_agree_when_a_read_comes_in_parts(site, monkeypatch, pages):
+    whole = await site.client.get_many("pages", pages, values=list(VALUES))
+    monkeypatch.setattr(reading, "_FIELDS_AT_ONCE", 1)
+    monkeypatch.setattr(reading, "_CELLS_AT_ONCE", 1)
+    in_parts = await site.client.get_many("pages", pages, values=list(VALUES))
+    assert [(dict(one), one.found) for one in in_parts] == [(dict(one), one.found) for one in whole]
+    assert in_parts[-1]["n"] == 4
+    for page, answer in zip(pages, in_parts, strict=True):
+        rows = await site.client.scan("pages", where={"page": page}, values=list(VALUES))
+        assert rows.drop("page").to_dicts() == ([dict(answer)] if answer.found else [])
+
+
+@pytest.mark.parametrize("shards", [1, 7, 1024])
+def test_a_reader_looks_for_a_key_in_the_shard_that_a_writer_chose(shards):
+    keys = [b"", *(bytes([size % 256]) * size for size in range(1, 300))]
+    written = dict(zip(keys, cells.homes_of(pl.Series(keys), shards).tolist(), strict=True))
+    assert {key: shard for shard, some in cells.by_shard(keys, shards).items() for key in some} == written
