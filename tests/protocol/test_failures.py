@@ -5,12 +5,14 @@ import traceback
 from contextlib import closing
 
 import pytest
+import redis
 
 import streambird as sb
 from streambird.protocol.expiry import Expiry
 from streambird.store import open_store
 from streambird.store.contract import Change
 from tests.protocol.clicks import Site, clicks, instant, make_job
+from tests.services.process import wait_until
 
 PASSWORD = "hunter" + "2"  # So that it is in no line of source that a traceback quotes.
 
@@ -111,6 +113,24 @@ async def test_a_cluster_taken_for_one_server_says_so(redis_cluster_url):
     async with sb.connect(make_job("clicks"), redis_cluster_url.replace("+cluster", ""), timeout=60) as client:
         with pytest.raises(sb.StoreError, match=r"redis\+cluster://"):
             await client.scan("pages")
+
+
+async def test_a_redis_that_is_busy_with_a_script_is_unavailable(own_redis):
+    def is_busy():
+        try:
+            return not own_redis.client.ping()
+        except redis.ResponseError:
+            return True
+
+    own_redis.client.config_set("busy-reply-threshold", 1)
+    assert not is_busy()
+    with closing(redis.Redis.from_url(own_redis.url)) as other:
+        other.connection_pool.get_connection().send_command("EVAL", "while true do end", 0)
+        try:
+            wait_until(is_busy, "the script to start")
+            assert "BUSY Redis is busy" in await error_text(own_redis.url, sb.StoreUnavailable)
+        finally:
+            own_redis.client.script_kill()
 
 
 async def test_one_server_taken_for_a_cluster_says_so(own_redis):

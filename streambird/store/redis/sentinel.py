@@ -63,7 +63,7 @@ class Sentinels:
                 )
             if isinstance(error, exceptions.NoPermissionError):
                 return SentinelRefusal(f"cannot be found: the sentinel {address} needs more in its user's ACL: {error}")
-            if "No such master" in str(error):
+            if "No such master" in str(error):  # Its code is a plain ERR, as for an unknown command.
                 return SentinelRefusal(f"cannot be found: the sentinel {address} has no service named {self.service}")
             if isinstance(error, exceptions.ResponseError):  # Its text may quote the login.
                 return SentinelRefusal(f"cannot be found: {address} is not a sentinel")

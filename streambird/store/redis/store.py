@@ -1,7 +1,6 @@
 """The store on Redis 7 or later, single, Sentinel or Cluster. A map is a hash, and a shard is a hash tag."""
 
 import asyncio
-import re
 import ssl
 import time
 from collections import defaultdict
@@ -31,7 +30,13 @@ _TRANSIENT = (
     exceptions.RedisClusterException,
     OSError,
 )
-_TRANSIENT_REPLY = re.compile(r"\b(BUSY|READONLY|LOADING)\b")
+_IMPAIRMENTS = {
+    "OOM": "it is full. Raise its maxmemory, or make room with a shorter keep",
+    "MISCONF": "it cannot save to its disk, which may be full. Its log has the reason",
+    "NOREPLICAS": "it has fewer replicas than its min-replicas-to-write. Bring them back",
+}
+"""The cause to report for each error code with which a running Redis refuses writes."""
+
 _MAPS_AT_ONCE, _FIELDS_AT_ONCE = 64, 2048  # In one request of a scan, which holds up other readers.
 _BEGINNING = 12  # Fields.
 _MOVING_SECONDS, _MOST_READINGS = 5.0, 20
@@ -200,10 +205,10 @@ class RedisStore:
                 raise StoreImpaired(f"Redis at {self.address} {impairment}") from None
             if isinstance(error, exceptions.MovedError) and not isinstance(self.client, RedisCluster):
                 raise StoreError(f"Redis at {self.address} is a cluster: use redis+cluster://") from None
-            if "Cluster mode is not enabled" in str(error):
+            if any(map(_denies_cluster, _causes(error))):
                 raise StoreError(f"Redis at {self.address} is not a cluster: use redis://") from None
             text = str(error).partition(", with args beginning with")[0]  # Those of HELLO include the password.
-            if isinstance(error, _TRANSIENT) or _TRANSIENT_REPLY.search(text):
+            if isinstance(error, _TRANSIENT) or _error_code(error) == "BUSY":
                 raise StoreUnavailable(f"Redis at {self.address} is unavailable: {text}") from None
             raise StoreError(f"Redis at {self.address} refused: {text}") from None
 
@@ -240,15 +245,18 @@ def _impairment(error: BaseException) -> str | None:
     """What is wrong with a Redis that is up, and that someone can mend while a worker waits."""
     if isinstance(error, WrongServer):
         return str(error)
-    if isinstance(error, exceptions.OutOfMemoryError) or re.search(r"\bOOM\b", str(error)):
-        cause = "it is full. Raise its maxmemory, or make room with a shorter keep"
-    elif re.search(r"\bMISCONF\b", str(error)):
-        cause = "it cannot save to its disk, which may be full. Its log has the reason"
-    elif re.search(r"\bNOREPLICAS\b", str(error)):
-        cause = "it has fewer replicas than its min-replicas-to-write. Bring them back"
-    else:
-        return None
-    return f"is unavailable for writes: {cause}"
+    cause = _IMPAIRMENTS.get(_error_code(error))
+    return cause and f"is unavailable for writes: {cause}"
+
+
+def _denies_cluster(error: BaseException) -> bool:
+    """Return whether a server answered CLUSTER SLOTS with ERR, which redis-py raises as a general cluster error."""
+    return isinstance(error, exceptions.RedisClusterException) and _error_code(error.__context__) == "ERR"
+
+
+def _error_code(error: BaseException | None) -> str:
+    """Return the code that begins an error reply, such as BUSY. For any other error, return an empty string."""
+    return (error.status_code or "") if isinstance(error, exceptions.ResponseError) else ""
 
 
 def _optional(value: bytes | None) -> bytes:
