@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from streambird.client.coverage import Span
+from streambird.client.coverage import CoverageSpan
 from streambird.job import periods
 from streambird.job.questions.question import Question
 from streambird.job.table import Table, unknown
@@ -20,17 +20,17 @@ class Extent(NamedTuple):
 
     start: datetime | None
     end: datetime | None
-    coverage: list[Span]
+    coverage: list[CoverageSpan]
 
     @classmethod
-    def of(cls, question: Question, coverage: list[Span]) -> "Extent":
+    def of(cls, question: Question, coverage: list[CoverageSpan]) -> "Extent":
         zone = question.table.batch.zone
         start, end = (None if at is None else periods.to_datetime(at, zone) for at in (question.start, question.end))
         return cls(start, end, coverage)
 
     @classmethod
     def spanning(cls, extents: Sequence["Extent"]) -> "Extent":
-        """The extent of rows that come from several reads. It has the spans of each, so they may overlap."""
+        """Return the extent of rows that come from several reads. It has the spans of each, so they may overlap."""
         if all(one is extents[0] for one in extents):
             return extents[0]
         starts, ends = [one.start for one in extents], [one.end for one in extents]
@@ -43,32 +43,32 @@ class Extent(NamedTuple):
 
     @property
     def doubts(self) -> list[str]:
-        """Each reason why some span may be short or wrong."""
+        """The distinct reasons why some span may be short or wrong."""
         return list(dict.fromkeys(span["partial"] for span in self.coverage if span["partial"]))
 
     def spelled(self) -> dict[str, Any]:
-        """The fields of a JSON answer. There the range is `from` and `to`, as in a request and in each span."""
+        """Return the fields of a JSON answer. There the range is `from` and `to`, as in a request and in each span."""
         return {"coverage": self.coverage, "complete": not self.doubts, "from": self.start, "to": self.end}
 
 
 class Covered:
-    """What every answer says of itself."""
+    """The range and coverage that every answer reports. `Answer` shows them in an example."""
 
     extent: Extent
 
     @property
     def start(self) -> datetime | None:
-        """Where the range that was read begins, after any rounding to buckets. It is None if the range is open."""
+        """The start of the range that was read, after any rounding to buckets. It is None if the range is open."""
         return self.extent.start
 
     @property
     def end(self) -> datetime | None:
-        """Where the range that was read ends, after any rounding to buckets. It is None if the range is open."""
+        """The end of the range that was read, after any rounding to buckets. It is None if the range is open."""
         return self.extent.end
 
     @property
-    def coverage(self) -> list[Span]:
-        """For each span of the range, the layer that counted it and why it may be short."""
+    def coverage(self) -> list[CoverageSpan]:
+        """The spans of the range, each with the layer that counted it and the reason why it may be short."""
         return self.extent.coverage
 
     @property
@@ -78,7 +78,15 @@ class Covered:
 
 
 class Answer(Covered, Mapping[str, Any]):
-    """One key's values over a range of time, by name. A key that was never seen reads as zero."""
+    """One key's values over a range of time, as a mapping from name to value. A key that was never seen reads as zero.
+
+    `Client.get` returns one::
+
+        answer = await client.get("pages", "/pricing", last="24h")
+        print(answer["views"], "from", answer.start, "to", answer.end)
+        if not answer.complete:
+            print([span["partial"] for span in answer.coverage])
+    """
 
     def __init__(
         self, table: Table, values: dict[str, Any], states: dict[str, bytes], found: bool, extent: Extent
@@ -88,7 +96,10 @@ class Answer(Covered, Mapping[str, Any]):
         """Whether the key has any event in the range."""
 
     def state(self, name: str) -> Any:
-        """The sketch behind a value, with its error bounds."""
+        """Return the sketch behind a value, which knows its error bounds. For a HyperLogLog named `visitors`::
+
+        low, high = answer.state("visitors").bounds()
+        """
         if name not in self._states:
             raise unknown("stored value in this answer", name, self._states)
         return self._table.values[name].inspect(self._states[name])
@@ -107,7 +118,7 @@ class Answer(Covered, Mapping[str, Any]):
 
 
 class Rows(Covered, pl.DataFrame):
-    """What `scan` returns: a DataFrame, with its range and coverage. So is each frame that a method makes from it."""
+    """The DataFrame that `scan` returns, with its range and coverage. Frames that its methods return have them too."""
 
     @classmethod
     def of(cls, frame: pl.DataFrame, extent: Extent) -> "Rows":
@@ -119,8 +130,11 @@ class Rows(Covered, pl.DataFrame):
         return Rows.of, (pl.DataFrame(self), self.extent)
 
 
-def _passing_on_the_extent(method: Callable[..., Any]) -> Callable[..., Any]:
-    """Polars knows nothing of a subclass's attributes, and most of its methods return a plain DataFrame."""
+def _keeping_extent(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a DataFrame method so that its result keeps the range and coverage.
+
+    Polars knows nothing of a subclass's attributes, and most of its methods return a plain DataFrame.
+    """
 
     @wraps(method)
     def derive(self: Rows, *arguments: Any, **options: Any) -> Any:
@@ -144,4 +158,4 @@ _OPERATORS = re.compile("__(getitem|r?add|sub|r?mul|truediv|floordiv|mod|eq|ne|[
 
 for _name, _method in vars(pl.DataFrame).items():
     if inspect.isfunction(_method) and (not _name.startswith("_") or _OPERATORS.fullmatch(_name)):
-        setattr(Rows, _name, _passing_on_the_extent(_method))
+        setattr(Rows, _name, _keeping_extent(_method))

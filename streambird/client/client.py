@@ -11,8 +11,8 @@ import polars as pl
 
 from streambird.algebra.totals import totals
 from streambird.client.answer import Answer, Extent, Rows
-from streambird.client.coverage import Span
-from streambird.client.reading import Found, Reading, Reshaped
+from streambird.client.coverage import CoverageSpan
+from streambird.client.reading import Found, Reading, ShardCountChanged
 from streambird.columns import blobs, items
 from streambird.columns.groups import Groups
 from streambird.errors import JobNotInStore, StoreUnavailable, UsageError
@@ -30,38 +30,58 @@ from streambird.protocol.streaming import positions, rejects
 from streambird.store.contract import Store
 
 
-class Status(TypedDict):
+class JobStatus(TypedDict):
+    """The state of a job in a store, as `streambird status` prints it."""
+
     version: int
     current: bool
-    """Whether the stored job is this one."""
+    """Whether the stored job counts as the client's job does."""
     shards: int
     rejects: int
     partitions: list[dict[str, Any]]
-    coverage: dict[str, list[Span]]
+    coverage: dict[str, list[CoverageSpan]]
 
 
 class Client:
-    """Made by `sb.connect`. A store that cannot be read raises StoreError, and never gives an empty answer."""
+    """Reads a job's answers from a store. `sb.connect` makes one::
+
+        async with sb.connect(job, "redis://localhost") as client:
+            answer = await client.get("pages", "/pricing", last="24h")
+
+    A store that cannot be read raises StoreError. It never gives an empty answer instead.
+    """
 
     def __init__(self, job: Job, store: Store, timeout: float | None = None) -> None:
         self.job, self.shards, self.timeout = job, Shards(job, store), timeout
         self._warm = False
 
     async def warm_up(self) -> None:
-        """Load the kernels that the job's values add with. Compiling them must not stop the loop, nor time out."""
+        """Load the kernels that add up the job's values. `async with sb.connect(...)` and `get` call this themselves.
+
+        They load in a thread, so that compiling them neither blocks the event loop nor counts towards a timeout.
+        """
         if not self._warm:
             values = [value for table in self.job.tables.values() for value in table.values.values()]
             await asyncio.to_thread(lambda: [totals(value, Groups.each(1), pl.Series([b""])) for value in values])
             self._warm = True
 
     async def get(self, table: str, key: object = ..., **options: Unpack[RangeOptions]) -> Answer:
-        """One key's values. A compound key is a dict. Choose the range with `start` and `end`, or `last`."""
+        """Return one key's values. Choose the range with `start` and `end`, or with `last`.
+
+        A compound key is a dict. Leave the key out if the table has none::
+
+            answer = await client.get("pages", "/pricing", last="24h")
+            answer = await client.get("sales", {"shop": "north", "till": 1}, start="2026-01-01")
+        """
         if key is ... and (columns := self.job.table(table).key):
             raise UsageError(f"give a key of table {table}: {', '.join(columns)}. For a total, scan with group='none'")
         return (await self.get_many(table, [None if key is ... else key], **options))[0]
 
     async def get_many(self, table: str, keys: Iterable[object], **options: Unpack[RangeOptions]) -> list[Answer]:
-        """An answer for each key, in order."""
+        """Return an answer for each key, in order. The options are those of `get`::
+
+        pricing, docs = await client.get_many("pages", ["/pricing", "/docs"], values=["views"])
+        """
         if stray := options.keys() - RangeOptions.__annotations__.keys():
             raise UsageError(f"get takes start, end, last and values; for {stray.pop()}, use scan")
         question = Question.of_store(self.job.table(table), **options)
@@ -92,10 +112,17 @@ class Client:
         return [Answer(question.table, values[n], sketches[n], key in seen, extent) for n, key in enumerate(stored)]
 
     async def scan(self, table: str, **options: Unpack[Options]) -> Rows:
-        """All keys, or those that `where` picks, with the options of `streambird query`."""
+        """Return a DataFrame of all keys, or of those that `where` picks. The options are those of `streambird query`::
+
+        rows = await client.scan("pages", last="7d", by="1d", top=10, sort="views")
+        """
         return await self.answer(Question.of_store(self.job.table(table), **options))
 
     async def answer(self, question: Question, *, printable: bool = False) -> Rows:
+        """Return the rows that answer a question. `scan` builds its question from options, and calls this.
+
+        If `printable` is set, sketches become summaries.
+        """
         table, by, keys = question.table, question.by, None
         if table.key and question.where.keys() == table.key.keys():
             keys = cells.encode_keys(table, pl.DataFrame(question.where)).to_list()
@@ -110,14 +137,20 @@ class Client:
         return Rows.of(rows, Extent.of(question, coverage))
 
     async def offsets(self) -> dict[str, dict[str, int]]:
-        """For each source and partition, the first offset that some shard lacks."""
+        """Return the first offset that some shard lacks, for each source and partition::
+
+        next_offset = (await client.offsets())["views"]["0"]
+        """
         offsets: dict[str, dict[str, int]] = defaultdict(dict)
         for (source, partition), position in (await self._positions()).items():
             offsets[source][partition] = position.offset
         return dict(offsets)
 
-    async def status(self) -> Status:
-        """Each partition's offset and lag as of its last commit, and each table's coverage."""
+    async def status(self) -> JobStatus:
+        """Return each partition's offset and lag as of its last commit, and each table's coverage::
+
+        lags = [partition["lag"] for partition in (await client.status())["partitions"]]
+        """
         definition, snapshots = await self.survey()
         partitions = [
             {"source": source, "partition": at.file or name, "offset": at.offset, "lag": at.lag}
@@ -129,7 +162,7 @@ class Client:
             name: await Reading(self.shards, Question.of(table), no_keys).run(lambda _: None)
             for name, table in self.job.tables.items()
         }
-        return Status(
+        return JobStatus(
             version=definition.version,
             current=definition.describes(self.shards.description),
             shards=self.shards.count,
@@ -139,12 +172,16 @@ class Client:
         )
 
     async def rejects(self, limit: int = 100) -> list[Reject]:
-        """The stream's latest rejects, oldest first."""
+        """Return the stream's latest rejects, oldest first::
+
+        for reject in await client.rejects(10):
+            print(reject.place, reject.reason)
+        """
         await self.survey()
         return await rejects.read(self.shards, limit)
 
     async def survey(self, wanted: Wanted | None = None) -> tuple[Definition, list[Snapshot]]:
-        """Read every shard, and the job as it is stored. Raises JobNotInStore if no shard has it."""
+        """Return the stored definition and a snapshot of every shard. Raise JobNotInStore if no shard has the job."""
         definition, snapshots = await self.shards.survey(wanted)
         if definition is None:
             raise JobNotInStore.named(self.job.name)
@@ -156,12 +193,13 @@ class Client:
 
     async def _read(
         self, question: Question, keys: Sequence[bytes] | None, sink: Callable[[Found], None], *, quick: bool = False
-    ) -> list[Span]:
+    ) -> list[CoverageSpan]:
+        """Pass the stored cells to `sink`, and return their coverage. Start again if the number of shards was wrong."""
         while True:
             reading = Reading(self.shards, question, None if keys is None else cells.by_shard(keys, self.shards.count))
             try:
                 return await reading.run(sink, quick=quick)
-            except Reshaped:
+            except ShardCountChanged:
                 if reading.delivered:
                     raise StoreUnavailable(f"job {self.job.name} was reset during the read") from None
                 await self.shards.survey()

@@ -1,4 +1,4 @@
-"""What an answer rests on: for each span of its range, the layer that counted it and why it may be short."""
+"""Works out an answer's coverage: for each span of its range, the layer that counted it and why it may be short."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
@@ -13,40 +13,45 @@ from streambird.protocol.publishing.shortfalls import Shortfall
 from streambird.protocol.seam import Seam
 
 Layer = Literal["batch", "stream", "batch+stream", "expired", "none"]
-Span = TypedDict("Span", {"from": datetime, "to": datetime, "layer": Layer, "unmatched": int, "partial": str | None})
+CoverageSpan = TypedDict(
+    "CoverageSpan", {"from": datetime, "to": datetime, "layer": Layer, "unmatched": int, "partial": str | None}
+)
 
 EXPIRED = "the buckets have expired"
 ERASED = "expired buckets have not been backfilled"
 
-_FEW_REJECTS = 100  # So many in one batch, or 1% of its records, are what a backfill accepts by default too.
+_TOLERATED_REJECTS = 100  # A batch may have this many, or 1% of its records, as in a backfill by default.
 
 
 class Evidence(NamedTuple):
-    """What the shards that were read say of themselves."""
+    """The records of the shards that were read, from which the coverage follows."""
 
     seams: Mapping[int, Sequence[Seam]]
-    """For each batch, its seam in each of those shards."""
+    """Each batch's seam in each of those shards."""
 
     gaps: set[Gap]
     short: Mapping[int, Sequence[tuple[Seam, Shortfall]]]
-    """For each batch that a backfill has read and not published, its seam and its shortfall in each shard."""
+    """The seam and the shortfall in each shard, for each batch that a backfill has read and not published."""
 
     expired: Sequence[tuple[int, int]]
     erased: Sequence[tuple[int, int]]
-    """The times whose buckets have expired once, and are within `keep` again."""
+    """The ranges of time whose buckets have expired once, and are within `keep` again."""
 
     definition: Definition
-    """With the reader's own job applied to it."""
+    """The stored definition, as a reader of this job sees it."""
 
     lost: bool
-    """Whether one of them is empty while the job is in the store."""
+    """Whether one of the shards is empty although the job is in the store."""
 
     dropped: Mapping[str, str]
-    """For each value that the reader asks for and the stored job no longer counts, the reason to show."""
+    """The reason to show for each value that the reader asks for and the stored job no longer counts."""
 
 
 def dropped(question: Question, stored: Definition) -> dict[str, str]:
-    """The question's values that the stored job once had. It keeps their data, but adds nothing to them."""
+    """Return a reason for each of the question's values that the stored job has dropped.
+
+    The store keeps the data of such a value, but nothing is added to it.
+    """
     table = question.table.name
     values = stored.record["tables"].get(table, {}).get("values", {})
     gone = {name for name, value in values.items() if not value["recipes"]}
@@ -57,14 +62,15 @@ def dropped(question: Question, stored: Definition) -> dict[str, str]:
     }
 
 
-def coverage(question: Question, start: int, end: int, evidence: Evidence) -> list[Span]:
+def coverage(question: Question, start: int, end: int, evidence: Evidence) -> list[CoverageSpan]:
+    """Cut a range into spans, such that neighbours differ in their layer or in the reason why they are partial."""
     batch = question.table.batch
     cuts = {start, end, *(edge for at in evidence.seams for edge in batch.bucket(at))}
     cuts |= {edge for pair in (*evidence.expired, *evidence.erased) for edge in pair}
     for gap in evidence.gaps:
         cuts |= {batch.ceiling(last) for _, last in gap.ranges}
         cuts |= {batch.floor(first) for first in (gap.since, *(first for first, _ in gap.ranges)) if first is not None}
-    spans: list[Span] = []
+    spans: list[CoverageSpan] = []
     counted = set()
     for low, high in pairwise(sorted(cut for cut in cuts if start <= cut <= end)):
         seams = evidence.seams.get(at := batch.floor(low), ())
@@ -94,6 +100,7 @@ def _layer(seams: Sequence[Seam]) -> Layer:
 
 
 def _doubts(question: Question, start: int, seams: Sequence[Seam], evidence: Evidence) -> Iterator[str]:
+    """Yield each reason why the batch that begins at `start` may be short or wrong."""
     if evidence.lost or len({seam.backfilled and seam.backfilled.inputs for seam in seams}) > 1:
         yield "shards disagree"
     yield from evidence.dropped.values()
@@ -103,7 +110,9 @@ def _doubts(question: Question, start: int, seams: Sequence[Seam], evidence: Evi
             yield "the stream counted more events than the files"
         elif seam.unmatched:
             yield "unmatched events"
-        if (rejected := sum(seam.streamed.rejected.values())) > max(_FEW_REJECTS, (seam.events + rejected) // 100):
+        if (rejected := sum(seam.streamed.rejected.values())) > max(
+            _TOLERATED_REJECTS, (seam.events + rejected) // 100
+        ):
             yield "the stream rejected over 1% of the records"
         version = seam.backfilled.version if seam.backfilled else seam.streamed.version
         if version is not None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 
 from streambird.client import coverage
-from streambird.client.coverage import Evidence, Span
+from streambird.client.coverage import CoverageSpan, Evidence
 from streambird.errors import JobNotInStore
 from streambird.job import periods
 from streambird.job.periods import Period
@@ -26,14 +26,18 @@ _CELLS_AT_ONCE = 200_000
 _BATCH_MAPS = (layout.SEAMS, layout.LEDGERS, layout.ERASED, layout.SHORTFALLS)
 
 Found = list[tuple[CellMap, Map]]
+"""The cell maps that a read has found: each one's name, and its cells by key."""
 
 
-class Reshaped(Exception):
+class ShardCountChanged(Exception):
     """The job has another number of shards than the read assumed."""
 
 
 class Reading:
-    """One question put to one store. `keys` gives the stored keys to read by shard; without it, all are read."""
+    """One read of one question from a store.
+
+    `keys` has the stored keys to read from each shard. If it is None, all keys of all shards are read.
+    """
 
     def __init__(self, shards: Shards, question: Question, keys: Mapping[int, Sequence[bytes]] | None) -> None:
         self.shards, self.question, self.keys = shards, question, keys
@@ -48,8 +52,11 @@ class Reading:
         self._stored_horizons: dict[str, int] = {}
         self.delivered = False
 
-    async def run(self, sink: Callable[[Found], None], *, quick: bool = False) -> list[Span]:
-        """Pass the stored cells to `sink`, a bounded number at a time. A `quick` one needs no thread for a few."""
+    async def run(self, sink: Callable[[Found], None], *, quick: bool = False) -> list[CoverageSpan]:
+        """Pass the stored cells to `sink`, a bounded number at a time, and return their coverage.
+
+        `sink` runs in a thread. With `quick`, its last call, which is usually the only one, runs on the event loop.
+        """
         numbers = list(range(self.shards.count) if self.keys is None else self.keys)
         batches = await self._batches(numbers)
         found: Found = []
@@ -81,7 +88,10 @@ class Reading:
         return sorted(at for at in stored if (start is None or at >= batch.floor(start)) and (end is None or at < end))
 
     def _groups(self, batches: Sequence[int]) -> Iterator[dict[int, list[CellMap]]]:
-        """The maps to read for each batch. A batch is read at one instant, and as many together as keep that short."""
+        """Yield groups of batches, with the maps to read for each batch.
+
+        A batch is never split, so that it is read at one instant. A group has as many as keep one request short.
+        """
         group: dict[int, list[CellMap]] = {}
         width = _FIELDS_AT_ONCE if self.keys is None else max(map(len, self.keys.values()), default=0) + 10
         for batch in batches:
@@ -125,7 +135,7 @@ class Reading:
             maps = {name: snapshot[name] for name in names}
         else:
             snapshot, maps = await self._scan(shard, state, list(map(layout.index, group)), names)
-        self._note(snapshot, list(group))
+        self._record_evidence(snapshot, list(group))
         horizons = snapshot.horizons
         return [
             (names[name], entries) for name, entries in maps.items() if entries and not names[name].expired(horizons)
@@ -138,7 +148,7 @@ class Reading:
         indexes: Sequence[str],
         names: Mapping[str, CellMap],
     ) -> tuple[Snapshot, dict[str, Map]]:
-        """A scan takes time, so it is done again if a swap came in between."""
+        """Read whole cell maps and the shard's state. A scan takes time, so it is repeated if a swap came meanwhile."""
         while True:
             before = await self.shards.read(shard, state)
             listed = await self.shards.store.scan(shard, indexes)
@@ -148,11 +158,12 @@ class Reading:
             if (before[layout.SEAMS], before.definition) == (after[layout.SEAMS], after.definition):
                 return after, maps
 
-    def _note(self, snapshot: Snapshot, batches: Sequence[int]) -> None:
+    def _record_evidence(self, snapshot: Snapshot, batches: Sequence[int]) -> None:
+        """Check a snapshot's definition, and keep what it says about the coverage of these batches."""
         if (definition := snapshot.definition) and definition.shards != self.shards.count:
-            raise Reshaped
+            raise ShardCountChanged
         if definition:
-            definition.evolve(self.shards.description)  # Refuses states that this job would misread.
+            definition.evolve(self.shards.description)  # This refuses states that this job would misread.
         self._definitions.append(definition)
         for name, horizon in snapshot.horizons.items():
             self._stored_horizons[name] = max(horizon, self._stored_horizons.get(name, horizon))
@@ -167,13 +178,13 @@ class Reading:
             erased = layout.load(snapshot[layout.ERASED].get(field))
             self._erased += [(batch, name, at) for name, at in (*erased.items(), *uncovered.items())]
 
-    async def _coverage(self) -> list[Span]:
+    async def _coverage(self) -> list[CoverageSpan]:
         definitions, lost = [definition for definition in self._definitions if definition], False
         if None in self._definitions:
             count = self.shards.count
             latest, _ = await self.shards.survey()
             if self.shards.count != count:
-                raise Reshaped
+                raise ShardCountChanged
             if latest is None:
                 raise JobNotInStore.named(self.shards.job.name)
             definitions, lost = [latest], True

@@ -1,4 +1,4 @@
-"""How answers are spelled in JSON, on the command line and over HTTP alike."""
+"""Encodes answers as JSON, in the same way for the command line and for HTTP."""
 
 import base64
 import json
@@ -16,7 +16,7 @@ from streambird.errors import UsageError
 
 
 def plain(value: Any) -> Any:
-    """As JSON can hold it: times in ISO 8601, and decimals and infinities as strings."""
+    """Return a value in a form that JSON can hold: times in ISO 8601, and decimals and infinities as strings."""
     if value is None or isinstance(value, str | int):
         return value
     if isinstance(value, float):
@@ -38,8 +38,11 @@ def dumps(value: object) -> str:
     return json.dumps(plain(value), separators=(",", ":"))
 
 
-def unspelled(value: object, dtype: pl.DataType | None) -> object:
-    """A key as an answer spelled it, ready to be asked for. Only bytes need help: other types are read from text."""
+def key_from_json(value: object, dtype: pl.DataType | None) -> object:
+    """Turn a key from a JSON answer back into one that can be asked for.
+
+    Only bytes need decoding, from base64. Keys of other types are parsed from text later.
+    """
     if dtype != pl.Binary or not isinstance(value, str):
         return value
     try:

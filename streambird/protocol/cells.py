@@ -1,7 +1,8 @@
-"""Cells on their way to and from a store.
+"""Encodes cells for a store, and merges the cells that are read from one.
 
-A stored cell is a run of frames, each a state. A commit appends one blindly, a read adds them all up, and a cell that
-has doubled is compacted. So writers never contend for a key, and one mechanism serves every value.
+A stored cell is a run of frames, each of which holds one state. A commit appends a frame without reading the cell, a
+read adds up all the frames, and a cell that has doubled in size is compacted to one frame. So writers never contend for
+a key, and one mechanism serves every kind of value.
 """
 
 import asyncio
@@ -30,7 +31,7 @@ from streambird.store.frames import frames_in
 
 
 class Packet(NamedTuple):
-    """Cells for one map of one shard, in the form that `Change.append` takes."""
+    """The cells for one map of one shard, in the form that `Change.append` takes."""
 
     shard: int
     batch: int
@@ -39,7 +40,7 @@ class Packet(NamedTuple):
 
 
 def encode_keys(table: Table, rows: pl.DataFrame) -> pl.Series:
-    """Each row's key as it is stored."""
+    """Return each row's key in its stored form."""
     return items.encode_rows(pl.DataFrame([rows[name] for name in table.key] or None, height=rows.height))
 
 
@@ -61,7 +62,7 @@ def by_shard(keys: Sequence[bytes], shards: int) -> dict[int, list[bytes]]:
 
 
 def pack(table: Table, grain: Period, cells: pl.DataFrame, shards: int, most: int | None = None) -> Iterator[Packet]:
-    """Sort cells into packets, each with `most` cells at most."""
+    """Sort cells into packets by shard, bucket and value. If `most` is given, no packet has more cells than that."""
     if cells.is_empty():
         return
     keys, starts = encode_keys(table, cells), cells[START].to_numpy()
@@ -110,13 +111,16 @@ def merge(table: Table, values: Sequence[str], maps: Sequence[tuple[CellMap, Map
 
 
 def add_up(value: Value, groups: Groups, stored: Sequence[bytes]) -> pl.Series:
-    """One state for each group of stored cells."""
+    """Add up the frames of stored cells, and return one state for each group of cells."""
     rows, states = blobs.unframe(pl.Series(stored, dtype=pl.Binary))
     return totals(value, groups.take(rows), states)
 
 
 async def compact(shards: Shards, overgrown: Mapping[int, Mapping[Place, bytes]]) -> None:
-    """Replace each cell's frames by their sum. What was appended meanwhile stays, and failing costs only space."""
+    """Replace each overgrown cell's frames by their sum.
+
+    Frames that were appended meanwhile stay. If a compaction is not applied, that costs only space.
+    """
     if any(overgrown.values()):
         changes = await asyncio.to_thread(_compactions, shards.job, overgrown)
         await together(shards.store.apply(shard, change) for shard, change in changes.items())

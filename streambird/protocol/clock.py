@@ -1,4 +1,4 @@
-"""The time by which buckets expire. One machine's clock can be wrong, so it is never trusted alone."""
+"""Finds the time by which buckets expire. One machine's clock can be wrong, so it is never trusted alone."""
 
 import asyncio
 import logging
@@ -19,17 +19,17 @@ _ASK_EVERY_MS = 10_000
 
 
 class Bounds(NamedTuple):
-    """The true time lies between these two, unless every clock is wrong."""
+    """Two instants between which the true time lies, unless every clock is wrong."""
 
     earliest: int
     latest: int
 
 
 class Clocks:
-    """Compares this machine's clock with the store's, and with the newest event that has been counted.
+    """Compares this machine's clock with the store's, and with the time of the newest event that has been counted.
 
-    The events are a clock because producers stamp them on other machines. While no new one comes, that clock runs on
-    for as long as this process does.
+    Events serve as a clock because producers stamp them on other machines. While no new event comes, that clock keeps
+    running from the newest one, for as long as this process lives.
     """
 
     def __init__(self, shards: Shards) -> None:
@@ -42,11 +42,11 @@ class Clocks:
 
     @property
     def started(self) -> bool:
-        """Whether the clocks have been read yet. The events' clock runs on only from then."""
+        """Whether the clocks have been read yet. The events' clock runs only from the first reading on."""
         return self._asked is not None
 
     def witness(self, event_time: int) -> None:
-        """Take note that an event has happened at this time."""
+        """Move the events' clock forward to this event's time, if it is behind that."""
         at_zero = event_time - _monotonic()
         self._events_at_zero = at_zero if self._events_at_zero is None else max(at_zero, self._events_at_zero)
 
@@ -80,12 +80,15 @@ class Clocks:
 
 
 async def newest_event(shards: Shards, now: int) -> int | None:
-    """The time of the newest event in the first shard that has any. Usually it is in the present batch."""
+    """Return the time of the newest event in the first shard that has any.
+
+    The present batch is tried first, since the event is usually there.
+    """
     for shard in range(shards.count):
         if (newest := await _newest_in(shards, shard, shards.job.batch.floor(now))) is not None:
             return newest
         (ledgers,) = await shards.store.scan(shard, [layout.LEDGERS])
-        for batch in sorted(map(int, ledgers), reverse=True):  # The last ones may have nothing but rejects.
+        for batch in sorted(map(int, ledgers), reverse=True):  # The latest batches may hold only rejects.
             if (newest := await _newest_in(shards, shard, batch)) is not None:
                 return newest
     return None

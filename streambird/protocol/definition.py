@@ -1,4 +1,9 @@
-"""What the store remembers of a job, and which changes to the job it allows."""
+"""What the store remembers of a job, and which changes to the job it allows.
+
+A `Description` is made from the job's code, and a `Definition` is what the store holds. A change that would make stored
+cells unreadable, such as another key, is refused. A change that only counts events differently raises the definition's
+version, and answers then mark the batches that an older version wrote.
+"""
 
 import copy
 from collections.abc import Iterator
@@ -15,16 +20,16 @@ from streambird.protocol.format_1 import definition as format_1
 
 FORMAT = 2
 DEFAULT_SHARDS = 8
-_REMEMBERED = 100  # Versions of a job that are known again if they come back.
-_TEXTS = 5  # Texts of one version that are known again under another toolchain.
-_SHOWN = 5  # Things that an error names.
+_MAX_RETIRED = 100  # This many retired versions of a job are recognised if they come back.
+_MAX_TEXTS = 5  # This many source texts of one version are recognised under another Python or Polars.
+_MAX_LISTED = 5  # An error names at most this many things.
 
 Record = dict[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
 class Description:
-    """A job as it is written now."""
+    """A job as its code describes it now, in a form that can be compared with the stored definition."""
 
     job: Job
     record: Record
@@ -48,7 +53,10 @@ class Description:
         return format_1.OldDescription(self.job, self.record)
 
     def check_seen(self) -> None:
-        """Refuse a job that could change unnoticed, unless its version vouches for it. Only writers ask this."""
+        """Refuse a job that depends on code that cannot be inspected, unless the user has given it a version.
+
+        Such a job could change unnoticed. Only writers make this check.
+        """
         found = [value for values in self.job.identities.values() for value in values.values()]
         unseen = sorted({phrase for value in found for phrase in value.unseen})
         if unseen and self.job.version is None:
@@ -59,7 +67,7 @@ class Description:
             )
 
     def differences(self, other: Record) -> str:
-        """What differs in `other`, which is the record of this job in another process."""
+        """Describe how `other`, which is this job's record in another process, differs from this one."""
         found = [f"its {part}" for part in ("batch", "tz", "sources") if self.record[part] != other[part]]
         for name in sorted(self.record["tables"].keys() | other["tables"].keys()):
             found += _table_differences(name, self.record["tables"].get(name), other["tables"].get(name))
@@ -67,7 +75,9 @@ class Description:
 
 
 def _listed(phrases: list[str]) -> str:
-    return "; ".join(phrases[:_SHOWN]) + (f"; and {len(phrases) - _SHOWN} more" if len(phrases) > _SHOWN else "")
+    return "; ".join(phrases[:_MAX_LISTED]) + (
+        f"; and {len(phrases) - _MAX_LISTED} more" if len(phrases) > _MAX_LISTED else ""
+    )
 
 
 def _table_differences(name: str, ours: Record | None, theirs: Record | None) -> Iterator[str]:
@@ -124,7 +134,7 @@ class Definition:
 
     @classmethod
     def blank(cls, job: Description, shards: int) -> "Definition":
-        """What a job finds in an empty store."""
+        """Return the definition that a job starts from in an empty store."""
         settings = {"format": FORMAT, "shards": shards, "version": 0, "fingerprints": [], "retired": [], "texts": []}
         return cls(job.record | settings | {"tables": {}})
 
@@ -141,48 +151,51 @@ class Definition:
 
     @property
     def rank(self) -> tuple[int, ...]:
-        """Of two shards' definitions, the later has the higher rank."""
+        """A sort key for definitions. When two shards disagree, the later definition has the higher rank."""
         return self.version, self.record["format"], len(self.record["fingerprints"]), len(self.record.get("texts", ()))
 
     def runs(self, job: Description) -> bool:
+        """Return whether `job` can write to the store without changing this definition."""
         return self.record["format"] == FORMAT and job.fingerprint in self.record["fingerprints"]
 
     def describes(self, job: Description) -> bool:
-        """Whether `job` counts as the stored one does, though it may have another toolchain or no lookup tables."""
+        """Return whether `job` counts as the stored job does. It may have another toolchain, or no lookup tables."""
         try:
             return self.evolve(job).version == self.version
         except JobError:
             return False
 
     def has_retired(self, job: Description) -> bool:
+        """Return whether `job` is an earlier version, which a later one has replaced in this store."""
         if self.runs(job):
             return False
         return job.fingerprint in self.record["retired"] or job.in_format_1.retired_in(self.record)
 
     def outdated(self, table: str, value: str, version: int) -> str | None:
-        """Why a value may be wrong in a batch that this version of the job wrote."""
+        """Return why a value may be wrong in a batch that this version of the job wrote, or None if it is current."""
         stored = self.record["tables"][table]["values"][value]
         if version >= stored["since"]:
             return None
         return f"{value} was added later" if version < stored["added"] else "counted by older code"
 
     def evolve(self, job: Description) -> "Definition":
-        """The definition as a reader of `job` sees it. Raises JobError if the stored data would not fit the job.
+        """Return the definition as a reader of `job` sees it. Raise JobError if the stored data does not fit the job.
 
-        The reader's own machine does not count: it may lack the job's files, and have other libraries.
+        What depends on the reader's machine is not compared, since it may lack the job's files and have other
+        libraries.
         """
         if self.runs(job):
             return self
-        if job.fingerprint not in self._as_read:  # Each read asks, for each shard.
+        if job.fingerprint not in self._as_read:  # The result is cached, since every read of a shard needs it.
             self._as_read[job.fingerprint] = self._evolve(job, writing=False)
         return self._as_read[job.fingerprint]
 
     def taken_over_by(self, job: Description) -> "Definition":
-        """The definition once `job` writes to the store. Raises JobError if the stored data would not fit the job."""
+        """Return the definition to store when `job` writes. Raise JobError if the stored data does not fit the job."""
         new = (self if self.runs(job) else self._evolve(job, writing=True)).record
         if job.text is None or job.text in new["texts"]:
             return Definition(new)
-        return Definition(new | {"texts": [*new["texts"], job.text][-_TEXTS:]})
+        return Definition(new | {"texts": [*new["texts"], job.text][-_MAX_TEXTS:]})
 
     def _evolve(self, job: Description, *, writing: bool) -> "Definition":
         self._check(job)
@@ -195,7 +208,7 @@ class Definition:
                 before = stored["values"].get(label)
                 same = bool(before) and _counts_alike(before, value, job, old["texts"], writing=writing)
                 stored["values"][label] = _evolve_value(before, value, version, same=same)
-            if "lookups" in table and table["lookups"] != stored.get("lookups"):  # Other rows are like other steps.
+            if "lookups" in table and table["lookups"] != stored.get("lookups"):  # New rows count as new code.
                 stored["lookups"] = table["lookups"]
                 for label in table["values"]:
                     stored["values"][label]["since"] = version
@@ -206,7 +219,7 @@ class Definition:
         if _meaning(new) == _meaning(old):  # Only Python, Polars or the store's format has changed.
             others = [other for other in new["fingerprints"] if not format_1.is_old(other)]
             return Definition(new | {"fingerprints": [*others, job.fingerprint]})
-        retired = [other for other in new["retired"] + new["fingerprints"] if other != job.fingerprint][-_REMEMBERED:]
+        retired = [other for other in new["retired"] + new["fingerprints"] if other != job.fingerprint][-_MAX_RETIRED:]
         if writing and job.in_format_1.among(retired):
             retired.remove(job.in_format_1.fingerprint)
         return Definition(
@@ -224,7 +237,7 @@ class Definition:
         for part in ("batch", "tz"):
             same(part, self.record[part], job.record[part])
         stored_sources, sources = set(self.record["sources"]), set(job.record["sources"])
-        if stored_sources - sources and sources - stored_sources:  # Under a new name it would be read again.
+        if stored_sources - sources and sources - stored_sources:  # A renamed source would be read again.
             same("the list of sources", sorted(stored_sources), sorted(sources))
         for name, table in job.record["tables"].items():
             if stored := self.record["tables"].get(name):
@@ -236,7 +249,7 @@ class Definition:
 
 
 def _counts_alike(stored: Record, value: Record, job: Description, texts: list[str], *, writing: bool) -> bool:
-    """Whether a value's code and data are those that the store remembers."""
+    """Return whether a value's code and data are those that the store remembers."""
     theirs, ours, known = stored.get("outside", {}), value.get("outside", {}), identity.TOOLCHAIN in stored["recipes"]
     if not writing and identity.lacks_code(theirs, ours):
         return True
@@ -259,6 +272,7 @@ def _evolve_value(stored: Record | None, value: Record, version: int, *, same: b
 
 
 def _meaning(record: Record) -> object:
+    """Return the parts of a definition that call for a new version when they change."""
     return record["sources"], {
         name: (table["keep"], {label: v["recipes"] and v["since"] for label, v in table["values"].items()})
         for name, table in record["tables"].items()

@@ -1,8 +1,11 @@
-"""`keep`. Nothing has a TTL: a horizon moves, and then the buckets that lie behind it are deleted.
+"""Deletes the buckets that are older than a table's `keep`.
 
-Every write is conditional on the horizons, so a replay cannot revive half of a bucket. A horizon moves back when `keep`
-grows, or when a wrong clock had moved it too far. The batches that it uncovers are then recorded as *erased*, which
-marks them in answers until a backfill has published them again.
+Nothing has a TTL. Each size of bucket in a table has a *horizon*, which is the start of the oldest bucket that is kept.
+The horizon moves first, and then the buckets that lie behind it are deleted. Every write of cells is conditional on the
+horizons, so a replay cannot revive half of a bucket.
+
+A horizon moves back when `keep` grows, or when a wrong clock had moved it too far. The batches that it uncovers are
+then recorded as *erased*, which marks them in answers until a backfill has published them again.
 """
 
 from collections import defaultdict
@@ -22,25 +25,28 @@ from streambird.protocol.writing import put_many
 from streambird.store.contract import Change, Place
 
 _CHECK_EVERY_MS = 60_000
-_AT_ONCE = 1000
+_MAPS_AT_ONCE = 1000
 
 
 class Expiry:
+    """Moves one job's horizons, and deletes the buckets behind them."""
+
     def __init__(self, shards: Shards) -> None:
         self.shards, self.clocks = shards, Clocks(shards)
-        self._swept: dict[int, Horizons] = {}  # By shard. A new process sweeps everything once.
+        self._swept: dict[int, Horizons] = {}  # How far each shard is swept. A new process sweeps everything once.
         self._checked = 0
 
     async def advance(self, now: int) -> None:
         """Move each shard's horizons to where `keep` puts them, and delete what has expired."""
-        if now >= self._checked + _CHECK_EVERY_MS:  # Nothing else may delete, and a failover can bring other settings.
+        # The store must not evict data by itself. That is checked again, since a failover can bring other settings.
+        if now >= self._checked + _CHECK_EVERY_MS:
             self._checked = now
-            with suppress(StoreUnavailable):  # It asks every node, even one that has none of our shards.
+            with suppress(StoreUnavailable):  # The check asks every node, even one that has none of our shards.
                 await self.shards.store.check_durable()
         await together(self._advance(shard, now) for shard in range(self.shards.count))
 
     async def preview(self, definition: Definition, now: int) -> Horizons:
-        """The horizons that every shard will have reached after `advance`. It writes nothing."""
+        """Return the horizons that every shard will have reached after `advance`, and write nothing."""
         first, *others = [await self._moved(one.horizons, definition, now) for one in await self.shards.read_all({})]
         shared = set(first).intersection(*others)
         return {name: min(horizons[name] for horizons in (first, *others)) for name in shared}
@@ -67,7 +73,10 @@ class Expiry:
                 return
 
     async def _moved(self, stored: Horizons, definition: Definition, now: int) -> Horizons:
-        """A horizon moves forward only if all clocks call for it, and back only if none calls for it to stay."""
+        """Return the new horizons.
+
+        A horizon moves forward only if all clocks call for it, and back only if none calls for it to stay.
+        """
         job = self.shards.job
         if not (due := _due(job, definition, now)) or (due == stored and self.clocks.started):
             return due
@@ -99,7 +108,7 @@ class Expiry:
         await put_many(self.shards.store, shard, records | {layout.UNCOVERED: None}, guard)
 
     async def _sweep(self, shard: int, swept: Horizons, horizons: Horizons) -> bool:
-        """Returns False if the horizons changed meanwhile."""
+        """Delete the cell maps behind the horizons. Return False if the horizons changed meanwhile."""
         store, batch = self.shards.store, self.shards.job.batch
         if horizons.keys() <= swept.keys():
             batches = {start for name, at in horizons.items() for start in batch.starts(swept[name], at)}
@@ -108,8 +117,8 @@ class Expiry:
         indexes = [layout.index(start) for start in sorted(batches)]
         for index, names in zip(indexes, await store.scan(shard, indexes), strict=True):
             expired = [name for name in names if CellMap.parse(name).expired(horizons)]
-            for at in range(0, len(expired), _AT_ONCE):
-                some = expired[at : at + _AT_ONCE]
+            for at in range(0, len(expired), _MAPS_AT_ONCE):
+                some = expired[at : at + _MAPS_AT_ONCE]
                 change = Change({layout.HORIZONS: layout.dump(horizons)}, drop=[name.decode() for name in some])
                 change.put = {(index, name): None for name in some}
                 if await store.apply(shard, change) is None:
@@ -143,7 +152,10 @@ async def check_keep(shards: Shards) -> None:
 
 
 def _due(job: Job, definition: Definition, now: int) -> Horizons:
-    """The horizons at one time. They follow the stored definition, so a table that was dropped still expires."""
+    """Return the horizons that `keep` calls for at one time.
+
+    They follow the stored definition, so a table that was dropped from the job still expires.
+    """
     period = partial(Period.parse, zone=job.zone, local=job.batch.local)
     return {
         layout.horizon_name(name, grain): period(grain).horizon(period(keep), now)

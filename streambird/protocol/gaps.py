@@ -1,4 +1,4 @@
-"""Gaps: records that were lost before they were counted, and the times that they may belong to."""
+"""Gaps are records that were lost before they were counted. This module tracks the times that they may belong to."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -9,21 +9,22 @@ from streambird.protocol.format_1 import records as format_1
 from streambird.protocol.seam import EMPTY, Seam
 
 Range = tuple[int | None, int]
-"""Event times from the first up to, and not including, the second. None stands for the beginning of time."""
+"""A range of event times, which includes its start and not its end. A start of None is the beginning of time."""
 
 
 @dataclass(frozen=True)
 class Gap:
-    """Records of one partition that were lost. Their event times are unknown, so every time up to `until` is in doubt.
+    """Some records of one partition that were lost.
 
-    A shard keeps its gaps in the map `gaps`. The stream adds them, and a backfill narrows or removes them.
+    Their event times are unknown, so every time up to `until` is in doubt. A shard keeps its gaps in the map `gaps`.
+    The stream adds them, and a backfill narrows or removes them.
     """
 
     reason: str
     source: str
     partition: str
     since: int | None
-    """Where the lost events begin if none of them was late. It is None if nothing was read before them."""
+    """The time at which the lost events begin, if none was late. It is None if nothing was read before them."""
 
     until: int
     """A time by which the lost records had all been written."""
@@ -47,28 +48,37 @@ class Gap:
         return ((None, self.until + 1),) if self.left is None else self.left
 
     def within(self, ranges: Iterable[Range]) -> "Gap":
-        """The same gap, with only those of its times in doubt that are in one of the ranges."""
-        both = [(max(_number(a), _number(c)), min(b, d)) for c, d in ranges for a, b in self.ranges if _number(c) < b]
+        """Return the same gap, with only those of its times in doubt that lie in one of the ranges."""
+        both = [
+            (max(_comparable(a), _comparable(c)), min(b, d))
+            for c, d in ranges
+            for a, b in self.ranges
+            if _comparable(c) < b
+        ]
         merged: list[Range] = []
         for start, end in sorted((start, end) for start, end in both if start < end):
             if merged and start <= merged[-1][1]:
                 merged[-1] = merged[-1][0], max(end, merged[-1][1])
             else:
-                merged.append((None if start == _number(None) else start, end))
+                merged.append((None if start == _comparable(None) else start, end))
         return self if tuple(merged) == self.ranges else replace(self, left=tuple(merged))
 
     def doubt(self, start: int, end: int, seams: Sequence[Seam]) -> str | None:
-        """Why the gap may make one batch short, given that batch's seams in the shards that were read."""
-        if not any(_number(first) < end and start < last for first, last in self.ranges):
+        """Return why the gap may make the batch from `start` to `end` short, or None if it cannot.
+
+        `seams` has that batch's seam in each shard that was read.
+        """
+        if not any(_comparable(first) < end and start < last for first, last in self.ranges):
             return None
         if self.first == 0 and seams and all(self._is_history(seam, end) for seam in seams):
             return None
         return self.reason if self.since is None or self.since < end else "lost records may have held late events"
 
     def _is_history(self, seam: Seam, end: int) -> bool:
-        """Whether plain files stand for the time before a log's start. Nothing can check them, so their word is taken.
+        """Return whether a backfill of plain files covers this batch, for a gap that lies before a log's start.
 
-        They must have been read after their batch had ended, or else reach past the gap.
+        Nothing can check plain files, so they are trusted. They must have been read after their batch had ended, or
+        else reach past the gap.
         """
         if not seam.backfilled or self.source in seam.backfilled.archived:
             return False
@@ -86,6 +96,6 @@ class Gap:
         return layout.build(Gap, record | {"left": None if left is None else tuple(map(tuple, left))})
 
 
-def _number(start: int | None) -> int:
-    """The start of a range, in a form that can be compared."""
+def _comparable(start: int | None) -> int:
+    """Return the start of a range in a form that can be compared."""
     return -(2**63) if start is None else start

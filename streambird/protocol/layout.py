@@ -1,4 +1,4 @@
-"""Which maps a shard has, and how records are written in them. docs/storage.md describes the same."""
+"""Names the maps and entries of a shard, and encodes the records in them. docs/storage.md describes each one."""
 
 import json
 from collections.abc import Mapping
@@ -37,7 +37,7 @@ Horizons = dict[str, int]
 
 
 class CellMap(NamedTuple):
-    """The map from key to cell for one value and one bucket."""
+    """The name of the map from key to cell for one value and one bucket. `grain` is the bucket's size."""
 
     table: str
     grain: str
@@ -61,12 +61,15 @@ def horizon_name(table: str, grain: object) -> str:
 
 
 def index(batch: int) -> str:
-    """The map whose fields name a batch's cell maps."""
+    """Return the name of the map whose fields list a batch's cell maps."""
     return f"index:{batch}"
 
 
 def stage(run: str, name: object = "") -> str:
-    """Where a backfill puts a cell map until the swap. With no name, the map that lists what it has staged."""
+    """Return the name under which a backfill keeps a cell map until the swap.
+
+    Without `name`, return the name of the map that lists all that the run has staged.
+    """
     return f"stage:{run}:{name}"
 
 
@@ -79,7 +82,7 @@ def dump(record: object) -> bytes:
 
 
 def load(data: bytes | None) -> Any:
-    """A record, or an empty one if it is absent."""
+    """Parse a stored record. An absent one reads as an empty dict."""
     return json.loads(data) if data else {}
 
 

@@ -1,4 +1,33 @@
-"""The rules by which a backfill takes a batch over from the stream. They do no I/O."""
+"""The rules by which a backfill takes a batch over from the stream, so that no event is counted twice.
+
+The stream and a backfill read the same events from different places: one from a log, and the other from files. A swap
+replaces a batch's cells with what the files hold. But the stream never pauses. It may still be on its way through that
+batch, and late events may come at any time. So for each event that arrives after the swap, the stream must decide
+whether the files already had it. Events have no ids, and a store could not hold them all if they did.
+
+Instead, each layer keeps a *ledger* for each batch and source: the number of events, the sum of the hashes of their
+times, and the first and last time. Ledgers add up in any order, and two equal ledgers stand for the same event times. A
+*seam* is both layers' records of one batch. These are its rules:
+
+1. A swap must not lose events. If the store has more events than the files, or earlier or later ones, the batch is held
+   back (`Seam.objection`).
+2. At a swap, the events that the stream had *added* to the cells become *presumed*: their cells are gone, and the files
+   are taken to hold them (`Seam.swapped`).
+3. After a swap, an event that is earlier than the files' first or later than their last cannot be in them. The stream
+   adds it.
+4. An event between those two times is presumed too. It goes into the ledger, and not into the cells (`in_files`).
+5. Once the ledger of presumed events equals the files' ledger, the stream has seen all that the files hold. Any further
+   event is new, and the stream adds it (`Seam.awaited`).
+
+For example, the files hold events at 09:00, 10:00 and 11:00, and the stream has seen only the first when they are
+swapped in. It then reads 10:00 and 11:00, and adds neither. Now the ledgers match, so a late event of 09:30 is added.
+
+Rule 4 can be wrong. Had the event of 09:30 come before that of 11:00, it would have been presumed, and the cells would
+lack it. But then the ledgers would not match. Presumed events are *unmatched* for as long as the ledgers differ, and
+answers mark a batch that has any as partial. The next backfill with complete files mends it.
+
+This module does no I/O. `streaming/commit.py` and `publishing/swap.py` apply its rules to a store.
+"""
 
 from collections import Counter
 from collections.abc import Container, Iterable, Mapping, Sequence
@@ -17,7 +46,7 @@ K = TypeVar("K")
 
 
 class Ledger(NamedTuple):
-    """A monoid that stands for a set of events: two layers with equal ledgers have seen the same event times."""
+    """A summary of a set of events, and a monoid. Two layers with equal ledgers have seen the same event times."""
 
     events: int = 0
     checksum: int = 0
@@ -39,13 +68,13 @@ class Ledger(NamedTuple):
 
 
 Ledgers = Mapping[str, Ledger]
-"""By source."""
+"""A ledger for each source."""
 
 EMPTY = Ledger()
 
 
 def plus(*many: Mapping[K, Ledger]) -> dict[K, Ledger]:
-    """Adds up those of the same source, or of the same batch."""
+    """Add up the ledgers that have the same key, which is a source or a batch. Empty ledgers are left out."""
     total: dict[K, Ledger] = {}
     for ledgers in many:
         for key, ledger in ledgers.items():
@@ -60,13 +89,13 @@ def _ledgers(record: Mapping[str, Iterable[int]]) -> dict[str, Ledger]:
 
 @dataclass(frozen=True)
 class Streamed:
-    """The stream's ledgers for one batch. Commits append these to a log, and readers add them up."""
+    """The stream's ledgers for one batch. Each commit appends such a record, and readers add the records up."""
 
     added: Ledgers = field(default_factory=dict)
-    """Events that the stream put into the batch's cells."""
+    """The events that the stream put into the batch's cells."""
 
     presumed: Ledgers = field(default_factory=dict)
-    """Events that it did not, or whose cells a swap replaced, because the files are taken to hold them."""
+    """The events that the files are taken to hold. The stream left them out, or a swap replaced their cells."""
 
     version: int | None = None
     """The oldest version of the job that added events."""
@@ -90,18 +119,18 @@ class Streamed:
 
 @dataclass(frozen=True)
 class Backfilled:
-    """What the last swap put in place for one batch."""
+    """The record of what the last swap put in place for one batch."""
 
     files: Ledgers
     version: int
     inputs: str
-    """A digest of the files that it read."""
+    """A digest of the files that the backfill read."""
     run: str
     time: int
-    """When that run began."""
+    """The time at which the backfill began."""
 
     archived: Sequence[str] = ()
-    """The sources whose files were an archive's and no others."""
+    """The sources whose files all came from an archive."""
 
     missed: Ledgers = field(default_factory=dict)
     """The events of the files that the stream is known never to see, because it began later or lost them."""
@@ -133,22 +162,22 @@ class Seam:
         return self.backfilled.files if self.backfilled else {}
 
     def concerning(self, sources: Container[str]) -> "Seam":
-        """Without the unmatched events and the rejects of other sources, which feed other tables."""
+        """Return the seam without the presumed events and the rejects of other sources, which feed other tables."""
         presumed = {source: ledger for source, ledger in self.streamed.presumed.items() if source in sources}
         rejected = {source: count for source, count in self.streamed.rejected.items() if source in sources}
         return replace(self, streamed=replace(self.streamed, presumed=presumed, rejected=rejected))
 
     def awaited(self, source: str) -> tuple[Ledger, Ledger] | None:
-        """The files' ledger and the stream's, while the stream has yet to see what the files hold."""
+        """Return the files' ledger and that of the presumed events, or None if they match or the files have none."""
         files, presumed = self.files.get(source, EMPTY), self.streamed.presumed.get(source, EMPTY)
         return (files, presumed) if files.events and files != presumed else None
 
     def unseen(self, source: str) -> int:
-        """How many of the files' events the stream has yet to see. It is negative if the stream has seen more."""
+        """Return how many of the files' events the stream has yet to see. It is negative if it has seen more."""
         return self.files.get(source, EMPTY).events - self._accounted(source).events
 
     def unmatched_in(self, source: str) -> int:
-        """How many of a source's stream events are taken to be in the files, with no proof."""
+        """Return how many of a source's stream events are taken to be in the files, with no proof."""
         matched = self._accounted(source)[:2] == self.files.get(source, EMPTY)[:2]
         return 0 if matched else self.streamed.presumed.get(source, EMPTY).events
 
@@ -158,11 +187,14 @@ class Seam:
 
     @property
     def surplus(self) -> int:
-        """Stream events that the files cannot hold, and that the cells therefore lack."""
+        """The number of presumed events beyond what the files can hold. The cells lack that many."""
         return sum(max(0, -self.unseen(source)) for source in self.streamed.presumed)
 
     def settled(self, sources: Iterable[str]) -> "Seam":
-        """The seam once it is known that the stream has seen all that it ever will of these sources' files."""
+        """Return the seam as it is once the stream has seen all that it ever will of these sources' files.
+
+        The rest of the files' events are recorded as missed, so the ledgers match.
+        """
         if not self.backfilled:
             return self
         missed = dict(self.backfilled.missed)
@@ -177,21 +209,24 @@ class Seam:
 
     @property
     def published(self) -> int:
-        """How many events the last swap put in place."""
+        """The number of events that the last swap put in place."""
         return sum(ledger.events for ledger in self.files.values())
 
     @property
     def held(self) -> Ledgers:
-        """The events that the cells hold."""
+        """The ledgers of the events that the cells hold."""
         return plus(self.files, self.streamed.added)
 
     @property
     def events(self) -> int:
-        """How many events the cells hold."""
+        """The number of events that the cells hold."""
         return sum(ledger.events for ledger in self.held.values())
 
     def objection(self, files: Ledgers, sources: Iterable[str]) -> str | None:
-        """Why a backfill with these ledgers must be held back: the store has events that they must lack."""
+        """Return why files with these ledgers must be held back, or None if they may be swapped in.
+
+        They are held back if the store has events that they must lack.
+        """
         held, seen = self.held, plus(self.streamed.presumed, self.streamed.added)
         for source in sources:
             new = files.get(source, EMPTY)
@@ -204,12 +239,15 @@ class Seam:
         return None
 
     def swapped(self) -> Streamed:
-        """The stream's ledgers once its cells have been replaced."""
+        """Return the stream's ledgers as they are once a swap has replaced its cells."""
         return Streamed(presumed=plus(self.streamed.presumed, self.streamed.added))
 
 
 def in_files(instants: Array, files: Ledger, presumed: Ledger) -> Array:
-    """Which of these stream events are taken to be in the files: those in their span, until the ledgers match."""
+    """Return a mask of the stream events that are taken to be in the files.
+
+    Those are the events from the files' first time to their last, up to the one that makes the ledgers match.
+    """
     inside: Array = (instants >= files.first) & (instants <= files.last)
     rows, lacking = np.flatnonzero(inside), files.events - presumed.events
     if 0 < lacking < len(rows) and presumed.plus(Ledger.of(instants[rows[:lacking]])) == files:
@@ -218,7 +256,7 @@ def in_files(instants: Array, files: Ledger, presumed: Ledger) -> Array:
 
 
 def by_batch(batches: Array) -> list[tuple[int, Array | slice]]:
-    """Each batch that occurs, and its rows in order."""
+    """Given each row's batch, return each batch that occurs, with its rows in order."""
     if not len(batches) or batches.min() == batches.max():
         return [(int(batch), slice(None)) for batch in batches[:1]]
     order = np.argsort(batches, kind="stable")

@@ -1,4 +1,4 @@
-"""A job's shards: reading them together, and keeping the job's definition in each."""
+"""Reads a job's shards together, and keeps the job's definition in each of them."""
 
 import asyncio
 import secrets
@@ -15,14 +15,15 @@ from streambird.store.contract import Change, Map, Place, Store
 
 T = TypeVar("T")
 Wanted = Mapping[str, Sequence[bytes] | None]
+"""The fields to read from each map, as `Store.read` takes them. None stands for the whole map."""
 
-MOST_SHARDS = 1024
+MAX_SHARDS = 1024
 
 _load_definition = lru_cache(16)(Definition.load)
 
 
 async def together(steps: Iterable[Awaitable[T]]) -> list[T]:
-    """Like `asyncio.gather`, but if one step fails the others end before the error is raised."""
+    """Run steps at once, as `asyncio.gather` does. If one fails, let the others end before raising its error."""
     results: list[T] = []
     for result in await asyncio.gather(*steps, return_exceptions=True):
         if isinstance(result, BaseException):
@@ -32,13 +33,13 @@ async def together(steps: Iterable[Awaitable[T]]) -> list[T]:
 
 
 class Snapshot(dict[str, Map]):
-    """What was read from one shard at one instant."""
+    """The maps that were read from one shard at one instant."""
 
     def at(self, place: Place) -> bytes | None:
         return self[place[0]].get(place[1])
 
     def guard(self, *places: Place) -> dict[Place, bytes | None]:
-        """For `Change.expect`: that these entries, and the definition, are still as they were read."""
+        """Return the condition, for `Change.expect`, that these entries and the definition are still as they were."""
         return {place: self.at(place) for place in (layout.DEFINITION, *places)}
 
     @property
@@ -51,27 +52,34 @@ class Snapshot(dict[str, Map]):
 
 
 class Shards:
-    """One job in one store."""
+    """The shards of one job in one store."""
 
     def __init__(self, job: Job, store: Store) -> None:
         self.job, self.store, self.description = job, store, Description.of(job)
         self.count = DEFAULT_SHARDS
-        """As stored, once `survey` or `register` has run."""
-        self._id = secrets.token_hex(8).encode()  # Remembered, in case the store is wiped.
+        """The number of shards. It is the default until `survey` or `register` has read the stored one."""
+        self._id = secrets.token_hex(8).encode()  # It is kept here too, in case the store is wiped.
 
     @property
     def identity(self) -> str:
-        """Once `register` has run, it tells this store from another at the same address, and from a copy elsewhere."""
+        """A digest that tells this store from another at the same address, and from a copy elsewhere.
+
+        It is valid once `register` has run.
+        """
         return hash_text(f"{self._id.decode()} {self.store.address}")
 
     async def read(self, shard: int, wanted: Wanted) -> Snapshot:
+        """Read some maps of one shard, together with the map that holds the job's definition and horizons."""
         return Snapshot(await self.store.read(shard, {layout.JOB: None, **wanted}))
 
     async def read_all(self, wanted: Wanted) -> list[Snapshot]:
         return await together(self.read(shard, wanted) for shard in range(self.count))
 
     async def survey(self, wanted: Wanted | None = None) -> tuple[Definition | None, list[Snapshot]]:
-        """The latest definition in any shard. Looking at several finds it even when the first shard was lost."""
+        """Read every shard, and return the latest definition in any of them, with the snapshots.
+
+        This finds the definition even if the first shard was lost. It also sets `count` to the stored number.
+        """
         while True:
             snapshots = await self.read_all(wanted or {})
             definitions = [definition for snapshot in snapshots if (definition := snapshot.definition)]
@@ -83,10 +91,10 @@ class Shards:
     async def register(self, *, shards: int | None = None, revert: bool = False, dry_run: bool = False) -> Definition:
         """Make this job the stored one in every shard, which fences workers that run another version of it.
 
-        That also brings a store in an older format up to date. If it is cut short, the next writer goes on.
+        That also brings a store in an older format up to date. If it is cut short, the next writer finishes it.
         """
-        if shards is not None and not 1 <= shards <= MOST_SHARDS:
-            raise UsageError(f"--shards must be from 1 to {MOST_SHARDS}")
+        if shards is not None and not 1 <= shards <= MAX_SHARDS:
+            raise UsageError(f"--shards must be from 1 to {MAX_SHARDS}")
         self.description.check_seen()
         await self.store.check_durable()
         self.count = shards or self.count
@@ -102,7 +110,7 @@ class Shards:
                 )
             definition = stored.taken_over_by(self.description)
             self._id = next(filter(None, (snapshot.at(layout.STORE_ID) for snapshot in snapshots)), self._id)
-            for shard, snapshot in enumerate(snapshots):  # In order, so that the first shard settles a race.
+            for shard, snapshot in enumerate(snapshots):  # Going in order lets the first shard settle a race.
                 if (snapshot.definition, snapshot.at(layout.STORE_ID)) != (definition, self._id) and not dry_run:
                     put = {layout.DEFINITION: definition.dump(), layout.STORE_ID: self._id}
                     change = Change(snapshot.guard(layout.STORE_ID), put={**put})
@@ -112,7 +120,10 @@ class Shards:
                 return definition
 
     async def read_to_write(self, shard: int, wanted: Wanted) -> tuple[Snapshot, Definition]:
-        """A snapshot in which this job is the stored one. It mends a shard that has lost that, and stops if fenced."""
+        """Return a snapshot of a shard in which this job is the stored one, and its definition.
+
+        If the shard has lost the definition, register the job again. Raise JobError if a newer version has taken over.
+        """
         while True:
             snapshot = await self.read(shard, wanted)
             if (definition := snapshot.definition) and definition.runs(self.description):

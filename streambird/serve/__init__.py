@@ -1,1 +1,1 @@
-"""Reading a job's answers from a store."""
+"""Serves a job's answers over HTTP: the JSON API, the page, and Prometheus gauges."""

@@ -1,4 +1,7 @@
-"""Who may read. With a token, whoever has it. Without, programs on this machine and the server's own page."""
+"""Decides who may read.
+
+If the server has a token, whoever sends it may. If not, only programs on this machine and the server's own page may.
+"""
 
 import hashlib
 import hmac
@@ -25,7 +28,7 @@ _HEADERS = {
 
 
 def is_loopback(host: str) -> bool:
-    """No name is resolved: what it stands for could change."""
+    """Return whether a host is `localhost` or a loopback address. No name is resolved, since its address can change."""
     try:
         return host.lower() == "localhost" or ip_address(host.strip("[]")).is_loopback
     except ValueError:
@@ -33,13 +36,14 @@ def is_loopback(host: str) -> bool:
 
 
 def checked_token(text: str, origin: str) -> str:
+    """Return a token without surrounding space, or raise UsageError. `origin` says where the token came from."""
     if not re.fullmatch(r"[!-~]{1,1024}", token := text.strip()):
         raise UsageError(f"the token in {origin} must be 1 to 1,024 ASCII characters, with no spaces")
     return token
 
 
 class Guard:
-    """Everything is closed but the probes and the page's own files, which hold no data."""
+    """Middleware that checks access to everything but the probes and the page's own files, which hold no data."""
 
     def __init__(self, app: ASGIApp, token: str | None) -> None:
         self.app, self._digest = app, token and _digest(token)
@@ -57,7 +61,7 @@ class Guard:
         if path in _PROBES:
             return None
         host = headers.get("host", "")
-        if not self._digest and not is_loopback(re.sub(r":\d+$", "", host)):  # As after DNS rebinding.
+        if not self._digest and not is_loopback(re.sub(r":\d+$", "", host)):  # This stops DNS rebinding.
             return _refuse(403, "without a token, this server answers only as localhost or a loopback address")
         if _PAGE.fullmatch(path):
             return None
@@ -74,7 +78,7 @@ class Guard:
 
 
 def _digest(token: str) -> bytes:
-    """Digests are all one length, so comparing them does not give away the token's."""
+    """Hash a token. Digests all have one length, so comparing them does not give away the length of the token."""
     return hashlib.sha256(token.encode()).digest()
 
 

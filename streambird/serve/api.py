@@ -1,4 +1,4 @@
-"""The reads of `query`, `status` and `rejects`, as JSON."""
+"""The routes of the HTTP API, which give the reads of `query`, `status` and `rejects` as JSON."""
 
 import asyncio
 from collections import Counter
@@ -11,7 +11,7 @@ from streambird.algebra.sketches.min_hash import MinHash
 from streambird.algebra.sketches.probe import Probed
 from streambird.client.answer import Answer, Extent
 from streambird.client.client import Client
-from streambird.client.spelling import dumps, unspelled
+from streambird.client.spelling import dumps, key_from_json
 from streambird.errors import UsageError
 from streambird.job.questions.keys import check_item, parse_keys
 from streambird.job.questions.question import Question
@@ -21,11 +21,11 @@ from streambird.serve.describe import describe, timeline
 from streambird.serve.lanes import Lanes
 from streambird.serve.paging import Page
 
-MOST_REJECTS = 1000
+MAX_REJECTS = 1000
 
 
 async def _refuse_repeats(request: Request) -> None:
-    """Of a parameter that takes one value, FastAPI would silently use the last."""
+    """Refuse a repeated parameter that takes one value. FastAPI would silently use the last."""
     for name, count in Counter(name for name, _ in request.query_params.multi_items()).items():
         if count > 1 and name not in schemas.REPEATABLE:
             raise UsageError(f"{name} is given {count} times: only {', '.join(schemas.REPEATABLE)} can be repeated")
@@ -64,13 +64,13 @@ Named = Annotated[Table, Depends(_table)]
 
 @router.get("/job", response_model=schemas.Job)
 def job(lanes: Reads) -> Response:
-    """The job's tables, with their keys, buckets and values."""
+    """Return the job's tables, with their keys, buckets and values."""
     return _json(dumps(describe(lanes.job)))
 
 
 @router.get("/tables/{table}/rows", response_model=schemas.RowsAnswer)
 async def rows(table: Named, query: Annotated[schemas.RowsQuery, Query()], lanes: Reads) -> Response:
-    """A page of what `streambird query` prints."""
+    """Return one page of the rows that `streambird query` prints."""
     where = _where(table, query)
     by, group = query.by, query.group or None
     question = Question.of_store(
@@ -84,9 +84,9 @@ async def rows(table: Named, query: Annotated[schemas.RowsQuery, Query()], lanes
 
 @router.get("/tables/{table}/key", response_model=schemas.KeyAnswer)
 async def key(table: Named, query: Annotated[schemas.KeyQuery, Query()], lanes: Reads) -> Response:
-    """One key's values. A key that was never seen reads as zero."""
+    """Return one key's values. A key that was never seen reads as zero."""
     if (where := _where(table, query)).keys() != table.key.keys():
-        Question.of(table, where=where)  # Names a column that it does not know.
+        Question.of(table, where=where)  # This raises a better error if a column is unknown.
         raise UsageError(f"give key=COLUMN=VALUE for each of {', '.join(table.key)}")
 
     async def read(client: Client) -> str:
@@ -98,9 +98,11 @@ async def key(table: Named, query: Annotated[schemas.KeyQuery, Query()], lanes: 
 
 @router.post("/tables/{table}/keys", response_model=schemas.KeysAnswer)
 async def keys(table: Named, body: schemas.KeysBody, lanes: Reads) -> Response:
-    """The values of many keys, in order."""
+    """Return the values of many keys, in order."""
     only = next(iter(table.key.values()), None)
-    wanted = [_unspelled(table, key) if isinstance(key, dict) else unspelled(key, only) for key in body.keys]
+    wanted = [
+        _columns_from_json(table, key) if isinstance(key, dict) else key_from_json(key, only) for key in body.keys
+    ]
 
     async def read(client: Client) -> str:
         answers, covered = await _look_up(client, table, wanted, body)
@@ -111,20 +113,23 @@ async def keys(table: Named, body: schemas.KeysBody, lanes: Reads) -> Response:
 
 @router.get("/tables/{table}/timeline", response_model=schemas.Timeline, name="timeline")
 def periods(table: Named, query: Annotated[schemas.TimelineQuery, Query()]) -> Response:
-    """The edges of a range's periods in the job's calendar: a chart's axis, since `rows` leaves out empty periods."""
+    """Return the edges of a range's periods in the job's calendar.
+
+    A chart needs them for its axis, since `rows` leaves out empty periods.
+    """
     question = Question.of_store(table, start=query.start, end=query.end, last=query.last, by=query.by)
     return _json(dumps(timeline(question)))
 
 
 @router.get("/status", response_model=schemas.Status)
 async def status(lanes: Reads) -> Response:
-    """What `streambird status` prints."""
+    """Return what `streambird status` prints."""
     return _json(dumps(await lanes.lookups.run(Client.status)))
 
 
 @router.get("/rejects", response_model=schemas.Rejects)
-async def rejects(lanes: Reads, limit: Annotated[int, Query(ge=1, le=MOST_REJECTS)] = 100) -> Response:
-    """The stream's latest rejects."""
+async def rejects(lanes: Reads, limit: Annotated[int, Query(ge=1, le=MAX_REJECTS)] = 100) -> Response:
+    """Return the stream's latest rejects."""
 
     async def read(client: Client) -> str:
         found = await client.rejects(limit)
@@ -144,7 +149,7 @@ async def _look_up(
 
 
 def _found(table: Table, answer: Answer) -> dict[str, Any]:
-    """Sketches that read as objects are summed up, as in `query`."""
+    """Return one key's answer for JSON. Sketches that read as objects become summaries, as in `query`."""
     values = dict(answer)
     for name, value in table.values.items():
         if name in values and isinstance(value, Probed | MinHash) and not value.functions:
@@ -153,11 +158,11 @@ def _found(table: Table, answer: Answer) -> dict[str, Any]:
 
 
 def _where(table: Table, query: schemas.KeyQuery) -> dict[str, object]:
-    return _unspelled(table, parse_keys(table, query.key, query.null))
+    return _columns_from_json(table, parse_keys(table, query.key, query.null))
 
 
-def _unspelled(table: Table, key: Mapping[str, object]) -> dict[str, object]:
-    return {name: unspelled(value, table.key.get(name)) for name, value in key.items()}
+def _columns_from_json(table: Table, key: Mapping[str, object]) -> dict[str, object]:
+    return {name: key_from_json(value, table.key.get(name)) for name, value in key.items()}
 
 
 def _json(text: str) -> Response:

@@ -27,10 +27,10 @@ from streambird.serve.paging import RankingMoved
 
 log = logging.getLogger(__name__)
 
-LARGEST_BODY = 2**20
+MAX_BODY_BYTES = 2**20
 PAGE = Path(__file__).with_name("page")
 _STATUSES = {RankingMoved: 409, JobError: 500, UsageError: 400, StoreError: 503, Overloaded: 503, Exception: 500}
-"""The first that fits. A job that disagrees with the store is no fault of the request."""
+"""An error gets the first status that fits. A job that disagrees with the store is no fault of the request."""
 
 
 def create_app(lanes: Lanes, token: str | None = None, exports: Sequence[Export] = ()) -> ASGIApp:
@@ -40,13 +40,15 @@ def create_app(lanes: Lanes, token: str | None = None, exports: Sequence[Export]
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
-        max_body_size=LARGEST_BODY,
+        max_body_size=MAX_BODY_BYTES,
         generate_unique_id_function=lambda route: route.name,
         exception_handlers=dict.fromkeys((StreambirdError, RequestValidationError, HTTPException, Exception), _error),
     )
     app.state.lanes, registry = lanes, CollectorRegistry()
     ProcessCollector(registry=registry)
-    described = [Depends(HTTPBearer(auto_error=False))] if token else []  # For OpenAPI only: the guard checks it.
+    described = (
+        [Depends(HTTPBearer(auto_error=False))] if token else []
+    )  # This is only for OpenAPI. The guard checks it.
     app.include_router(api.router, dependencies=described)
     app.mount("/page", StaticFiles(directory=PAGE), "page")
 
@@ -56,18 +58,21 @@ def create_app(lanes: Lanes, token: str | None = None, exports: Sequence[Export]
 
     @app.get("/metrics", response_class=PlainTextResponse, dependencies=described)
     async def metrics() -> Response:
-        """The exported tables' top keys, and the server's own metrics."""
+        """Return the exported tables' top keys, and the server's own metrics."""
         gauges = await lanes.scans.run(partial(scrape, exports)) if exports else b""
         return Response(gauges + generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     @app.get("/healthz", response_class=PlainTextResponse)
     async def healthz() -> str:
-        """The process answers, whatever the state of the store."""
+        """Succeed as long as the process answers, whatever the state of the store."""
         return "ok\n"
 
     @app.get("/readyz", response_class=PlainTextResponse, responses={503: {"description": "Not ready."}})
     async def readyz() -> Response:
-        """Every shard can be read, and the store has this job. Anyone may ask, so the reason goes only to the log."""
+        """Succeed if every shard can be read and the store has this job.
+
+        Anyone may ask, so the reason for a failure goes only to the log.
+        """
         try:
             await lanes.probes.run(_probe)
         except StreambirdError as error:

@@ -15,7 +15,7 @@ from streambird.job.questions import ranges
 from streambird.job.questions.question import Question
 from streambird.job.table import Table
 
-MOST_PERIODS = 1000
+MAX_PERIODS = 1000
 _USUAL_PERIODS = 170
 _STEPS = "1s 10s 1m 5m 15m 1h 6h 1d 1w 1mo 1y 10y"
 _RANGES = ("1h", "6h", "24h", "7d", "30d")
@@ -23,18 +23,18 @@ _RANGES = ("1h", "6h", "24h", "7d", "30d")
 Shape = Literal["number", "other", "unknown"]
 
 
-class Field(NamedTuple):
-    """A value or derived column, or one field of it."""
+class TableField(NamedTuple):
+    """A table's value or derived column, or one field of it if it is a struct."""
 
     value: str
     part: str | None
     shape: Shape
     empty: object
-    """What a number reads as with no events."""
+    """The number that the field reads as when there are no events."""
 
     @property
     def name(self) -> str:
-        """As `sort` takes it."""
+        """The field's name as `sort` takes it, such as `latency.p99`."""
         return self.value if self.part is None else f"{self.value}.{self.part}"
 
     def of(self, row: Mapping[str, Any]) -> Any:
@@ -42,8 +42,11 @@ class Field(NamedTuple):
         return found if self.part is None or found is None else found.get(self.part)
 
 
-def fields_of(table: Table) -> Iterator[Field]:
-    """Found by reading a key with no events. What a user's function makes of that may be unknown."""
+def fields_of(table: Table) -> Iterator[TableField]:
+    """Yield a table's fields, which are found by reading a key that has no events.
+
+    A user's function may fail on such a key or return null, and then the field's shape is unknown.
+    """
     question = Question.of(table)
     nothing = pl.DataFrame({name: [b""] for name in table.values})
     nothing = nothing.with_columns(pl.lit(None, dtype).alias(name) for name, dtype in table.key.items())
@@ -53,9 +56,9 @@ def fields_of(table: Table) -> Iterator[Field]:
         except JobError:
             column = pl.Series([None])
         if column.dtype == pl.Struct and column.struct.fields:
-            yield from (Field(name, part.name, *_shape(part)) for part in column.struct.unnest())
+            yield from (TableField(name, part.name, *_shape(part)) for part in column.struct.unnest())
         else:
-            yield Field(name, None, *_shape(column))
+            yield TableField(name, None, *_shape(column))
 
 
 def _shape(column: pl.Series) -> tuple[Shape, object]:
@@ -65,6 +68,7 @@ def _shape(column: pl.Series) -> tuple[Shape, object]:
 
 
 def describe(job: Job) -> dict[str, Any]:
+    """Return the description of a job that `/api/job` serves."""
     tables = [
         {
             "name": name,
@@ -80,19 +84,19 @@ def describe(job: Job) -> dict[str, Any]:
 
 
 def timeline(question: Question) -> dict[str, Any]:
-    """The edges of a range's periods, with or without events, and the other periods that would suit it."""
+    """Return the edges of a range's periods, with or without events, and the other periods that would suit it."""
     table, start, end, now = question.table, question.start, question.end, periods.now()
     if start is None or end is None:
         raise UsageError("give from and to, or last")
     kept = [grain for grain in table.grains if (table.horizon(grain, now) or start) <= start] or table.grains[-1:]
     steps = {step.length: step for step in (*map(table.period, _STEPS.split()), *table.grains)}
     steps = {length: step for length, step in sorted(steps.items()) if any(grain.divides(step) for grain in kept)}
-    few = [step for length, step in steps.items() if (end - start) / length < MOST_PERIODS * 0.9]
+    few = [step for length, step in steps.items() if (end - start) / length < MAX_PERIODS * 0.9]
     usual = (step for step in few if (end - start) / step.length <= _USUAL_PERIODS)
     by: Period = question.by or next(usual, steps[max(steps)])
-    starts = list(islice(by.starts(start, end), MOST_PERIODS + 1))
-    if len(starts) > MOST_PERIODS:
-        raise UsageError(f"this range has over {MOST_PERIODS:,} periods of {by}: choose a longer period")
+    starts = list(islice(by.starts(start, end), MAX_PERIODS + 1))
+    if len(starts) > MAX_PERIODS:
+        raise UsageError(f"this range has over {MAX_PERIODS:,} periods of {by}: choose a longer period")
     return {
         "by": str(by),
         "choices": [str(step) for step in few if step.length < end - start or step == by],

@@ -1,4 +1,4 @@
-"""A table's top keys as Prometheus gauges, read afresh for each scrape."""
+"""Exports a table's top keys as Prometheus gauges, which are read afresh for each scrape."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,14 +17,17 @@ from streambird.job.questions.question import Options, Question
 from streambird.job.table import Table, unknown
 from streambird.serve.describe import fields_of
 
-MOST_SERIES = 10_000
-LONGEST_LABEL = 200
+MAX_SERIES = 10_000
+MAX_LABEL_LENGTH = 200
 _REPEATABLE = ("value", "group")
 _OPTIONS = ("top", "last", "sort", *_REPEATABLE)
 
 
 class Export:
-    """From `TABLE[:top=10,last=1h,sort=VALUE,value=NAME,group=COLUMN]`. The last two can be repeated."""
+    """The gauges that one `--export` asks for.
+
+    Its text is `TABLE[:top=10,last=1h,sort=VALUE,value=NAME,group=COLUMN]`, where `value` and `group` can be repeated.
+    """
 
     def __init__(self, job: Job, text: str) -> None:
         name, _, rest = text.partition(":")
@@ -36,7 +39,7 @@ class Export:
                 raise UsageError(f"--export gives {option}= twice in {text!r}")
             given[option].append(setting)
         self.table, top = job.table(name), ["10", *given["top"]][-1]
-        last = given["last"][0] if given["last"] else _usual_last(self.table)
+        last = given["last"][0] if given["last"] else _default_last(self.table)
         if not re.fullmatch("[0-9]{1,9}", top):
             raise UsageError(f"--export takes TABLE:top=N, unlike {text!r}")
 
@@ -69,14 +72,17 @@ class Export:
                     values.add_sample(values.name, labels | {"value": field.name}, float(number))
 
     def _labels_of(self, row: Mapping[str, Any]) -> dict[str, str]:
-        """Prometheus takes an empty label for an absent one, so `null` tells a null key from empty text."""
+        """Return the labels of a row's key.
+
+        Prometheus takes an empty label for an absent one, so the label `null` tells a null key from empty text.
+        """
         labels = {label: _text(row[column]) for label, column in self.key.items() if row[column] is not None}
         nulls = ",".join(column for column in self.key.values() if row[column] is None)
         return labels | ({"null": nulls} if nulls else {})
 
 
-def _usual_last(table: Table) -> str:
-    """An hour, or one bucket if the table keeps none that are fine enough for an hour."""
+def _default_last(table: Table) -> str:
+    """Return an hour, or the length of one bucket if the table keeps none that are fine enough for an hour."""
     hour = table.period("1h")
     longer = (grain for grain in table.grains if grain.length > hour.length)
     return str(next(last for last in (hour, *longer) if ranges.can_count_back(table, last)))
@@ -86,8 +92,8 @@ def parse_exports(job: Job, texts: Iterable[str]) -> list[Export]:
     exports = [Export(job, text) for text in texts]
     if len({tuple(export.labels.values()) for export in exports}) < len(exports):
         raise UsageError("--export has the same table twice with the same last=")
-    if (series := sum(export.series for export in exports)) > MOST_SERIES:
-        raise UsageError(f"--export would make {series:,} series, and the limit is {MOST_SERIES:,}: lower top=")
+    if (series := sum(export.series for export in exports)) > MAX_SERIES:
+        raise UsageError(f"--export would make {series:,} series, and the limit is {MAX_SERIES:,}: lower top=")
     return exports
 
 
@@ -105,6 +111,10 @@ async def scrape(exports: Sequence[Export], client: Client) -> bytes:
 
 
 def _text(key: object) -> str:
-    """A long key is cut, and its hash keeps it apart from others that begin alike."""
+    """Return a key as a label. A long key is cut, and its hash keeps it apart from others that begin alike."""
     text = spelled if isinstance(spelled := plain(key), str) else dumps(key)
-    return text if len(text) <= LONGEST_LABEL else f"{text[:LONGEST_LABEL]}~{xxhash.xxh3_64_hexdigest(text.encode())}"
+    return (
+        text
+        if len(text) <= MAX_LABEL_LENGTH
+        else f"{text[:MAX_LABEL_LENGTH]}~{xxhash.xxh3_64_hexdigest(text.encode())}"
+    )

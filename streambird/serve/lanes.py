@@ -17,28 +17,32 @@ from streambird.store import open_store
 
 T = TypeVar("T")
 
-STORE_SECONDS = 10.0
+STORE_TIMEOUT_SECONDS = 10.0
 
 
 class Limits(NamedTuple):
+    """How many reads a lane runs at once, how many more may wait, and how long each may take."""
+
     running: int
     waiting: int
     seconds: float
-    """For waiting and running together."""
+    """The time that a read may spend waiting and running together."""
 
 
 SCANS, LOOKUPS, PROBES = Limits(2, 32, 60), Limits(16, 1024, 30), Limits(4, 64, 3)
 
 
 class Overloaded(StreambirdError):
-    """A read that found its lane full, or ran out of time."""
+    """A read found its lane full, or ran out of time."""
 
 
 class Lane:
+    """Runs one kind of read with a client of its own, within limits."""
+
     def __init__(self, name: str, job: Job, url: str | None, limits: Limits) -> None:
         self.name, self.limits, self.admitted = name, limits, 0
-        self._client = Client(job, open_store(url, job.name, STORE_SECONDS))
-        self._turns, self._loop = asyncio.Semaphore(limits.running), asyncio.new_event_loop()
+        self._client = Client(job, open_store(url, job.name, STORE_TIMEOUT_SECONDS))
+        self._slots, self._loop = asyncio.Semaphore(limits.running), asyncio.new_event_loop()
         # A thread cannot be cancelled, so this keeps the work of reads that ran out of time within the bound too.
         self._loop.set_default_executor(ThreadPoolExecutor(limits.running, name))
         self._thread = threading.Thread(target=self._loop.run_forever, name=name, daemon=True)
@@ -50,7 +54,7 @@ class Lane:
         self.admitted += 1
         try:
             async with asyncio.timeout(self.limits.seconds):
-                return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._in_turn(read), self._loop))
+                return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._run_in_slot(read), self._loop))
         except TimeoutError:
             raise Overloaded(
                 f"the read took over {self.limits.seconds:g} s: narrow its range or its values, or try again"
@@ -66,8 +70,8 @@ class Lane:
             self._thread.join()
             self._loop.close()
 
-    async def _in_turn(self, read: Callable[[Client], Awaitable[T]]) -> T:
-        async with self._turns:
+    async def _run_in_slot(self, read: Callable[[Client], Awaitable[T]]) -> T:
+        async with self._slots:
             return await read(self._client)
 
     async def _finish(self) -> None:

@@ -1,7 +1,8 @@
-"""One page of an answer. The server keeps nothing between pages, so any replica can give the next.
+"""Cuts an answer into pages. The server keeps nothing between pages, so any replica can give the next one.
 
-Rows in key order go on after the last key, which new events cannot disturb. A ranking goes on by position, so its
-cursor has a digest of the keys that were given, and notices if they are no longer the first ones.
+Rows in key order resume after the last key, which new events cannot disturb. A ranking resumes by position, which they
+can. So its cursor has a digest of the keys that were given, and the next page is refused if those are no longer the
+first ones.
 """
 
 import asyncio
@@ -16,13 +17,13 @@ import xxhash
 
 from streambird.client.answer import Rows
 from streambird.client.client import Client
-from streambird.client.spelling import dumps, unspelled
+from streambird.client.spelling import dumps, key_from_json
 from streambird.columns import items
 from streambird.errors import UsageError
 from streambird.job.questions.question import Question
 from streambird.job.table import START
 
-MOST_RANKED = 100_000
+MAX_RANKED = 100_000
 PAGE_BYTES = 8 * 2**20
 
 
@@ -32,7 +33,7 @@ class RankingMoved(UsageError):
 
 @dataclass(frozen=True)
 class _Following(Question):
-    """Only the rows that come after some key."""
+    """A question that keeps only the rows that come after some key."""
 
     after: Mapping[str, pl.Series] = field(default_factory=dict)
 
@@ -46,23 +47,27 @@ class _Following(Question):
 
 
 class Page:
+    """One page of the answer to a question.
+
+    `asked` stands for the request's options as they were given. A cursor is valid only with the same options.
+    """
+
     def __init__(self, question: Question, limit: int, cursor: str | None, asked: object) -> None:
-        """`asked` stands for the options as they were given: a cursor goes with those only."""
         self.question, self.limit, self.stamp = question, limit, _digest(asked)
         self.given, self.digest = 0, _digest([])
         if cursor is not None:
             self._resume(cursor)
-        if question.sort and (question.top or self.given + 1) > MOST_RANKED:
-            raise UsageError(f"a ranking ends at {MOST_RANKED:,} rows: leave out top and sort to page through all")
+        if question.sort and (question.top or self.given + 1) > MAX_RANKED:
+            raise UsageError(f"a ranking ends at {MAX_RANKED:,} rows: leave out top and sort to page through all")
 
     async def read(self, client: Client) -> str:
-        """The page in JSON."""
+        """Read the page, and return it as JSON."""
         question, skipped = self.question, self.given if self.question.sort else 0
         wanted = self.limit + 1 if question.top is None else min(self.limit + 1, question.top - self.given)
         rows = await client.answer(replace(question, top=skipped + wanted), printable=True)
-        return await asyncio.to_thread(self._spell, rows, skipped)
+        return await asyncio.to_thread(self._to_json, rows, skipped)
 
-    def _spell(self, rows: Rows, skipped: int) -> str:
+    def _to_json(self, rows: Rows, skipped: int) -> str:
         question = self.question
         keys = pl.DataFrame(rows).select(*question.key, *([pl.col(START).dt.epoch("ms")] if question.by else []))
         if skipped and _digest(sorted(map(dumps, keys.head(skipped).rows()))) != self.digest:
@@ -81,7 +86,7 @@ class Page:
         return f'{{"rows":[{",".join(spelled)}],{rest[1:]}'
 
     def _resume(self, cursor: str) -> None:
-        """The cursor holds the range too, or `last` would move on between pages."""
+        """Go on from a cursor. The cursor holds the range too, since otherwise `last` would move between pages."""
         try:
             stamp, start, end, self.given, place = json.loads(base64.urlsafe_b64decode(cursor + "=="))
             question = replace(self.question, start=self._edge(start), end=self._edge(end))
@@ -103,7 +108,7 @@ def _following(question: Question, key: object) -> Question:
         raise TypeError
     types = {name: question.table.key[name] for name in question.key} | ({START: pl.Int64()} if question.by else {})
     after = {
-        name: items.parse([unspelled(value, dtype)], dtype, name)
+        name: items.parse([key_from_json(value, dtype)], dtype, name)
         for (name, dtype), value in zip(types.items(), key, strict=True)
     }
     return _Following(**{one.name: getattr(question, one.name) for one in fields(Question) if one.init}, after=after)

@@ -1,4 +1,7 @@
-"""The API's parameters, which FastAPI checks, and its answers, which it only describes in OpenAPI."""
+"""The API's parameters, which FastAPI checks, and its answers, which it only describes in OpenAPI.
+
+A model's class name is its name in the OpenAPI document, so renaming one changes the API.
+"""
 
 from datetime import datetime
 from typing import Annotated, Any
@@ -9,10 +12,10 @@ from streambird.client.coverage import Layer
 from streambird.job.questions.question import RangeOptions
 from streambird.serve.describe import Shape
 
-MOST_ROWS, MOST_KEYS = 10_000, 1000
+MAX_ROWS, MAX_KEYS = 10_000, 1000
 
 Text = Annotated[str, AfterValidator(lambda text: text.encode().decode())]
-"""JSON can spell half a surrogate pair, which no key holds."""
+"""A string that is valid Unicode. JSON can spell half a surrogate pair, which no key holds."""
 Scalar = StrictBool | StrictInt | StrictFloat | Text | None
 
 
@@ -49,7 +52,7 @@ class RowsQuery(KeyQuery):
     top: int | None = Field(None, description="Only the first rows of the whole answer.")
     sort: str | None = Field(None, description="Largest first, as in latency.p99. Default with top: the first number.")
     item: str | None = Field(None, description="Ask each CountMin and Bloom about this item.")
-    limit: int = Field(1000, ge=1, le=MOST_ROWS, description="The most rows in this page.")
+    limit: int = Field(1000, ge=1, le=MAX_ROWS, description="The most rows in this page.")
     cursor: str | None = Field(None, description="The `next` of the page before.")
 
 
@@ -58,7 +61,7 @@ REPEATABLE = [name for name, field in RowsQuery.model_fields.items() if field.an
 
 
 class KeysBody(ValuesQuery):
-    keys: list[Scalar | dict[str, Scalar]] = Field(max_length=MOST_KEYS, description="A compound key is an object.")
+    keys: list[Scalar | dict[str, Scalar]] = Field(max_length=MAX_KEYS, description="A compound key is an object.")
 
 
 class Error(Model):
@@ -73,14 +76,14 @@ class Span(Model):
     partial: str | None = Field(description="Why the span may be short or wrong.")
 
 
-class Covered(Model):
+class CoveredAnswer(Model):
     coverage: list[Span]
     complete: bool = Field(description="Whether no span of the coverage is partial.")
     start: datetime | None = Field(alias="from", description="The range that was read. Null is open.")
     to: datetime | None
 
 
-class RowsAnswer(Covered):
+class RowsAnswer(CoveredAnswer):
     rows: list[dict[str, Any]] = Field(description="The key columns, `start` if `by` is given, then the values.")
     next: str | None = Field(description="The cursor of the next page, or null on the last.")
 
@@ -90,11 +93,11 @@ class Found(Model):
     values: dict[str, Any]
 
 
-class KeyAnswer(Covered, Found):
+class KeyAnswer(CoveredAnswer, Found):
     pass
 
 
-class KeysAnswer(Covered):
+class KeysAnswer(CoveredAnswer):
     answers: list[Found] = Field(description="One for each key, in order.")
 
 

@@ -1,4 +1,4 @@
-"""Where the application listens, and uvicorn to run it."""
+"""Binds the address on which the application listens, and runs it with uvicorn."""
 
 import asyncio
 import contextlib
@@ -14,7 +14,7 @@ from streambird.serve.access import is_loopback
 
 DEFAULT_ADDRESS = "127.0.0.1:8000"
 _GRACE_SECONDS = 10
-_LONGEST_HEAD = 256 * 2**10  # A cursor holds a key.
+_MAX_HEAD_BYTES = 256 * 2**10  # A request's line and headers can be long, since a cursor holds a key.
 
 
 class Address(NamedTuple):
@@ -23,7 +23,7 @@ class Address(NamedTuple):
 
     @classmethod
     def parse(cls, text: str, token: str | None) -> "Address":
-        """Any host but loopback needs a token."""
+        """Parse the value of `--listen`. Refuse any host but loopback unless there is a token."""
         host, port = host_and_port(text, "--listen")
         if not token and not is_loopback(host):
             raise UsageError(
@@ -49,8 +49,11 @@ def url_of(listener: socket.socket) -> str:
     return f"http://{Address(*listener.getsockname()[:2])}/"
 
 
-class _Server(uvicorn.Server):
-    """Uvicorn would raise a signal again once it has shut down, and so end the process as killed."""
+class _ServerWithoutSignals(uvicorn.Server):
+    """A server that leaves signals to its caller.
+
+    Uvicorn would raise a signal again once it has shut down, and so end the process as killed.
+    """
 
     capture_signals = contextlib.nullcontext  # type: ignore[assignment]
 
@@ -67,9 +70,9 @@ async def run(app: ASGIApp, listener: socket.socket, stop: asyncio.Event) -> Non
         proxy_headers=False,
         server_header=False,
         timeout_graceful_shutdown=_GRACE_SECONDS,
-        h11_max_incomplete_event_size=_LONGEST_HEAD,
+        h11_max_incomplete_event_size=_MAX_HEAD_BYTES,
     )
-    server, stopping = _Server(config), asyncio.create_task(stop.wait())
+    server, stopping = _ServerWithoutSignals(config), asyncio.create_task(stop.wait())
     stopping.add_done_callback(lambda _: setattr(server, "should_exit", True))
     try:
         await server.serve([listener])

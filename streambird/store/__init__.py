@@ -10,7 +10,10 @@ DEFAULT_URL = "sqlite:///.streambird/store.sqlite"
 
 
 def open_store(url: str | None, job: str, timeout: float = 10.0) -> Store:
-    """Connections are made on first use. `sqlite:///a/b` is relative, and `sqlite:////a/b` absolute."""
+    """Return one job's store at a URL. Connections are made on first use.
+
+    `sqlite:///a/b` is a relative path, and `sqlite:////a/b` is an absolute one.
+    """
     url = url or DEFAULT_URL
     if url.startswith("sqlite:///") and (path := url.removeprefix("sqlite:///")):
         from streambird.store.sqlite import SqliteStore

@@ -1,4 +1,4 @@
-"""All that a store must do. It knows no monoid and none of the seam's rules.
+"""All that a store must do. A store knows nothing of monoids, or of the rules in `streambird.protocol`.
 
 A job has numbered shards, a shard has named maps, and a map goes from bytes to bytes. An empty map does not exist.
 """
@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 
 Map = dict[bytes, bytes]
 Place = tuple[str, bytes]
-"""A map's name, and a field."""
+"""The address of an entry in a shard: a map's name, and a field."""
 
 JOB = "job"
 DEFINITION = (JOB, b"definition")
@@ -17,14 +17,14 @@ RESETTING = b'{"resetting":true}'
 """A store that takes many steps to delete a job puts this in each shard's DEFINITION meanwhile."""
 
 SLACK = 64
-"""An entry is overgrown when it is longer than this, plus twice its first frame."""
+"""An entry is overgrown when it is longer than this many bytes plus twice its first frame."""
 
-MOST_OVERGROWN = 2000
-"""How many overgrown entries one change reports. The rest come up again when they next grow."""
+MAX_OVERGROWN = 2000
+"""One change reports at most this many overgrown entries. The rest are reported when they next grow."""
 
 
 class Shortening(NamedTuple):
-    """Replace the first bytes of an entry, if they are still `old`. Otherwise do nothing."""
+    """An order to replace the first bytes of an entry with `new`. It does nothing unless they are still `old`."""
 
     place: Place
     old: bytes
@@ -36,39 +36,39 @@ class Change:
     """One atomic step on one shard. Its parts are carried out in this order."""
 
     expect: dict[Place, bytes | None] = field(default_factory=dict)
-    """What it was computed against; None stands for absent. If anything differs, nothing is done."""
+    """The values that entries must still have, where None means absent. If any differs, nothing is done."""
 
     shorten: list[Shortening] = field(default_factory=list)
     drop: list[str] = field(default_factory=list)
     rename: dict[str, str] = field(default_factory=dict)
-    """Each source must exist, or nothing is done."""
+    """The new name of each map to rename. If one of the maps does not exist, nothing is done."""
 
     put: dict[Place, bytes | None] = field(default_factory=dict)
     append: list[tuple[str, bytes]] = field(default_factory=list)
-    """A map's name, and frames that alternate: a field, then the bytes to add to it. No field comes twice."""
+    """Pairs of a map's name and frames. The frames alternate: a field, then the bytes to add. No field comes twice."""
 
 
 class Store(Protocol):
-    """One job's data. A call that raises StoreUnavailable may have taken effect, or may yet."""
+    """One job's data. A call that raises StoreUnavailable may have taken effect, or may still do so later."""
 
     @property
     def address(self) -> str:
-        """Where it is, without any secret."""
+        """The store's location, without any secret."""
 
     async def read(self, shard: int, wanted: Mapping[str, Sequence[bytes] | None]) -> dict[str, Map]:
-        """Some fields of some maps, or all of a small map for None, at one instant."""
+        """Read some fields of some maps, all at one instant. None asks for a whole map, which must be small."""
 
     async def scan(self, shard: int, names: Sequence[str]) -> list[Map]:
-        """Whole maps of any size, without holding up writers; so not at one instant."""
+        """Read whole maps of any size without holding up writers. The result need not be of one instant."""
 
     async def apply(self, shard: int, change: Change) -> dict[Place, bytes] | None:
-        """Returns the entries that the change left overgrown, or None if it did nothing."""
+        """Apply a change atomically. Return the entries that it left overgrown, or None if it did nothing."""
 
     async def clock(self) -> int | None:
-        """The time by the store's own clock, in milliseconds since 1970, or None if it has only this machine's."""
+        """Return the store's time in milliseconds since 1970, or None if it has no clock but this machine's."""
 
     async def check_durable(self) -> None:
-        """Refuse a store that may drop data by itself."""
+        """Raise StoreError if the store is set up so that it may drop data by itself."""
 
     async def clear(self) -> None:
         """Delete all of the job's data."""

@@ -1,4 +1,4 @@
-"""Frames: a length in four bytes, and that many bytes. `Change.append` and every cell are made of them."""
+"""A frame is a length in four bytes, and then that many bytes. `Change.append` and every cell are made of frames."""
 
 
 def frame(data: bytes) -> bytes:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from streambird.errors import StoreError, StoreImpaired
-from streambird.store.contract import MOST_OVERGROWN, SLACK, Change, Map, Place
+from streambird.store.contract import MAX_OVERGROWN, SLACK, Change, Map, Place
 from streambird.store.frames import frames_in
 
 T = TypeVar("T")
@@ -32,6 +32,8 @@ _COLUMNS = {"maps": ["id", "job", "shard", "name"], "entries": ["map", "field", 
 
 
 class SqliteStore:
+    """A `Store` in a SQLite file. Each call is one transaction, which runs in the store's own thread."""
+
     def __init__(self, path: Path, job: str, timeout: float) -> None:
         self.path, self.job, self.timeout = path, job, timeout
         self.address = f"{socket.gethostname()}:{path.resolve()}"
@@ -53,10 +55,10 @@ class SqliteStore:
         return await self._transact("IMMEDIATE", shard, lambda maps: maps.apply(change), create=True)
 
     async def clock(self) -> None:
-        """SQLite runs in this process."""
+        """Return None, since SQLite runs in this process and has no clock of its own."""
 
     async def check_durable(self) -> None:
-        """SQLite drops nothing by itself."""
+        """Do nothing, since SQLite never drops data by itself."""
 
     async def clear(self) -> None:
         await self._transact("IMMEDIATE", 0, _Shard.clear_job)
@@ -69,7 +71,10 @@ class SqliteStore:
     async def _transact(
         self, mode: str, shard: int, work: Callable[["_Shard"], T], *, create: bool = False
     ) -> T | None:
-        """Without `create`, it returns None if the path holds no store, and leaves whatever is there as it is."""
+        """Run `work` on a shard in one transaction.
+
+        Without `create`, return None if the path holds no store, and leave whatever is there as it is.
+        """
 
         def transact() -> T | None:
             if not (database := self._connect(create)):
@@ -85,7 +90,7 @@ class SqliteStore:
 
     def _connect(self, create: bool) -> sqlite3.Connection | None:
         file = _file_at(self.path)
-        if file != self._file:  # It was deleted or replaced, and the open one would give old answers for ever.
+        if file != self._file:  # The file was deleted or replaced, and the open one would give old answers for ever.
             if file:
                 self._check_old_wal()
             self._disconnect()
@@ -123,7 +128,10 @@ class SqliteStore:
         self._database = self._file = self._wal = None
 
     def _set_up(self, database: sqlite3.Connection) -> None:
-        """SQLite's own time-out does not cover the switch to WAL, at which workers on a new file can meet."""
+        """Create the tables, and retry while the file is busy.
+
+        SQLite's own timeout does not cover the switch to WAL, at which workers that open a new file can collide.
+        """
         deadline = time.monotonic() + self.timeout
         while True:
             try:
@@ -148,7 +156,10 @@ class SqliteStore:
 
 
 def _file_at(path: Path) -> _FileId | None:
-    """Unlike `Path.exists`, it does not take a file that cannot be looked at for one that is not there."""
+    """Return the identity of the file at a path, or None if there is no file.
+
+    Unlike `Path.exists`, this raises an error for a file that cannot be looked at.
+    """
     try:
         status = path.stat()
     except FileNotFoundError:
@@ -168,36 +179,36 @@ class _Shard:
         self.database, self.job, self.shard = database, job, shard
 
     def get(self, name: str, fields: Sequence[bytes] | None) -> Map:
-        if (number := self._number(name)) is None:
+        if (map_id := self._map_id(name)) is None:
             return {}
         if fields is None:
-            return dict(self.database.execute("SELECT field, value FROM entries WHERE map = ?", [number]))
+            return dict(self.database.execute("SELECT field, value FROM entries WHERE map = ?", [map_id]))
         found: Map = {}
         for at in range(0, len(fields), 500):
             some = fields[at : at + 500]
             query = f"SELECT field, value FROM entries WHERE map = ? AND field IN ({','.join('?' * len(some))})"
-            found.update(self.database.execute(query, [number, *some]))
+            found.update(self.database.execute(query, [map_id, *some]))
         return found
 
     def apply(self, change: Change) -> dict[Place, bytes] | None:
         if any(self._value(place) != value for place, value in change.expect.items()):
             return None
-        if any(self._number(name) is None for name in change.rename):
+        if any(self._map_id(name) is None for name in change.rename):
             return None
         for place, old, new in change.shorten:
             value = self._value(place)
             if value is not None and value.startswith(old):
                 self._put(place, new + value[len(old) :])
         for name in (*change.drop, *change.rename.values()):
-            self.database.execute("DELETE FROM entries WHERE map = ?", [number := self._number(name)])
-            self.database.execute("DELETE FROM maps WHERE id = ?", [number])
+            self.database.execute("DELETE FROM entries WHERE map = ?", [map_id := self._map_id(name)])
+            self.database.execute("DELETE FROM maps WHERE id = ?", [map_id])
         for name, new_name in change.rename.items():
-            self.database.execute("UPDATE maps SET name = ? WHERE id = ?", [new_name, self._number(name)])
+            self.database.execute("UPDATE maps SET name = ? WHERE id = ?", [new_name, self._map_id(name)])
         for place, value in change.put.items():
             self._put(place, value)
         overgrown: dict[Place, bytes] = {}
         for name, packed in change.append:
-            overgrown |= self._append(name, packed, MOST_OVERGROWN - len(overgrown))
+            overgrown |= self._append(name, packed, MAX_OVERGROWN - len(overgrown))
         return overgrown
 
     def clear_job(self) -> None:
@@ -212,8 +223,8 @@ class _Shard:
             value = entries[field] = before + entries[field]
             if len(overgrown) < room and len(value) > SLACK + 2 * (4 + int.from_bytes(value[:4], "little")):
                 overgrown[name, field] = value
-        number = self._create(name)
-        self.database.executemany(_PUT, ((number, field, value) for field, value in entries.items()))
+        map_id = self._create(name)
+        self.database.executemany(_PUT, ((map_id, field, value) for field, value in entries.items()))
         return overgrown
 
     def _value(self, place: Place) -> bytes | None:
@@ -225,17 +236,17 @@ class _Shard:
             self.database.execute(_PUT, [self._create(name), field, value])
         else:
             self.database.execute(
-                "DELETE FROM entries WHERE map = ? AND field = ?", [number := self._number(name), field]
+                "DELETE FROM entries WHERE map = ? AND field = ?", [map_id := self._map_id(name), field]
             )
             self.database.execute(
-                "DELETE FROM maps WHERE id = ? AND NOT EXISTS (SELECT 1 FROM entries WHERE map = id)", [number]
+                "DELETE FROM maps WHERE id = ? AND NOT EXISTS (SELECT 1 FROM entries WHERE map = id)", [map_id]
             )
 
-    def _number(self, name: str) -> int | None:
+    def _map_id(self, name: str) -> int | None:
         query = "SELECT id FROM maps WHERE job = ? AND shard = ? AND name = ?"
         row = self.database.execute(query, [self.job, self.shard, name]).fetchone()
         return row and int(row[0])
 
     def _create(self, name: str) -> int | None:
         query = "INSERT INTO maps (job, shard, name) VALUES (?, ?, ?)"
-        return self._number(name) or self.database.execute(query, [self.job, self.shard, name]).lastrowid
+        return self._map_id(name) or self.database.execute(query, [self.job, self.shard, name]).lastrowid

@@ -5,7 +5,7 @@ import pytest
 import streambird as sb
 from streambird.protocol.layout import LEDGERS, CellMap
 from streambird.protocol.streaming import rejects
-from streambird.protocol.streaming.commit import LONGEST_STREAK, commit
+from streambird.protocol.streaming.commit import MAX_REJECT_STREAK, commit
 from streambird.store.contract import SLACK
 from streambird.store.frames import frames_in
 from tests.protocol.clicks import clicks, instant
@@ -45,7 +45,7 @@ async def test_the_ring_keeps_the_latest_rejects(site, monkeypatch, sizes):
 
 
 async def test_a_long_streak_of_rejects_stops_the_stream_unless_accepted(site):
-    await site.stream([b"?"] * (LONGEST_STREAK - 1))
+    await site.stream([b"?"] * (MAX_REJECT_STREAK - 1))
     with pytest.raises(sb.InputError, match=r"0@999.*--accept-rejects"):
         await site.stream([b"?"])
     assert await site.client.offsets() == {"clicks": {"0": 999}}
@@ -54,9 +54,9 @@ async def test_a_long_streak_of_rejects_stops_the_stream_unless_accepted(site):
 
 
 async def test_one_good_record_ends_a_streak(site):
-    await site.stream([b"?"] * (LONGEST_STREAK - 1))
-    outcome = await site.stream([*clicks(1), *[b"?"] * (LONGEST_STREAK - 1)])
-    assert (outcome.events, outcome.rejects.total()) == (1, LONGEST_STREAK - 1)
+    await site.stream([b"?"] * (MAX_REJECT_STREAK - 1))
+    outcome = await site.stream([*clicks(1), *[b"?"] * (MAX_REJECT_STREAK - 1)])
+    assert (outcome.events, outcome.rejects.total()) == (1, MAX_REJECT_STREAK - 1)
 
 
 async def test_a_hot_cell_and_its_ledger_stay_small(site):
@@ -71,12 +71,12 @@ async def test_a_hot_cell_and_its_ledger_stay_small(site):
 
 
 async def test_a_streak_goes_on_across_a_commit_with_no_records(site):
-    await site.stream([b"?"] * (LONGEST_STREAK - 1))
+    await site.stream([b"?"] * (MAX_REJECT_STREAK - 1))
     await site.stream([b""])
     with pytest.raises(sb.InputError, match="in a row"):
         await site.stream([b"?"])
 
 
 async def test_an_accepted_streak_that_has_ended_stops_nothing(site):
-    await site.stream([b"?"] * LONGEST_STREAK, accept_rejects=True)
+    await site.stream([b"?"] * MAX_REJECT_STREAK, accept_rejects=True)
     assert (await site.stream([*clicks(1), b"?"])).events == 1

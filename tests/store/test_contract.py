@@ -6,7 +6,7 @@ import pytest
 
 from streambird.job import periods
 from streambird.store import open_store
-from streambird.store.contract import MOST_OVERGROWN, SLACK, Change, Shortening
+from streambird.store.contract import MAX_OVERGROWN, SLACK, Change, Shortening
 from streambird.store.frames import frame
 from tests.services.redis_server import redis_sentinel
 
@@ -126,9 +126,9 @@ async def test_an_entry_is_reported_once_it_has_doubled(store):
 
 
 async def test_the_report_of_overgrown_entries_is_bounded(store):
-    fields = [b"%d" % n for n in range(MOST_OVERGROWN + 10)]
+    fields = [b"%d" % n for n in range(MAX_OVERGROWN + 10)]
     await store.apply(0, appending(dict.fromkeys(fields, frame(b""))))
-    assert len(await store.apply(0, appending(dict.fromkeys(fields, bytes(2 * SLACK))))) == MOST_OVERGROWN
+    assert len(await store.apply(0, appending(dict.fromkeys(fields, bytes(2 * SLACK))))) == MAX_OVERGROWN
 
 
 @pytest.mark.parametrize(("old", "left"), [(b"abc", b"Xdef"), (b"abd", b"abcdef"), (b"abcdefg", b"abcdef")])

@@ -11,7 +11,7 @@ from streambird.protocol.format_1 import digests
 
 Record = dict[str, Any]
 
-_PREFIX = "1:"  # Of the fingerprints that come from format 1.
+_PREFIX = "1:"  # The fingerprints that come from format 1 begin with this.
 _CODE = ("recipe", "portable", "outside")
 
 
@@ -27,7 +27,7 @@ class OldDescription:
 
     @cached_property
     def recipes(self) -> dict[tuple[str, str], str]:
-        """By table and value."""
+        """The digest that format 1 made of each value's code, by table and value."""
         job, recipes = self.job, {}
         for name in self.record["tables"]:
             routes = [
@@ -54,7 +54,7 @@ class OldDescription:
         return self.among([_PREFIX + old for old in stored["retired"]] if stored["format"] == 1 else stored["retired"])
 
     def upgrade(self, stored: Record) -> Record:
-        """The definition in format 2. A value that format 1 shows to be unchanged takes this job's digests."""
+        """Return the definition in format 2. A value that format 1 shows to be unchanged takes this job's digests."""
         new = copy.deepcopy(stored)
         file = new.pop("file")
         same_text = file is not None and file == digests.file_digest(self.job.file)

@@ -1,6 +1,7 @@
-"""Format 1 recorded no offsets, neither of a gap nor of an archive. A backfill works them out before it publishes.
+"""Upgrades the gaps of format 1, which recorded no offsets, either of a gap or of an archive.
 
-It must come first because format 1 tells what has been mended only by its swaps, and a new swap replaces those.
+A backfill does this before it publishes. Format 1 tells what has been mended only by its swaps, and a new swap replaces
+those.
 """
 
 from collections.abc import Mapping
@@ -24,7 +25,7 @@ async def upgrade(shards: Shards) -> None:
 
 
 def last_backfill(seams: Mapping[bytes, bytes], source: str) -> int | None:
-    """When the last backfill of format 1 began that published events of the source, given a shard's map of seams."""
+    """Return when the last backfill of format 1 began that published events of a source, given a shard's seams."""
     swaps = (record for record in map(layout.load, seams.values()) if "archived" not in record)
     return max((swap["time"] for swap in swaps if source in swap["files"]), default=None)
 
@@ -56,7 +57,10 @@ def _unmended(gap: Gap, seams: Mapping[int, Seam], batch: Period) -> Gap:
 
 
 def _with_offsets(gap: Gap, field: bytes, position: Position | None) -> Gap:
-    """Where skipped offsets ended is not recorded, so the stream's position stands in: it is at that end or past it."""
+    """Return the gap with its offsets filled in.
+
+    Format 1 does not say where skipped offsets ended. The stream's position stands in, since it is there or further.
+    """
     if gap.since is None:  # The stream began later.
         return replace(gap, end=position.origin, records=position.origin) if position and not position.epoch else gap
     epoch, first = map(int, field.split(b"/")[-2:])

@@ -7,7 +7,7 @@ from streambird.protocol import layout
 
 
 def gap(field: bytes, record: Any) -> dict[str, Any]:
-    """Format 1 has a list of the reason and two times, in the field SOURCE/PARTITION[/EPOCH/OFFSET]."""
+    """Convert a gap. Format 1 has a list of the reason and two times, in the field SOURCE/PARTITION[/EPOCH/OFFSET]."""
     if isinstance(record, dict):
         return record
     source, _, partition = field.decode().partition("/")
@@ -21,14 +21,17 @@ def gap(field: bytes, record: Any) -> dict[str, Any]:
 
 
 def kept(record: bytes) -> bytes | None:
-    """Format 1 has the digest of the files against which the batch was kept for good, or a note that it lost some."""
+    """Convert the record of a kept batch.
+
+    Format 1 has the digest of the files against which the batch was kept for good, or a note that it lost some.
+    """
     if record.startswith(b"{"):
         return record
     return None if record in (b"", b"-") else layout.dump({"inputs": record.decode(), "always": True})
 
 
 def file_ledgers(record: dict[str, Any], paths: Mapping[str, str]) -> dict[str, Any]:
-    """Format 1 has only a ledger for each file, under the file's field in the list of files."""
+    """Convert a batch's file ledgers. Format 1 has only a ledger for each file, under its field in the file list."""
     if "entries" in record:
         return record
     entries = [
@@ -40,5 +43,5 @@ def file_ledgers(record: dict[str, Any], paths: Mapping[str, str]) -> dict[str, 
 
 
 def position(record: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 calls the bookmark `mark`."""
+    """Convert a position. Format 1 calls the bookmark `mark`."""
     return record | {"bookmark": record["mark"]} if "mark" in record else record

@@ -1,4 +1,4 @@
-"""How the backfills went. It is kept in the store, so that their metrics outlive their processes."""
+"""Records how backfills ended. The records are in the store, so that their metrics outlive their processes."""
 
 from collections.abc import Collection, Mapping
 from typing import Literal, NamedTuple, get_args
@@ -14,33 +14,35 @@ _LAST, _GOOD, _HELD = b"last", b"good", b"held:"
 
 
 class Ended(NamedTuple):
-    """One backfill. Times are milliseconds since 1970."""
+    """The result of one backfill."""
 
     time: int
-    """When it ended."""
+    """The time at which the backfill ended, in milliseconds since 1970."""
 
     failed: bool
-    """Whether it stopped with an error. Holding a batch back is no failure."""
+    """Whether the backfill stopped with an error. Holding a batch back is no failure."""
 
     seconds: float
     batches: Mapping[Outcome, int]
-    """With every one of OUTCOMES."""
+    """The number of batches that had each outcome. Every one of OUTCOMES is present."""
 
     records: int
     rejected: int
 
 
 class Backfills(NamedTuple):
+    """What the store knows of a job's backfills so far."""
+
     last: Ended
     last_good: int | None
-    """When the latest one that did not fail ended."""
+    """The time at which the latest backfill that did not fail ended."""
 
     held_back: list[int]
     """The batches that some backfill held back and no later one has settled, oldest first."""
 
 
 async def last(shards: Shards) -> Backfills | None:
-    """One read of one small map. None if no backfill has ended yet."""
+    """Return the record of the backfills, or None if none has ended yet. This costs one read of one small map."""
     fields = (await shards.store.read(0, {layout.BACKFILLS: None}))[layout.BACKFILLS]
     if _LAST not in fields:
         return None
@@ -52,7 +54,7 @@ async def last(shards: Shards) -> Backfills | None:
 
 
 async def record(shards: Shards, ended: Ended, held: Collection[int] = (), settled: Collection[int] = ()) -> None:
-    """Batches that are neither `held` nor `settled` stay as earlier runs left them."""
+    """Store a backfill's result. Batches that are neither `held` nor `settled` stay as earlier runs left them."""
     fields: dict[bytes, bytes | None] = {_LAST: layout.dump(ended._asdict())}
     fields |= {_HELD + layout.batch_field(batch): None for batch in settled}
     fields |= {_HELD + layout.batch_field(batch): b"" for batch in held}

@@ -1,4 +1,4 @@
-"""Shortfalls: batches of which a backfill has seen more than the store holds, because it did not publish them."""
+"""A shortfall records that a backfill has seen more events of a batch than it published, so that answers can say so."""
 
 from collections import Counter
 from collections.abc import Callable, Container, Mapping, Sequence
@@ -15,13 +15,13 @@ class Shortfall(NamedTuple):
     """What a backfill knows of a batch that it has not published. The next swap of the batch removes it."""
 
     events: Mapping[str, int] = {}
-    """How many events of each source the batch is known to have. It is marked for as long as the store holds fewer."""
+    """The number of events that each source is known to have. The batch is marked while the store holds fewer."""
 
     doubled: bool = False
-    """Whether some events may be stored twice, since a file that is gone had events that others have too."""
+    """Whether some events may be stored twice, because a file that is gone shared events with other files."""
 
     times: Mapping[str, Sequence[int]] = {}
-    """The first and last time of each source's known events. It is also marked until the store's reach as far."""
+    """The first and last known event time of each source. The batch is marked until the store's events reach both."""
 
     @classmethod
     def of(cls, known: Ledgers, doubled: bool = False) -> "Shortfall":
@@ -29,7 +29,7 @@ class Shortfall(NamedTuple):
         return cls(events, doubled, {source: [one.first or 0, one.last or 0] for source, one in known.items()})
 
     def union(self, other: "Shortfall") -> "Shortfall":
-        """All that either knows."""
+        """Return a shortfall with all that either of the two knows."""
         times = {
             source: [*self.times.get(source, ()), *other.times.get(source, ())]
             for source in {*self.times, *other.times}
@@ -45,7 +45,7 @@ class Shortfall(NamedTuple):
         return layout.build(cls, layout.load(data))
 
     def exceeds(self, held: Ledgers) -> bool:
-        """Whether these ledgers lack events. One source's extra events do not make up for another's."""
+        """Return whether these ledgers lack known events. One source's extra events do not make up for another's."""
         for source, events in self.events.items():
             _, _, first, last = ledger = held.get(source, EMPTY)
             if events > ledger.events or any(
@@ -55,7 +55,7 @@ class Shortfall(NamedTuple):
         return False
 
     def concerning(self, sources: Container[str]) -> "Shortfall":
-        """The same shortfall without the other sources, which feed other tables."""
+        """Return the same shortfall without the other sources, which feed other tables."""
         return self._replace(events={source: events for source, events in self.events.items() if source in sources})
 
 
@@ -64,7 +64,7 @@ async def record(
 ) -> None:
     """Add shortfalls to the shards that have published less, and remove those of the batches to `forget`.
 
-    A batch that one shard has published and another has not, as after a failover, is a shortfall of the latter.
+    If one shard has published a batch and another has not, as after a failover, the latter gets a shortfall too.
     """
     names = [layout.SHORTFALLS, layout.SEAMS]
     scanned = await together(shards.store.scan(shard, names) for shard in range(shards.count))
@@ -86,9 +86,10 @@ async def record(
 
 
 async def compare_shards(shards: Shards) -> None:
-    """Record the swaps that some shard has lost. A read of one key asks only its own shard, so it could not tell.
+    """Record a shortfall for each swap that some shard has lost.
 
-    Each shard names its last swap, so this costs one small read of each while they agree.
+    A read of one key asks only that key's shard, so it could not notice the loss by itself. Each shard names its last
+    swap, so while they agree this costs one small read of each.
     """
     snapshots = await shards.read_all({})
     if len({snapshot.at(layout.LAST_SWAP) for snapshot in snapshots}) > 1:

@@ -1,7 +1,27 @@
-"""The stream's one write: values, ledgers, rejects and offsets move together, or not at all.
+"""The commit: how the stream adds a micro-batch to a store, so that each event counts exactly once.
 
-A commit keeps no state. It reads a shard, works out what that shard lacks, and writes it on the condition that what
-it read still holds. So it is safe to repeat, and that covers crashes, lost replies, zombies and a backfill's swap.
+A consumer that writes its counts and then saves its offset will count events twice if it crashes in between. In the
+other order it will lose them. So the offsets live in the store, beside the cells, and one atomic change moves the
+cells, the ledgers, the rejects and the offsets together, or not at all.
+
+A change is atomic only within a shard, so each shard keeps its own *position* in each partition. A commit does this for
+every shard, independently:
+
+1. Read the shard's positions, and the seams of the batches that the micro-batch touches.
+2. Work out which records the shard lacks. If it has them all, stop. If it also lacks earlier records, take none from
+   that partition, and report that the partition must be read again.
+3. Sum those records into cells, without the events that a backfill's files are taken to hold (see `seam.py`) and
+   without expired buckets.
+4. Append the cells and move the positions, on the condition that the positions, the swaps, the horizons and the job's
+   definition are still as they were read. If they are not, go back to step 1.
+
+For example, a worker commits offsets 100 to 200, and dies when only shard 0 has them. Its successor starts at the
+lowest position, which is 100, and happens to fetch up to 250. Shard 0 takes 200 to 250, and the others take 100 to 250.
+
+A commit keeps no state, so it is safe to repeat. That property handles several faults. After a crash or a lost reply,
+the next attempt finds the positions moved, and adds nothing. If a zombie worker races with its replacement, the
+condition lets only one of them add each record. If a backfill swaps a batch in between steps 1 and 4, the commit starts
+again under the new seam.
 """
 
 import asyncio
@@ -15,28 +35,30 @@ from streambird.protocol.gaps import Gap
 from streambird.protocol.seam import EMPTY, Seam, Streamed
 from streambird.protocol.shards import Shards, Snapshot, together
 from streambird.protocol.streaming import positions, rejects
-from streambird.protocol.streaming.microbatch import Admission, MicroBatch, OffsetRange, Share
+from streambird.protocol.streaming.microbatch import MicroBatch, OffsetRange, Selection, Share
 from streambird.protocol.streaming.positions import Position
 from streambird.store.contract import Change, Place, Shortening
 from streambird.store.frames import frame
 
-LONGEST_STREAK = 1000
+MAX_REJECT_STREAK = 1000
+"""When this many records in a row are rejected, the commit stops, since the schema is probably wrong."""
 
 
 @dataclass
 class Outcome:
-    """What a commit did. The counts are the first shard's."""
+    """What a commit did. The counts are those of the first shard."""
 
     behind: set[str] = field(default_factory=set)
-    """Partitions that must be read again, because some shard lacks earlier records or has those of another log."""
+    """The partitions that must be read again, because some shard lacks earlier records or has another log's."""
 
     events: int = 0
     rejects: Counter[str] = field(default_factory=Counter)
     expired: bool = False
-    """Whether it left out buckets that are past `keep`."""
+    """Whether the commit left out buckets that are past `keep`."""
 
 
 async def commit(shards: Shards, micro: MicroBatch, *, accept_rejects: bool = False) -> Outcome:
+    """Give each shard what it lacks of a micro-batch, and then compact the cells that have become overgrown."""
     step = _Commit(shards, micro, accept_rejects)
     overgrown = await together(map(step.to_shard, range(shards.count)))
     await cells.compact(shards, dict(enumerate(overgrown)))
@@ -44,19 +66,19 @@ async def commit(shards: Shards, micro: MicroBatch, *, accept_rejects: bool = Fa
 
 
 class _Commit:
+    """One attempt to commit a micro-batch to every shard."""
+
     def __init__(self, shards: Shards, micro: MicroBatch, accept_rejects: bool) -> None:
         self.shards, self.micro, self.accept_rejects = shards, micro, accept_rejects
         self.outcome, self.now, self.folding = Outcome(), periods.now(), asyncio.Lock()
 
     async def to_shard(self, shard: int) -> dict[Place, bytes]:
-        """Returns the cells that are now overgrown."""
+        """Commit to one shard, and return its cells that are now overgrown."""
         micro = self.micro
         batches = list(map(layout.batch_field, micro.batches))
         partitions = [positions.place(micro.source, offset_range.partition)[1] for offset_range in micro.offset_ranges]
         wanted = {layout.POSITIONS: partitions, layout.SEAMS: batches, layout.LEDGERS: batches}
-        if gaps := [
-            self._gap_place(offset_range)[1] for offset_range in micro.offset_ranges if offset_range.removed is not None
-        ]:
+        if gaps := [self._gap_place(one)[1] for one in micro.offset_ranges if one.removed is not None]:
             wanted[layout.GAPS] = gaps
         while True:
             snapshot, definition = await self.shards.read_to_write(shard, wanted)
@@ -65,9 +87,9 @@ class _Commit:
                 return {}
             seams = {batch: Seam.load(snapshot, batch) for batch in micro.batches}
             awaited = [(batch, *ledgers) for batch, seam in seams.items() if (ledgers := seam.awaited(micro.source))]
-            share = await self._share(Admission(rows, tuple(awaited)))
+            share = await self._share(Selection(rows, tuple(awaited)))
             for batch, seam in seams.items():
-                self._enter(change, snapshot, batch, seam, share, definition.version)
+                self._add_ledgers(change, snapshot, batch, seam, share, definition.version)
             self._add_cells(change, snapshot, shard, share)
             bad = micro.rejects(rows) if shard == 0 and len(micro.rejected) else None
             if bad is not None and bad.height:
@@ -80,14 +102,14 @@ class _Commit:
                     self.outcome.rejects.update([] if bad is None else bad["kind"])
                 return {place: cell for place, cell in overgrown.items() if place[0] != layout.LEDGERS}
 
-    async def _share(self, admission: Admission) -> Share:
+    async def _share(self, selection: Selection) -> Share:
         async with self.folding:
-            if self.micro.knows(admission):
-                return self.micro.share(admission)
-            return await asyncio.to_thread(self.micro.share, admission)
+            if self.micro.knows(selection):
+                return self.micro.share(selection)
+            return await asyncio.to_thread(self.micro.share, selection)
 
     def _advance(self, change: Change, snapshot: Snapshot) -> tuple[tuple[int, int], ...]:
-        """Move the shard's positions to the ends of the spans, and return the rows that this takes in."""
+        """Add to the change the moves of the shard's positions, and return the ranges of rows that they pass."""
         taken = []
         for offset_range in self.micro.offset_ranges:
             place = positions.place(self.micro.source, offset_range.partition)
@@ -99,7 +121,7 @@ class _Commit:
             ):
                 rows = old.offset + offset_range.shift, offset_range.end + offset_range.shift
                 longest, streak = self.micro.streaks(*rows, old.streak)
-                if longest >= LONGEST_STREAK and not self.accept_rejects:
+                if longest >= MAX_REJECT_STREAK and not self.accept_rejects:
                     raise self._wrong_schema(rows)
                 event_time = self.micro.earliest(*rows) or old.event_time
                 new = replace(
@@ -115,15 +137,16 @@ class _Commit:
                 )
                 change.expect |= snapshot.guard(place)
                 change.put[place] = new.dump()
-                self._note_removed(change, snapshot, offset_range, old)
+                self._record_removed(change, snapshot, offset_range, old)
                 taken.append(rows)
         return tuple(taken)
 
-    def _note_removed(self, change: Change, snapshot: Snapshot, offset_range: OffsetRange, old: Position) -> None:
-        """Record the offsets that compaction took before the shard had them. One gap takes in all of a partition's."""
-        if offset_range.removed is None or not len(
-            removed := offset_range.removed[offset_range.removed[:, 1] > old.offset]
-        ):
+    def _record_removed(self, change: Change, snapshot: Snapshot, offset_range: OffsetRange, old: Position) -> None:
+        """Record the offsets that Kafka's compaction removed before the shard had them, in one gap a partition."""
+        if offset_range.removed is None:
+            return
+        removed = offset_range.removed[offset_range.removed[:, 1] > old.offset]
+        if not len(removed):
             return
         starts, ends, until = removed[:, 0].clip(min=old.offset), removed[:, 1], int(removed[:, 2].max())
         gap = Gap("compaction removed unread records", self.micro.source, offset_range.partition, old.event_time, until)
@@ -136,12 +159,13 @@ class _Commit:
         change.put[place] = gap.dump()
 
     def _gap_place(self, offset_range: OffsetRange) -> Place:
-        return layout.GAPS, positions.place(self.micro.source, offset_range.partition)[
-            1
-        ] + b"/%d/compacted" % offset_range.epoch
+        _, partition = positions.place(self.micro.source, offset_range.partition)
+        return layout.GAPS, partition + b"/%d/compacted" % offset_range.epoch
 
-    def _enter(self, change: Change, snapshot: Snapshot, batch: int, seam: Seam, share: Share, version: int) -> None:
-        """Add the share to the batch's ledger."""
+    def _add_ledgers(
+        self, change: Change, snapshot: Snapshot, batch: int, seam: Seam, share: Share, version: int
+    ) -> None:
+        """Add the share's events and rejects to the stream's ledgers of one batch."""
         source, name = self.micro.source, layout.batch_field(batch)
         added, presumed = share.added[batch], share.presumed.get(batch, EMPTY)
         change.expect |= snapshot.guard((layout.SEAMS, name))
@@ -167,13 +191,13 @@ class _Commit:
     def _wrong_schema(self, rows: tuple[int, int]) -> InputError:
         (last,) = self.micro.dead_letters(self.micro.rejects([rows]).tail(1))
         return InputError(
-            f"{LONGEST_STREAK:,} records in a row were rejected, which looks like a wrong schema. "
+            f"{MAX_REJECT_STREAK:,} records in a row were rejected, which looks like a wrong schema. "
             f"{last.place}: {last.reason}. Mend the job, or pass --accept-rejects to go on"
         )
 
 
 def _leads_to(position: Position, offset_range: OffsetRange) -> bool:
-    """Tell whether a shard at this position has all that comes before the span, and has it from the same log."""
+    """Return whether a shard at this position has all that comes before the range, and has it from the same log."""
     if position.epoch != offset_range.epoch or position.offset < offset_range.start:
         return False
     if position.topic_id and offset_range.topic_id and position.topic_id != offset_range.topic_id:

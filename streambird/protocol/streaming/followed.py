@@ -1,7 +1,7 @@
-"""What a stream remembers about the files that it follows, beside their positions.
+"""What a stream remembers about the files that it follows, besides their positions.
 
-Every shard has all the records, so that they survive a failover. They are kept apart from the positions, which the
-daemon reads every few seconds, in the map `followed`, whose fields are SOURCE/KIND/NAME.
+The records are in the map `followed`, whose fields are SOURCE/KIND/NAME. Every shard has all of them, so that they
+survive a failover. They are kept apart from the positions because the daemon reads those every few seconds.
 """
 
 import secrets
@@ -16,11 +16,13 @@ from streambird.protocol.streaming.positions import Positions, file_revision
 from streambird.store.contract import Change, Map
 
 BEGAN_LATER = "the stream began later"
-"""The reason of a gap that lies before all that was read, and that any backfill of plain files mends."""
+"""The reason given for a gap that lies before all that was read. Any backfill of plain files mends such a gap."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Record:
+    """The fields that the record of an input and the record of a file have in common."""
+
     path: str
     host: str = ""
     folder: int = 0
@@ -32,10 +34,10 @@ class Record:
 
 @dataclass(frozen=True, kw_only=True)
 class InputRecord(Record):
-    """A path, folder or glob that has been streamed, and what lay beside its files when that began."""
+    """The record of a path, folder or glob that has been streamed, and of the files that were there at the start."""
 
     since: int
-    """When its files had last been changed by then, in nanoseconds by the file system's clock."""
+    """The time of its files' latest change when streaming began, in nanoseconds by the file system's clock."""
 
     older: list[str]
     """The fingerprints of the rotated files that were already there. They are not counted."""
@@ -43,7 +45,7 @@ class InputRecord(Record):
 
 @dataclass(frozen=True, kw_only=True)
 class FileRecord(Record):
-    """One partition. `path` is the last name under which the inputs included its file."""
+    """The record of one file, which is one partition. `path` is the last name under which the inputs included it."""
 
     target: str | None = None
     """Where `path` led, if it was a symbolic link."""
@@ -52,55 +54,56 @@ class FileRecord(Record):
     """The file's inode, size and time of change when it was last moved or finished. The size is -1 unless finished."""
 
     head: str = ""
-    """A hash of each of its first lines."""
+    """A hash of each of the file's first lines."""
 
     long_banner: bool = False
-    """Whether it shares so many lines with another file that they need long heads."""
+    """Whether the file shares so many first lines with another that it takes a long `head` to tell them apart."""
 
     epoch: int = 0
     state: Literal["live", "unread", "finished"] = "live"
     """A live file may still be written. One that was rotated is unread until all of it has been committed."""
 
     was_live: bool = False
-    """Whether it was seen before it was rotated."""
+    """Whether the stream saw the file before it was rotated."""
 
     reached: int = 0
     """An offset that the stream is known to have reached, whatever the position says."""
 
     gap: str | None = None
-    """Why some of its lines may be uncounted."""
+    """The reason why some of the file's lines may be uncounted, if there is one."""
 
     until: int = 0
-    """When that was noticed."""
+    """The time at which that gap was noticed."""
 
     missed_by: list[str] = field(default_factory=list)
-    """The hosts that could not find it. Another host may have a file of the same name."""
+    """The hosts that could not find the file. Another host may have a file of the same name."""
 
 
 _KINDS: dict[str, type[Record]] = {"input": InputRecord, "file": FileRecord}
 
 
 class Followed:
-    """One source's records. They are also remembered here, and written again to a shard that has lost them."""
+    """One source's records. They are also kept in memory, and written again to a shard that has lost them."""
 
     def __init__(self, positions: Positions) -> None:
         self.positions, self.shards, self.source = positions, positions.shards, positions.source
         self.inputs: dict[str, InputRecord] = {}
         self.files: dict[str, FileRecord] = {}
         self._revisions: list[bytes | None] = []
-        self._mending: list[Change] = []
+        self._repairs: list[Change] = []
 
     @property
     def stale(self) -> bool:
-        """Whether another worker has written to the store, or a shard has gone back, by the last read of positions."""
+        """Whether the last read of positions showed that another worker has written, or a shard was rolled back."""
         return not self._revisions or self._revisions != self.positions.file_revisions
 
     @property
     def damaged(self) -> bool:
         """Whether some shard lacks records, which the next `save` gives it."""
-        return any(change.put for change in self._mending)
+        return any(change.put for change in self._repairs)
 
     async def load(self) -> None:
+        """Read the records from every shard, keep the latest of each, and note which ones each shard lacks."""
         revisions = [snapshot.at(file_revision(self.source)) for snapshot in await self.shards.read_all({})]
         scans = await together(self.shards.store.scan(shard, [layout.FOLLOWED]) for shard in range(self.shards.count))
         parsed: dict[bytes, Record] = {}
@@ -110,15 +113,15 @@ class Followed:
             latest |= {name: new for name, new in records.items() if new.revision >= latest.get(name, new).revision}
         self.inputs = {name: record for name, record in latest.items() if isinstance(record, InputRecord)}
         self.files = {name: record for name, record in latest.items() if isinstance(record, FileRecord)}
-        self._mending = [Change() for _ in held]
-        for change, records in zip(self._mending, held, strict=True):
+        self._repairs = [Change() for _ in held]
+        for change, records in zip(self._repairs, held, strict=True):
             for name, record in latest.items():
                 if records.get(name) != record:
                     self._put(change, name, records.get(name), record)
         self._revisions, self.positions.file_revisions = revisions, list(revisions)
 
     async def save(self, changed: Mapping[str, Record]) -> bool:
-        """Write these records and their gaps. It returns False if the store has changed since `load`."""
+        """Write these records and their gaps. Return False if the store has changed since `load`."""
         if not changed and not self.damaged:
             return True
         new, token, where = Change(), secrets.token_hex(8).encode(), file_revision(self.source)
@@ -131,7 +134,7 @@ class Followed:
 
         async def save_in(shard: int) -> bool:
             snapshot, _ = await self.shards.read_to_write(shard, {})
-            put = self._mending[shard].put | new.put | {where: token}
+            put = self._repairs[shard].put | new.put | {where: token}
             change = Change(snapshot.guard() | {where: expected[shard]}, put=put)
             return await self.shards.store.apply(shard, change) is not None
 
@@ -139,13 +142,13 @@ class Followed:
             return False
         self.inputs |= {name: record for name, record in records.items() if isinstance(record, InputRecord)}
         self.files |= {name: record for name, record in records.items() if isinstance(record, FileRecord)}
-        self._mending = [Change() for _ in expected]
+        self._repairs = [Change() for _ in expected]
         self._revisions = [token] * len(expected)
         self.positions.file_revisions = list(self._revisions)
         return True
 
     def _parse(self, entries: Map, parsed: dict[bytes, Record]) -> dict[str, Record]:
-        """One shard's records by name. `parsed` spares the work for those that the shards have in common."""
+        """Return one shard's records by name. `parsed` caches them, since the shards have most of them in common."""
         records = {}
         for key, data in entries.items():
             source, kind, name = key.decode().split("/", 2)
@@ -157,7 +160,10 @@ class Followed:
         return records
 
     def _put(self, change: Change, name: str, old: Record | None, new: Record) -> None:
-        """A gap is written only when it opens or closes, so one that a backfill has cleared does not come back."""
+        """Add a record to a change.
+
+        Its gap is written only when that opens or closes, so a gap that a backfill has cleared does not come back.
+        """
         kind = "file" if isinstance(new, FileRecord) else "input"
         change.put[layout.FOLLOWED, f"{self.source}/{kind}/{name}".encode()] = layout.dump(vars(new))
         before = (old.gap, old.until) if isinstance(old, FileRecord) else (None, 0)

@@ -1,4 +1,4 @@
-"""A micro-batch: records from one source, decoded and summed, ready for any shard to take its share."""
+"""A micro-batch is some records from one source, decoded and summed, of which each shard takes what it lacks."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -20,7 +20,7 @@ from streambird.protocol.streaming.positions import Position
 
 
 class OffsetRange(NamedTuple):
-    """The offsets of one partition that a micro-batch accounts for. Not each of them need have a record."""
+    """The offsets of one partition that a micro-batch accounts for. Some of them may have no record."""
 
     partition: str
     epoch: int
@@ -33,36 +33,43 @@ class OffsetRange(NamedTuple):
     file: str | None = None
     topic_id: str | None = None
     removed: Array | None = None
-    """A row for each range of offsets that compaction removed: its start, its end, and by when it had been written."""
+    """A row for each range that Kafka's compaction removed: its start, its end, and by when it had been written."""
     continues: Callable[[Position], bool] | None = None
-    """Tells whether a position within the span was read from the same log, which may have been cut back since."""
+    """A test of whether a position within the range was read from the same log, which may have been truncated since."""
 
 
-class Admission(NamedTuple):
-    """All that decides what a shard takes. Usually every shard has the same, so the sums are made once."""
+class Selection(NamedTuple):
+    """All that decides which events a shard takes from a micro-batch.
+
+    Usually every shard has the same selection, so the sums are made once.
+    """
 
     rows: tuple[tuple[int, int], ...]
-    """The ranges of ROW that it lacks."""
+    """The ranges of ROW that the shard lacks."""
 
     awaited: tuple[tuple[int, Ledger, Ledger], ...] = ()
-    """The batches whose files the stream has yet to match, with `Seam.awaited`."""
+    """Each batch whose files the stream has yet to match, with the two ledgers from `Seam.awaited`."""
 
 
 @dataclass(frozen=True)
 class Share:
-    """What an admission comes to."""
+    """The cells and ledger entries that one selection takes from a micro-batch. Ledgers and rejects are by batch."""
 
     added: Mapping[int, Ledger]
     presumed: Mapping[int, Ledger]
     rejected: Mapping[int, int]
     packets: Mapping[int, Sequence[Packet]]
-    """By shard."""
+    """The packets of cells for each shard."""
     cells: int
-    """Of all values together."""
+    """The number of cells in all the packets."""
 
 
 class MicroBatch:
-    """Making one does all the work of the usual case, so that it can be done ahead of the commit, in a thread."""
+    """The decoded records of one fetch, and their sums.
+
+    The constructor does all the work of the usual case, in which every shard lacks every record. So that work can be
+    done in a thread, ahead of the commit.
+    """
 
     def __init__(
         self, job: Job, shards: int, source: str, records: Records, offset_ranges: Sequence[OffsetRange]
@@ -72,29 +79,29 @@ class MicroBatch:
         self.prepared = fold.prepare(job, source, decoded)
         self.rows, self.instants = decoded.events[ROW].to_numpy(), fold.instants(decoded.events)
         self.batches = dict(seam.by_batch(job.batch.floors(self.instants)))
-        """The rows of each batch that it touches."""
+        """The rows of each batch that the micro-batch touches."""
         self.rejected = self.prepared.rejects[ROW].to_numpy()
         self._rejected_in = self._place_rejects()
-        self._records = records if len(self.rejected) else None  # They take far more memory than all the rest.
-        self._shares: dict[Admission, Share] = {}
-        everything = Admission(
-            tuple(
-                (offset_range.start + offset_range.shift, offset_range.end + offset_range.shift)
-                for offset_range in offset_ranges
-            )
-        )
+        self._records = records if len(self.rejected) else None  # Raw records take most of the memory.
+        self._shares: dict[Selection, Share] = {}
+        everything = Selection(tuple((one.start + one.shift, one.end + one.shift) for one in offset_ranges))
         self.cells = self.share(everything).cells
 
-    def knows(self, admission: Admission) -> bool:
-        return admission in self._shares
+    def knows(self, selection: Selection) -> bool:
+        """Return whether the share of this selection has been computed already."""
+        return selection in self._shares
 
-    def share(self, admission: Admission) -> Share:
-        if admission not in self._shares:
-            self._shares[admission] = self._share(admission)
-        return self._shares[admission]
+    def share(self, selection: Selection) -> Share:
+        """Return the cells and ledger entries of the selected events, computing them on first use."""
+        if selection not in self._shares:
+            self._shares[selection] = self._share(selection)
+        return self._shares[selection]
 
     def streaks(self, first: int, end: int, before: int) -> tuple[int, int]:
-        """The longest run of rejects in a range of ROW, and the run at its end, given the run just before it."""
+        """Return the longest run of rejects in a range of ROW, and the run at the end of the range.
+
+        `before` is the length of the run that ends just before the range.
+        """
         bad, rows = (numbers[slice(*np.searchsorted(numbers, [first, end]))] for numbers in (self.rejected, self.rows))
         if not len(bad):
             return 0, 0 if len(rows) else before
@@ -104,6 +111,7 @@ class MicroBatch:
         return int(runs.max()), int(runs[-1])
 
     def earliest(self, first: int, end: int) -> int | None:
+        """Return the earliest event time in a range of ROW, or None if the range has no events."""
         instants = self.instants[slice(*np.searchsorted(self.rows, [first, end]))]
         return int(instants.min()) if len(instants) else None
 
@@ -114,16 +122,20 @@ class MicroBatch:
         return describe_rejects(self.source, self._records, found) if self._records else []
 
     def _place_rejects(self) -> Array:
-        """The batch of each reject. One that has no time is put with the next event, or else in the present batch."""
+        """Return the batch of each reject.
+
+        A reject that has no time goes with the next event, or else the last. With no events, it goes in the present
+        batch.
+        """
         if len(self.instants) or not len(self.rejected):
             nearest = np.searchsorted(self.rows, self.rejected).clip(max=len(self.rows) - 1)
             return self.job.batch.floors(self.instants[nearest])
         self.batches[present := self.job.batch.floor(periods.now())] = slice(None)
         return np.full(len(self.rejected), present)
 
-    def _share(self, admission: Admission) -> Share:
-        adding, added, presumed = _within(self.rows, admission.rows), {}, {}
-        awaited = {batch: ledgers for batch, *ledgers in admission.awaited}
+    def _share(self, selection: Selection) -> Share:
+        adding, added, presumed = _within(self.rows, selection.rows), {}, {}
+        awaited = {batch: ledgers for batch, *ledgers in selection.awaited}
         for batch, rows in self.batches.items():
             if batch in awaited:
                 taken = np.arange(len(adding))[rows][adding[rows]]
@@ -140,7 +152,7 @@ class MicroBatch:
                 count += sums.height * len(table.values)
                 for packet in cells.pack(table, grain, sums, self.shards):
                     packets[packet.shard].append(packet)
-        batches, counts = np.unique(self._rejected_in[_within(self.rejected, admission.rows)], return_counts=True)
+        batches, counts = np.unique(self._rejected_in[_within(self.rejected, selection.rows)], return_counts=True)
         rejected = {at: n for at, n in zip(batches.tolist(), counts.tolist(), strict=True) if at not in awaited}
         return Share(added, presumed, rejected, packets, count)
 

@@ -1,4 +1,4 @@
-"""How far each shard has read each partition, and which stretches of the log were never read."""
+"""Records how far each shard has read each partition, and which offsets were never read."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
@@ -17,23 +17,25 @@ _RANK = attrgetter("rank")
 
 @dataclass(frozen=True)
 class Position:
+    """How far one shard has read one partition."""
+
     offset: int
-    """The next one to read."""
+    """The next offset to read."""
 
     origin: int
-    """Where reading began, so that a shard which has lost everything begins there too."""
+    """The offset at which reading began. A shard that has lost everything begins there again."""
 
     origin_time: int | None = None
-    """If the log had records before the origin: a time by which they had all been written."""
+    """A time by which all the records before the origin had been written. It is None if there were none."""
 
     epoch: int = 0
-    """How often the partition has been replaced by another of the same name."""
+    """The number of times that the partition has been replaced by another of the same name."""
 
     bookmark: str | None = None
-    """Lets the log check that it still has the last record that was read."""
+    """The proof by which the log checks that it still has the last record that was read."""
 
     streak: int = 0
-    """How many rejects have come in a row."""
+    """The number of rejects in a row that came just before the offset."""
 
     event_time: int | None = None
     """The earliest event time in the last commit."""
@@ -41,7 +43,7 @@ class Position:
     lag: int | None = None
     updated: int | None = None
     file: str | None = None
-    """The name under which a file was last read. The stream goes by `FileRecord.path`."""
+    """The name under which a file was last read, for display. The stream itself uses `FileRecord.path`."""
 
     topic_id: str | None = None
     """The id that Kafka gave the topic when it was created. It is None for a file, and until the broker has told it."""
@@ -66,17 +68,17 @@ class Extent(NamedTuple):
 
 
 class Break(NamedTuple):
-    """A partition that cannot go on from its stored position."""
+    """The reason why a partition cannot go on from its stored position, and where it could go on instead."""
 
     partition: str
     message: str
     offset: int
-    """Where it could go on, if the loss is accepted."""
+    """The offset at which reading can go on, if the loss is accepted."""
     time: int
-    """By when the lost records had been written."""
+    """A time by which the lost records had all been written."""
     replaced: bool
     bookmark: str | None = None
-    """Of the record before `offset`, if the log needs one to go on from there."""
+    """The bookmark of the record before `offset`, if the log needs one to go on from there."""
     topic_id: str | None = None
     """The id of the topic that has replaced the one that was read."""
 
@@ -86,23 +88,29 @@ def place(source: str, partition: str) -> Place:
 
 
 def file_revision(source: str) -> Place:
-    """Where a shard keeps a token that changes with its records about followed files. Every read brings it along."""
+    """Return where a shard keeps a token that changes whenever its records of followed files do.
+
+    The token is in the job's map, so every read of a shard brings it along.
+    """
     return layout.JOB, f"followed:{source}".encode()
 
 
 def stored_in(snapshot: Snapshot) -> dict[tuple[str, str], Position]:
-    """A shard's positions, by source and partition."""
+    """Return a shard's positions, by source and partition."""
     stored = snapshot[layout.POSITIONS].items()
     return {_name_of(field): layout.build(Position, format_1.position(layout.load(data))) for field, data in stored}
 
 
 def lowest(snapshots: Collection[Snapshot]) -> dict[tuple[str, str], Position]:
-    """Each partition's position in the shard that is furthest behind. One that lacks it is at the origin."""
+    """Return each partition's position in the shard that is furthest behind. A shard with none is at the origin."""
     return {name: extent.low for name, extent in _extents(snapshots).items()}
 
 
 def _extents(snapshots: Collection[Snapshot]) -> dict[tuple[str, str], Extent]:
-    """Bytes that several shards share are parsed once, since a stream of files gathers thousands of positions."""
+    """Return each partition's lowest and highest position.
+
+    Bytes that several shards share are parsed once, since a stream of files gathers thousands of positions.
+    """
     shards, found = [snapshot[layout.POSITIONS] for snapshot in snapshots], {}
     for field in dict.fromkeys(chain.from_iterable(shards)):
         loaded = [Position.load(data) for data in dict.fromkeys([shard.get(field) for shard in shards])]
@@ -122,22 +130,22 @@ def _origin(position: Position) -> Position:
 
 
 class Positions:
-    """One source's positions, for a worker."""
+    """Reads and sets one source's positions for a worker. Ordinary progress is written by the commit instead."""
 
     def __init__(self, shards: Shards, source: str) -> None:
         self.shards, self.source = shards, source
-        self._origins: dict[str, Position] = {}  # Remembered, in case the store is wiped.
+        self._origins: dict[str, Position] = {}  # They are kept here too, in case the store is wiped.
         self.file_revisions: list[bytes | None] = []
         """Each shard's revision of the records about followed files, as of the last `read`."""
 
     async def read(self) -> dict[str, Position]:
-        """The lowest position of each partition that the store knows."""
+        """Return the lowest position of each partition that the store knows."""
         snapshots = await self.shards.read_all({layout.POSITIONS: None})
         self.file_revisions = [snapshot.at(file_revision(self.source)) for snapshot in snapshots]
         return self._ours(snapshots)
 
     async def extents(self, partitions: Collection[str] | None) -> dict[str, Extent]:
-        """The lowest and the highest position of those of these partitions that the store knows. None means all."""
+        """Return the lowest and highest position of each of these partitions that the store knows. None means all."""
         fields = None if partitions is None else [place(self.source, partition)[1] for partition in partitions]
         if fields == []:
             return {}
@@ -151,13 +159,13 @@ class Positions:
     async def begin(self, origins: Mapping[str, Position]) -> dict[str, Position]:
         """Give each shard that lacks one of these partitions a position at its origin, and return the lowest ones.
 
-        An origin that the store knows, or once knew, is used before the one given.
+        An origin that the store knows, or once knew, takes precedence over the one given.
         """
         while True:
             snapshots = await self.shards.read_all_to_write({layout.POSITIONS: None})
             known = self._ours(snapshots)
             wanted = {**origins, **self._origins}
-            for shard, snapshot in enumerate(snapshots):  # In order, so that the first shard settles a race.
+            for shard, snapshot in enumerate(snapshots):  # Going in order lets the first shard settle a race.
                 change = Change(snapshot.guard())
                 for partition, origin in wanted.items():
                     if snapshot.at(where := place(self.source, partition)) is None:

@@ -1,4 +1,4 @@
-"""The daemon's dead letters: a ring in the first shard, written in the same step as the offsets."""
+"""Keeps the stream's latest rejects in a ring in the first shard. They are written in the same step as the offsets."""
 
 import base64
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ KEPT = 10_000
 
 
 def count_in(snapshot: Snapshot) -> int:
+    """Return how many records the stream has ever rejected, given a snapshot of the first shard."""
     return int(snapshot.at(layout.REJECT_COUNT) or 0)
 
 
@@ -26,7 +27,7 @@ def record(change: Change, snapshot: Snapshot, count: int, latest: Sequence[Reje
 
 
 async def read(shards: Shards, limit: int) -> list[Reject]:
-    """The latest rejects, oldest first."""
+    """Return the latest rejects, oldest first."""
     _, (first, *_) = await shards.survey()
     total, entries = count_in(first), list[tuple[bytes, bytes]]()
     fields = [b"%d" % (number % KEPT) for number in range(max(0, total - min(limit, KEPT)), total)]

@@ -1,11 +1,11 @@
 #!lua
--- One Change of contract.py. ARGV holds operations of five items each: its name, the index of its map in KEYS, and
--- three arguments. A value is "" for absent, or else "=" and its bytes. The last two items are the limits.
+-- Applies one Change of contract.py. ARGV holds operations of five items each: a name, the index of a map in KEYS, and
+-- three arguments. A value is "" for absent, or else "=" and its bytes. The last two items are SLACK and MAX_OVERGROWN.
 -- Redis does not roll a script back, so every check comes before the first write.
 
 local CHUNK = 1000 -- unpack() fails near 8,000 items.
 local last = #ARGV - 2
-local slack, most_overgrown = tonumber(ARGV[last + 1]), tonumber(ARGV[last + 2])
+local slack, max_overgrown = tonumber(ARGV[last + 1]), tonumber(ARGV[last + 2])
 local overgrown = {}
 
 for i = 1, last, 5 do
@@ -33,7 +33,7 @@ local function append(index, map, packed)
       local value = additions[n]
       if before[n] then
         value = before[n] .. value
-        if #value > slack and #overgrown < most_overgrown
+        if #value > slack and #overgrown < max_overgrown
           and #value > slack + 2 * (4 + struct.unpack('<I4', value)) then
           overgrown[#overgrown + 1] = { index, fields[n], value }
         end

@@ -25,15 +25,15 @@ _ROLE, _LINK = ("HELLO",), ("INFO", "replication")
 
 
 class WrongServer(exceptions.ConnectionError):
-    """The server is a replica that cannot be used. The message goes on from "Redis at ADDRESS"."""
+    """The server is a replica that cannot be used. The message is written to follow "Redis at ADDRESS"."""
 
 
 @dataclass
-class Route:
-    """What the connections of one store share."""
+class ServerRoute:
+    """The state that one store's connections share: how to find the server, and when to connect again."""
 
     find_primary: Callable[[], Awaitable[tuple[str, int]]] | None = None
-    """Asks Sentinel. Without it, connections go to the URL's host."""
+    """The function that asks Sentinel for the primary. Without it, connections go to the URL's host."""
     needs_primary: bool = False
     has_seen_primary: bool = False
     renewed: float = -math.inf
@@ -50,7 +50,9 @@ class Route:
 
 
 class FailoverConnection(Connection):
-    def __init__(self, *, route: Route, **options: Any) -> None:
+    """A connection that checks its server's role now and then, and closes when the role has changed."""
+
+    def __init__(self, *, route: ServerRoute, **options: Any) -> None:
         super().__init__(**options)
         self._route, self._made = route, -math.inf
         self._is_replica, self._sees_link = False, False
@@ -59,7 +61,7 @@ class FailoverConnection(Connection):
         self._replies_before_check = 0  # It is 0 unless the reply to a check is on its way.
 
     async def connect(self) -> None:
-        """The pool calls this whenever it hands the connection out."""
+        """Connect, or reconnect if a renewal is due. The pool calls this whenever it hands the connection out."""
         if time.monotonic() >= self._route.renewed + RENEW_SECONDS:
             self._route.renew()
         if self.is_connected and self._made < self._route.renewed:
@@ -111,7 +113,7 @@ class FailoverConnection(Connection):
                 raise exceptions.ConnectionError("a failover is under way")
 
     async def _accept_replica(self) -> None:
-        """A reader may use a replica, unless there is a reason to think that its data is old."""
+        """Raise WrongServer unless this replica may be used. A reader may use it if it shows no sign of being stale."""
         if self._route.needs_primary:
             raise WrongServer(_READ_ONLY)
         link = await self._ask(_LINK)
@@ -139,7 +141,7 @@ class FailoverConnection(Connection):
         return await self._reply()
 
     async def _reply(self) -> Any:
-        """Returns None if the command is refused: INFO by an ACL, or HELLO by a proxy."""
+        """Read a reply. Return None if the command was refused, as INFO may be by an ACL, or HELLO by a proxy."""
         try:
             return await super().read_response()
         except exceptions.ResponseError:
@@ -147,14 +149,14 @@ class FailoverConnection(Connection):
 
 
 class FailoverTlsConnection(FailoverConnection, SSLConnection):
-    pass
+    """A `FailoverConnection` over TLS."""
 
 
 _READ_ONLY = "is unavailable for writes: it is a read-only replica. Use the primary's address, or wait for the failover"
 
 
 def _says_replica(hello: Any) -> bool:
-    """The reply is a map in RESP3, and a flat list in RESP2."""
+    """Return whether a reply to HELLO comes from a replica. The reply is a map in RESP3, and a flat list in RESP2."""
     fields = dict(zip(hello[::2], hello[1::2], strict=True)) if isinstance(hello, list) else hello or {}
     return fields.get(b"role") == b"replica"
 

@@ -15,22 +15,23 @@ _STRAGGLER_SECONDS = 0.5
 
 
 class SentinelRefusal(exceptions.RedisError):
-    """Trying again cannot mend it. The message goes on from "Redis at ADDRESS"."""
+    """An error from a sentinel that no retry can mend. Its message is written to follow "Redis at ADDRESS"."""
 
 
 class Sentinels:
+    """The sentinels that watch one service. `clients` has a client for each sentinel's address."""
+
     def __init__(self, clients: Mapping[str, Redis], service: str) -> None:
-        """`clients` is by each sentinel's address."""
         self.clients, self.service = clients, service
 
     async def find_primary(self) -> tuple[str, int]:
-        """Ask all at once, and believe the one that knows of the latest failover."""
+        """Return the primary's host and port. Ask all sentinels, and believe the one that knows the latest failover."""
         asked = [asyncio.create_task(self._ask(client)) for client in self.clients.values()]
         waiting, answers = set(asked), list[tuple[int, str, int]]()
         try:
             while waiting and 2 * len(answers) <= len(asked):
-                patience = _STRAGGLER_SECONDS if answers else None
-                done, waiting = await asyncio.wait(waiting, timeout=patience, return_when=asyncio.FIRST_COMPLETED)
+                timeout = _STRAGGLER_SECONDS if answers else None
+                done, waiting = await asyncio.wait(waiting, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
                 if not done:
                     break
                 answers += [task.result() for task in done if not task.exception()]
@@ -48,7 +49,7 @@ class Sentinels:
             await client.aclose()
 
     async def _ask(self, client: Any) -> tuple[int, str, int]:
-        """Returns the epoch, which each failover raises, and the primary's host and port."""
+        """Return the epoch, which each failover raises, and the primary's host and port."""
         state = await client.sentinel_master(self.service)
         # During a failover, the state has the new epoch before it has the new address.
         host, port = await client.sentinel_get_master_addr_by_name(self.service)

@@ -14,7 +14,7 @@ from redis import exceptions
 from redis.asyncio import RedisCluster
 
 from streambird.errors import StoreError, StoreImpaired, StoreUnavailable
-from streambird.store.contract import DEFINITION, JOB, MOST_OVERGROWN, RESETTING, SLACK, Change, Map, Place
+from streambird.store.contract import DEFINITION, JOB, MAX_OVERGROWN, RESETTING, SLACK, Change, Map, Place
 from streambird.store.redis.failover import WrongServer
 from streambird.store.redis.sentinel import SentinelRefusal
 from streambird.store.redis.url import target_of
@@ -37,18 +37,20 @@ _IMPAIRMENTS = {
 }
 """The cause to report for each error code with which a running Redis refuses writes."""
 
-_MAPS_AT_ONCE, _FIELDS_AT_ONCE = 64, 2048  # In one request of a scan, which holds up other readers.
-_BEGINNING = 12  # Fields.
-_MOVING_SECONDS, _MOST_READINGS = 5.0, 20
-_LONG_WRITE = 2**15
+_MAPS_AT_ONCE, _FIELDS_AT_ONCE = 64, 2048  # These bound one request of a scan, since it holds up other readers.
+_FIRST_FIELDS = 12  # A scan reads about this many fields again, to check that the map's order has not changed.
+_MOVING_SECONDS, _MAX_READINGS = 5.0, 20
+_LONG_WRITE_BYTES = 2**15
 _ABSENT = "absent"  # No map has this name.
 
 
 class RedisStore:
+    """A `Store` on Redis. Each atomic read or change is one Lua script."""
+
     def __init__(self, url: str, job: str, timeout: float) -> None:
         self.job = job
-        self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._moving: dict[int, float] = {}  # By shard: until when its slot is taken to be moving.
+        self._write_locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._moving: dict[int, float] = {}  # Until this time, each shard's slot is taken to be moving.
         self.address, self.client, self._route, self._sentinels = target_of(url, timeout)
         apply, read = (files(__package__).joinpath(name).read_bytes() for name in ("apply.lua", "read.lua"))
         self._read, self._apply = self.client.register_script(read), self.client.register_script(apply)
@@ -64,7 +66,7 @@ class RedisStore:
                     self._moving[shard] = time.monotonic() + _MOVING_SECONDS
             # While a slot moves, only commands on one key are served. Two equal readings show one instant.
             earlier = await self._read_apart(shard, wanted)
-            for _ in range(_MOST_READINGS):
+            for _ in range(_MAX_READINGS):
                 if (later := await self._read_apart(shard, wanted)) == earlier:
                     return later
                 earlier = later
@@ -84,7 +86,7 @@ class RedisStore:
                     paged.add(n)
         # Each server orders a hash in its own way, so a cursor skips fields once the map has moved to another, as in
         # a failover. Then the map no longer begins with the fields that came first.
-        beginnings = await self._pages([(keys[n], 0) for n in paged], _BEGINNING)
+        beginnings = await self._pages([(keys[n], 0) for n in paged], _FIRST_FIELDS)
         for n, (_, first) in zip(paged, beginnings, strict=True):
             if not all(field in first for field in islice(maps[n], len(first) // 4)):
                 (maps[n],) = await self.scan(shard, [names[n]])
@@ -116,8 +118,8 @@ class RedisStore:
             number(_ABSENT)
         names, script = list(numbers), self._apply if change.append else self._apply_when_full
         with self._errors():
-            async with await self._turn(shard, change):
-                reply = await script([self._key(shard, name) for name in names], [*arguments, SLACK, MOST_OVERGROWN])
+            async with await self._write_lock(shard, change):
+                reply = await script([self._key(shard, name) for name in names], [*arguments, SLACK, MAX_OVERGROWN])
         return {(names[n - 1], field): value for n, field, value in reply} if isinstance(reply, list) else None
 
     async def clock(self) -> int:
@@ -125,7 +127,10 @@ class RedisStore:
             return int((await self.client.info("server"))["server_time_usec"]) // 1000
 
     async def check_durable(self) -> None:
-        """Every writer calls this first. From then on even its reads refuse a replica, so an idle one notices too."""
+        """Refuse a Redis that is older than version 7, or that evicts keys when it is full.
+
+        Every writer calls this first. From then on even its reads refuse a replica, so an idle writer notices one too.
+        """
         self._route.require_primary()
         with self._errors():
             if isinstance(self.client, RedisCluster):
@@ -143,17 +148,21 @@ class RedisStore:
                 )
 
     async def clear(self) -> None:
-        """It takes many steps, so the definitions are marked first and go last: nobody uses what is half deleted."""
+        """Delete all of the job's data.
+
+        That takes many steps. So that nobody uses what is half deleted, the definitions are set to RESETTING first, and
+        are deleted last.
+        """
         with self._errors():
             shards = {int(key.split(b"}")[0].rpartition(b":")[2]) for key in await self._find(JOB)}
             for shard in shards:
                 await self.apply(shard, Change(put={DEFINITION: RESETTING}))
-            marked = {self._key(shard, JOB).encode() for shard in shards}
-            while keys := list(await self._find("*") - marked):
+            definitions = {self._key(shard, JOB).encode() for shard in shards}
+            while keys := list(await self._find("*") - definitions):
                 for at in range(0, len(keys), 1000):
                     await self.client.unlink(*keys[at : at + 1000])
-            if marked:
-                await self.client.unlink(*marked)
+            if definitions:
+                await self.client.unlink(*definitions)
 
     async def close(self) -> None:
         await self.client.aclose()
@@ -178,24 +187,29 @@ class RedisStore:
             return list(await pipeline.execute())
 
     async def _find(self, name: str) -> set[bytes]:
-        """The keys of the maps that match, in any shard."""
+        """Return the keys of the maps whose names match a pattern, in any shard."""
         return {key async for key in self.client.scan_iter(match=self._key("*", name), count=1000)}
 
-    async def _turn(self, shard: int, change: Change) -> AbstractAsyncContextManager[None]:
-        """Redis runs all the scripts that it has before it looks for a reader, so a node gets long ones singly."""
+    async def _write_lock(self, shard: int, change: Change) -> AbstractAsyncContextManager[None]:
+        """Return the lock to hold while sending a change, so that each node gets long writes one at a time.
+
+        Redis runs all the scripts that it has received before it looks for a reader's request.
+        """
         size = sum(len(packed) for _, packed in change.append) + sum(len(one.old) for one in change.shorten)
-        if size < _LONG_WRITE:
+        if size < _LONG_WRITE_BYTES:
             return nullcontext()
         if not isinstance(self.client, RedisCluster):
-            return self._turns[self.address]
+            return self._write_locks[self.address]
         await self.client.initialize()
-        return self._turns[self.client.nodes_manager.get_node_from_slot(self.client.keyslot(self._key(shard, ""))).name]
+        node = self.client.nodes_manager.get_node_from_slot(self.client.keyslot(self._key(shard, "")))
+        return self._write_locks[node.name]
 
     def _key(self, shard: int | str, name: str) -> str:
         return f"streambird:{{{self.job}:{shard}}}:{name}"
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
+        """Turn redis-py's errors into this project's, which tell whether a retry can help."""
         try:
             yield
         except (exceptions.RedisError, *_TRANSIENT) as error:
@@ -207,7 +221,7 @@ class RedisStore:
                 raise StoreError(f"Redis at {self.address} is a cluster: use redis+cluster://") from None
             if any(map(_denies_cluster, _causes(error))):
                 raise StoreError(f"Redis at {self.address} is not a cluster: use redis://") from None
-            text = str(error).partition(", with args beginning with")[0]  # Those of HELLO include the password.
+            text = str(error).partition(", with args beginning with")[0]  # HELLO's arguments hold the password.
             if isinstance(error, _TRANSIENT) or _error_code(error) == "BUSY":
                 raise StoreUnavailable(f"Redis at {self.address} is unavailable: {text}") from None
             raise StoreError(f"Redis at {self.address} refused: {text}") from None
@@ -226,7 +240,7 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _refusal(error: BaseException) -> str | None:
-    """What is wrong, if trying again cannot mend it."""
+    """Return what is wrong if no retry can mend the error, and otherwise None."""
     match error:
         case SentinelRefusal():
             return str(error)
@@ -242,7 +256,7 @@ def _refusal(error: BaseException) -> str | None:
 
 
 def _impairment(error: BaseException) -> str | None:
-    """What is wrong with a Redis that is up, and that someone can mend while a worker waits."""
+    """Return what is wrong if Redis is up and someone can mend it while a worker waits, and otherwise None."""
     if isinstance(error, WrongServer):
         return str(error)
     cause = _IMPAIRMENTS.get(_error_code(error))

@@ -12,23 +12,26 @@ from redis.asyncio.retry import Retry
 from redis.backoff import ConstantBackoff
 
 from streambird.errors import UsageError
-from streambird.store.redis.failover import FailoverConnection, FailoverTlsConnection, Route
+from streambird.store.redis.failover import FailoverConnection, FailoverTlsConnection, ServerRoute
 from streambird.store.redis.sentinel import Sentinels
 
 _SENTINEL_PORT = 26379
 
 
 class Target(NamedTuple):
+    """A client for a Redis URL, and what the store needs to know about it."""
+
     address: str
-    """It holds no secret, and a failover does not change it."""
+    """The address to show. It holds no secret, and a failover does not change it."""
     client: Any
-    route: Route
-    """A cluster's client does not use it, since there a demoted node redirects reads and writes alike."""
+    route: ServerRoute
+    """The state that the connections share. A cluster's client has no use for it: a demoted node redirects reads too.
+    """
     sentinels: Sentinels | None = None
 
 
 def target_of(url: str, timeout: float) -> Target:
-    """No connection is made yet."""
+    """Parse a Redis URL and make its client, without connecting."""
     # One retry replaces a connection that went stale. Every write is safe to send twice.
     retry = Retry(ConstantBackoff(0.05), 1)
     options: dict[str, Any] = {"socket_timeout": timeout, "socket_connect_timeout": timeout, "retry": retry}
@@ -39,7 +42,7 @@ def target_of(url: str, timeout: float) -> Target:
         _check_options(parts)
         if parts.scheme.endswith("+sentinel"):
             return _behind_sentinels(parts, options | {"timeout": timeout})
-        address, route = f"{parts.hostname or 'localhost'}:{parts.port or 6379}", Route()
+        address, route = f"{parts.hostname or 'localhost'}:{parts.port or 6379}", ServerRoute()
         if parts.scheme.endswith("+cluster"):
             cluster = RedisCluster.from_url(url.replace("+cluster", "", 1), max_connections=1024, **options)
             return Target(address, cluster, route)
@@ -49,14 +52,17 @@ def target_of(url: str, timeout: float) -> Target:
     except UsageError:
         raise
     except (ValueError, TypeError, exceptions.RedisError, exceptions.RedisClusterException):
-        # Their text may quote the password.
+        # The text of these errors may quote the password.
         raise UsageError(
             "cannot read the Redis URL; check its options, and percent-encode any / ? # & or @ in its password"
         ) from None
 
 
 def _behind_sentinels(url: SplitResult, options: dict[str, Any]) -> Target:
-    """The URL's own login and database are for the data nodes. Its TLS options are for the sentinels too."""
+    """Make the client for a Sentinel URL.
+
+    The URL's own login and database are for the data nodes. Its TLS options are for the sentinels too.
+    """
     login, at, hosts = url.netloc.rpartition("@")
     path = re.fullmatch(r"/([^/]+)(/[0-9]*)?", url.path)
     places = {(one.hostname, one.port or _SENTINEL_PORT) for one in (urlsplit(f"//{h}") for h in hosts.split(","))}
@@ -66,21 +72,30 @@ def _behind_sentinels(url: SplitResult, options: dict[str, Any]) -> Target:
     options = options | parse_url(f"{scheme}://{login}{at}{path[2] or ''}?{url.query}")
     own_login = {name: options.pop(f"sentinel_{name}", None) for name in ("username", "password")}
     # redis-py's parsing of a sentinel's replies differs between the protocols.
-    theirs = {"connection_class": Connection, **options, **own_login, "db": 0, "protocol": 2, "decode_responses": True}
-    clients = {f"{host}:{port}": _client(theirs | {"host": host, "port": port}) for host, port in sorted(places)}
+    sentinel_options = {
+        "connection_class": Connection,
+        **options,
+        **own_login,
+        "db": 0,
+        "protocol": 2,
+        "decode_responses": True,
+    }
+    clients = {
+        f"{host}:{port}": _client(sentinel_options | {"host": host, "port": port}) for host, port in sorted(places)
+    }
     sentinels = Sentinels(clients, service)
-    route = Route(sentinels.find_primary, needs_primary=True)
+    route = ServerRoute(sentinels.find_primary, needs_primary=True)
     return Target(f"{','.join(clients)}/{service}", _following(route, options), route, sentinels)
 
 
-def _following(route: Route, options: dict[str, Any]) -> Redis:
+def _following(route: ServerRoute, options: dict[str, Any]) -> Redis:
     kind = FailoverTlsConnection if options.get("connection_class") is SSLConnection else FailoverConnection
     return _client(options | {"connection_class": kind, "route": route})
 
 
 def _client(options: dict[str, Any]) -> Redis:
     pool = BlockingConnectionPool(**options)
-    pool.connection_class(**pool.connection_kwargs)  # Refuses an unknown option, without connecting.
+    pool.connection_class(**pool.connection_kwargs)  # This refuses an unknown option, without connecting.
     return Redis.from_pool(pool)
 
 

@@ -270,7 +270,7 @@ async def test_a_killed_run_is_cleared_once_it_has_been_silent(site, archive, st
     maps = [layout.stage(run), *(layout.stage(run, name.decode()) for name in await site.stored(layout.stage(run)))]
     assert (victim.exitcode, await counts(site)) == (-signal.SIGKILL, [])
     assert sum([bool(await site.stored(name)) for name in maps]) == 13
-    later = periods.now() + swap.DEAD_AFTER + 1
+    later = periods.now() + swap.DEAD_AFTER_MS + 1
     monkeypatch.setattr(periods, "now", lambda: later)
     await night(site)
     assert not any([await site.stored(name) for name in (*maps, layout.RUNS, layout.ALIVE)])
@@ -278,7 +278,7 @@ async def test_a_killed_run_is_cleared_once_it_has_been_silent(site, archive, st
 
 
 async def test_a_slow_run_is_left_alone(site, open_site, archive, set_clock, monkeypatch):
-    monkeypatch.setattr(swap, "_SIGN_EVERY", 0.01)
+    monkeypatch.setattr(swap, "_HEARTBEAT_SECONDS", 0.01)
     other, publish, rivals = await open_site(), swap.Run.publish, [None]
 
     async def signs():

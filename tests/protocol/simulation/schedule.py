@@ -60,7 +60,7 @@ def _replacements(world):
         "batch.backfill.backfill._packets": packets_once,
         "batch.engines.mapreduce.ThreadPoolExecutor": Inline,
         "store.sqlite.ThreadPoolExecutor": Inline,
-        "protocol.publishing.swap._SIGN_EVERY": 3600,  # It follows the real clock, so a tick kills live runs.
+        "protocol.publishing.swap._HEARTBEAT_SECONDS": 3600,  # It follows the real clock, so a tick kills live runs.
         # Small limits, so that a few events are enough for compaction and for maps that come in several chunks.
         "store.sqlite.SLACK": 0,
         "store.redis.store.SLACK": 0,
