@@ -79,8 +79,10 @@ def test_nightly_backfills_go_as_on_the_local_engine(server, spark, tmp_path, jo
             streambird("backfill", job, "data", "--store", store)
         assert "read 0 of 2 files" in on_both().err
         second_day = (small := tmp_path / "data" / "b.jsonl").read_bytes().splitlines()[1::2]
-        write_lines(small, [*second_day, *[click("2026-01-02T01:00:00Z", "/late")] * 20])
-        assert "the store has 1,501 events" in on_both("--dry-run", status=3).out
+        # The first day loses five events and gains one, so the store lacks something and the batch is held back.
+        late = [click("2026-01-01T01:00:00Z", "/late"), *[click("2026-01-02T01:00:00Z", "/late")] * 20]
+        write_lines(small, [*second_day, *late])
+        assert "no longer hold all of the 5 events" in on_both("--dry-run", status=3).out
         assert "1 held back, 1 published" in on_both(status=3).err
     assert "MapInArrow" in server.logs()
     assert PASSWORD not in server.logs()
