@@ -1,1 +1,1 @@
-"""Loops over bytes that NumPy cannot express, written in plain Python and run as machine code."""
+"""The kernels are loops over bytes that NumPy cannot express, written in plain Python and run as machine code."""

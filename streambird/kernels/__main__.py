@@ -1,4 +1,4 @@
-"""`python -m streambird.kernels` compiles them now and not at their first use, as when an image is built."""
+"""`python -m streambird.kernels` compiles all kernels ahead of their first use, for example when an image is built."""
 
 from concurrent.futures import ThreadPoolExecutor
 

@@ -1,4 +1,4 @@
-"""Writes the machine code of a module's kernels to standard output. `native.py` runs it."""
+"""This program writes the machine code of a module's kernels to standard output. `native.py` runs it."""
 
 import inspect
 import sys
@@ -20,7 +20,7 @@ _BYTE, _WORD, _BYTES = ir.IntType(8), ir.IntType(64), numba.types.CPointer(numba
 _WINDOW = ir.VectorType(_BYTE, WINDOW)
 
 
-def _instruction(function: Callable[..., Any], signature: Any, emit: Callable[..., Any]) -> None:
+def _intrinsic(function: Callable[..., Any], signature: Any, emit: Callable[..., Any]) -> None:
     """Compile calls of `function` to what `emit` builds from their arguments."""
 
     def lower(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
@@ -62,13 +62,13 @@ def _prefetch(builder: Any, data: Any, at: Any) -> None:
     builder.call(call, [builder.gep(data, [at]), flag(0), flag(3), flag(1)])  # To read, into every cache, as data.
 
 
-_instruction(prefetch, numba.none(_BYTES, numba.int64), _prefetch)
-_instruction(between, numba.int64(_BYTES, *[numba.int64] * 3), _between)
-_instruction(mix, numba.int64(numba.int64, numba.int64), _mix)
-_instruction(memory, _BYTES(numba.int64, numba.int64), lambda b, address, _: b.inttoptr(address, _BYTE.as_pointer()))
-_instruction(load, numba.int64(_BYTES, numba.int64), lambda b, *place: b.load(_word(b, *place), align=1))
-_instruction(store, numba.none(_BYTES, numba.int64, numba.int64), _store)
-_instruction(trailing_zeros, numba.int64(numba.int64), lambda b, word: b.cttz(word, ir.IntType(1)(1)))
+_intrinsic(prefetch, numba.none(_BYTES, numba.int64), _prefetch)
+_intrinsic(between, numba.int64(_BYTES, *[numba.int64] * 3), _between)
+_intrinsic(mix, numba.int64(numba.int64, numba.int64), _mix)
+_intrinsic(memory, _BYTES(numba.int64, numba.int64), lambda b, address, _: b.inttoptr(address, _BYTE.as_pointer()))
+_intrinsic(load, numba.int64(_BYTES, numba.int64), lambda b, *place: b.load(_word(b, *place), align=1))
+_intrinsic(store, numba.none(_BYTES, numba.int64, numba.int64), _store)
+_intrinsic(trailing_zeros, numba.int64(numba.int64), lambda b, word: b.cttz(word, ir.IntType(1)(1)))
 
 
 def machine_code(module: str) -> bytes:
@@ -106,6 +106,7 @@ def machine_code(module: str) -> bytes:
 
 
 def _helpers(function: Callable[..., Any]) -> set[Callable[..., Any]]:
+    """Return the plain functions that a function calls, directly or through others."""
     called = set(filter(inspect.isfunction, map(function.__globals__.get, function.__code__.co_names)))
     return called.union(*map(_helpers, called))
 

@@ -1,10 +1,10 @@
-"""Finds the rows that are equal, with a hash table."""
+"""These kernels group the rows that are equal, with a hash table."""
 
 from streambird.kernels.native import Bytes, Ints, kernel
-from streambird.kernels.words import INLINE, VIEW, load, mix, piece
+from streambird.kernels.words import INLINE, VIEW, load, locate, mix
 
 FEWEST_SLOTS = 1024
-_ODD = 0x2545F4914F6CDD1D
+_MULTIPLIER = 0x2545F4914F6CDD1D
 
 
 @kernel
@@ -12,15 +12,18 @@ def number(
     outer: Ints, count: int, views: Bytes, buffers: Ints, keyed: int, seed: int, slots: Ints, hashes: Ints, ids: Ints,
     examples: Ints, counts: Ints,
 ) -> int:  # fmt: skip
-    """Number the distinct pairs of `outer` and, if `keyed`, a view, as they first occur. Returns how many there are.
+    """Number the groups of equal rows in the order in which they first occur, and return how many there are.
 
-    The table grows as it fills, so that a small one stays in the cache. `slots` has room for four times the rows, and
-    FEWEST_SLOTS.
+    Rows are equal if they have the same `outer` and, if `keyed`, the same bytes in their views. `ids` gets each row's
+    group. `examples` gets each group's first row, and `counts` its number of rows.
+
+    The table grows as it fills, so that a small one stays in the processor's cache. `slots` must have room for four
+    times the rows, plus FEWEST_SLOTS.
     """
     size, mask = 0, FEWEST_SLOTS - 1
-    _refill(slots, mask, hashes, size)
+    _rehash(slots, mask, hashes, size)
     for row in range(count):
-        code = mix(outer[row] ^ seed, _ODD)
+        code = mix(outer[row] ^ seed, _MULTIPLIER)
         if keyed:
             code = _hash(views, buffers, row, code, seed)
         at = code & mask
@@ -30,7 +33,7 @@ def number(
             if (
                 hashes[group] == code
                 and outer[other] == outer[row]
-                and (not keyed or _same(views, buffers, row, other))
+                and (not keyed or _equal(views, buffers, row, other))
             ):
                 break
             at = (at + 1) & mask
@@ -40,7 +43,7 @@ def number(
             slots[at], hashes[group], examples[group], counts[group] = group, code, row, 0
             if 2 * size > mask:
                 mask = 2 * mask + 1
-                _refill(slots, mask, hashes, size)
+                _rehash(slots, mask, hashes, size)
         ids[row] = group
         counts[group] += 1
     return size
@@ -55,7 +58,8 @@ def arrange(ids: Ints, count: int, starts: Ints, order: Ints) -> int:
     return count
 
 
-def _refill(slots: Ints, mask: int, hashes: Ints, size: int) -> None:
+def _rehash(slots: Ints, mask: int, hashes: Ints, size: int) -> None:
+    """Empty the table, and insert the groups that have been found so far."""
     for at in range(mask + 1):
         slots[at] = -1
     for group in range(size):
@@ -66,22 +70,22 @@ def _refill(slots: Ints, mask: int, hashes: Ints, size: int) -> None:
 
 
 def _hash(views: Bytes, buffers: Ints, row: int, code: int, seed: int) -> int:
-    data, at, end = piece(views, buffers, row)
-    code = mix(load(views, VIEW * row) ^ code, _ODD)
+    data, at, end = locate(views, buffers, row)
+    code = mix(load(views, VIEW * row) ^ code, _MULTIPLIER)
     if end - at <= INLINE:
-        return mix(load(views, VIEW * row + 8) ^ code, _ODD)
+        return mix(load(views, VIEW * row + 8) ^ code, _MULTIPLIER)
     while at + 16 < end:
         code, at = mix(load(data, at) ^ code, load(data, at + 8) ^ seed), at + 16
     return mix(load(data, min(at, end - 8)) ^ code, load(data, end - 8) ^ seed)
 
 
-def _same(views: Bytes, buffers: Ints, row: int, other: int) -> bool:
+def _equal(views: Bytes, buffers: Ints, row: int, other: int) -> bool:
     if load(views, VIEW * row) != load(views, VIEW * other):
         return False
     if load(views, VIEW * row + 8) == load(views, VIEW * other + 8):
         return True
-    ours, at, end = piece(views, buffers, row)
-    theirs, start, _ = piece(views, buffers, other)
+    ours, at, end = locate(views, buffers, row)
+    theirs, start, _ = locate(views, buffers, other)
     if end - at <= INLINE:
         return False
     shift = start - at

@@ -1,7 +1,10 @@
-"""Checks a column of JSON, and copies out as text the values that lie directly inside each object.
+"""This kernel checks a column of JSON, and copies out as text the values that lie directly inside each object.
 
-A kernel gives each row one of `verdicts`, and each value one of `kinds` and a view into `out`. That is a byte longer
-than all rows together, so beyond what it holds it has room for any one row. It returns the bytes that `out` holds.
+It gives each row one of `statuses`, which is a negative error code if the row is invalid. It gives each value one of
+`kinds`, and a view into `out`. It returns the number of bytes that `out` then holds.
+
+`out` must be a byte longer than all rows together. The part that is not yet filled then has room for any one row, and
+serves as scratch space.
 """
 
 from streambird.kernels.json_syntax import (
@@ -19,75 +22,79 @@ from streambird.kernels.json_syntax import (
     value,
 )
 from streambird.kernels.native import Bytes, Ints, kernel
-from streambird.kernels.words import INLINE, copy, first_flagged, load, look_ahead, piece, put_view, store
+from streambird.kernels.words import INLINE, copy, first_nonzero_byte, load, locate, look_ahead, put_view, store
 
 ABSENT, NULL, TEXT, PLAIN, NESTED = range(5)
-"""The kinds. A string is TEXT, and gives its content. PLAIN is a number, true, false, NaN or Infinity."""
+"""These are the kinds of value. TEXT is a string's content. PLAIN is a number, true, false, NaN or Infinity."""
 
 _N, _U, _MINUS, _ZERO = b"nu-0"
-_GAP = 64
-GAPS = 256 * _GAP
+_ENTRY_BYTES = 64
+GAPS = 256 * _ENTRY_BYTES
+"""The cache of separators takes this many bytes."""
 
 
 @kernel
 def members(
-    rows: Bytes, buffers: Ints, count: int, verdicts: Ints, out: Bytes, views: Bytes, kinds: Bytes,
-    names: Bytes, edges: Ints, wanted: int, gaps: Bytes,
+    rows: Bytes, buffers: Ints, count: int, statuses: Ints, out: Bytes, views: Bytes, kinds: Bytes,
+    names: Bytes, edges: Ints, wanted: int, cache: Bytes,
 ) -> int:  # fmt: skip
-    """The last value of each name, at `count * name + row`. `kinds` and `gaps` start zeroed.
+    """Find the last value of each wanted name in each row, and put its view and kind at `count * name + row`.
 
-    What lies between two values, such as `,"url":`, is nearly always as it was in the row before. `gaps` keeps it.
+    The `wanted` names lie end to end in `names`, between `edges`. `kinds` and `cache` must start zeroed.
+
+    The separator before a value, such as `,"url":`, is nearly always the same as in the row before. So `cache` caches
+    the separator before each of a row's first 256 values, and one that matches is not parsed again.
     """
     size = 0
     for row in range(count):
-        data, at, end = piece(rows, buffers, row)
+        data, at, end = locate(rows, buffers, row)
         look_ahead(data, at)
-        gap = 0
+        entry = 0
         while at >= 0:
-            start, name = _recall(gaps, gap, data, at, end)
+            start, name = _recall(cache, entry, data, at, end)
             if start < 0:
-                first = comma(data, at, end, OBJECT) if gap else enter(data, at, end, OBJECT)
+                first = comma(data, at, end, OBJECT) if entry else enter(data, at, end, OBJECT)
                 if first < 0 or data[first] == OBJECT + CLOSING:
                     at = first
                     break
                 stop = string(data, first, end)
                 name = _find(out, size, unescape(data, first + 1, stop - 1, out, size), names, edges, wanted)
                 start = colon(data, stop, end)
-                _remember(gaps, gap, data, at, start, name)
+                _remember(cache, entry, data, at, start, name)
             at = value(data, start, end, out, size)
             if name >= 0 and at >= 0:
                 size = take(data, start, at, out, size, views, kinds, count * name + row)
-            gap = min(gap + _GAP, GAPS - _GAP)
-        verdicts[row] = leave(data, at, end)
+            entry = min(entry + _ENTRY_BYTES, GAPS - _ENTRY_BYTES)
+        statuses[row] = leave(data, at, end)
         for name in range(wanted):
-            if verdicts[row] < 0 or kinds[count * name + row] == ABSENT:
+            if statuses[row] < 0 or kinds[count * name + row] == ABSENT:
                 kinds[count * name + row] = ABSENT
                 put_view(views, count * name + row, out, 0, 0)
     return size
 
 
-def _remember(gaps: Bytes, gap: int, data: Bytes, at: int, end: int, name: int) -> None:
-    """Its size, the number of the name in it, and its bytes."""
-    if 0 < end - at <= _GAP - 16:
-        store(gaps, gap, end - at)
-        store(gaps, gap + 8, name)
-        copy(data, at, end - at, gaps, gap + 16)
+def _remember(cache: Bytes, entry: int, data: Bytes, at: int, end: int, name: int) -> None:
+    """Cache a separator, if it fits in an entry: its size, the index of the name in it, and its bytes."""
+    if 0 < end - at <= _ENTRY_BYTES - 16:
+        store(cache, entry, end - at)
+        store(cache, entry + 8, name)
+        copy(data, at, end - at, cache, entry + 16)
 
 
-def _recall(gaps: Bytes, gap: int, data: Bytes, at: int, end: int) -> tuple[int, int]:
-    """Where the value starts and the number of its name, if the gap is the same as before; else -1."""
-    size, same = load(gaps, gap), 0
+def _recall(cache: Bytes, entry: int, data: Bytes, at: int, end: int) -> tuple[int, int]:
+    """If the cached separator is here, return where the value starts and its name's index. If not, the start is -1."""
+    size, same = load(cache, entry), 0
     while same < size and at + same + 8 <= end:
-        differences = load(data, at + same) ^ load(gaps, gap + 16 + same)
-        if differences and same + first_flagged(differences) < size:
+        differences = load(data, at + same) ^ load(cache, entry + 16 + same)
+        if differences and same + first_nonzero_byte(differences) < size:
             return -1, -1
         same += 8
     found = 0 < size <= same and at + size < end and data[at + size] > 32
-    return at + size if found else -1, load(gaps, gap + 8)
+    return at + size if found else -1, load(cache, entry + 8)
 
 
 def _find(data: Bytes, start: int, end: int, names: Bytes, edges: Ints, count: int) -> int:
-    """The number of the name that these bytes spell, or -1."""
+    """Return the index of the wanted name that some bytes spell, or -1 if they spell none."""
     for n in range(count):
         if edges[n + 1] - edges[n] == end - start:
             at = start
@@ -99,7 +106,7 @@ def _find(data: Bytes, start: int, end: int, names: Bytes, edges: Ints, count: i
 
 
 def take(data: Bytes, start: int, end: int, out: Bytes, size: int, views: Bytes, kinds: Bytes, slot: int) -> int:
-    """Copy a sound value, and return the new size of `out`."""
+    """Copy a valid value to `out`, write its view and its kind, and return the new size of `out`."""
     quoted = data[start] == QUOTE
     null = data[start] == _N and data[start + 1] == _U
     kind = TEXT if quoted else NULL if null else NESTED if data[start] | LOWER == OBJECT else PLAIN

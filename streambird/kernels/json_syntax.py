@@ -1,19 +1,19 @@
-"""JSON's grammar, for the kernels. Beyond RFC 8259, it has byte-order marks, trailing commas, NaN and Infinity.
+"""These helpers hold JSON's grammar. Beyond RFC 8259, they allow byte-order marks, trailing commas, NaN and Infinity.
 
-A function that skips something returns the position after it, or else a verdict, which is negative.
+A function that skips something returns the position after it, or else an error code: BROKEN or TOO_DEEP.
 """
 
 from streambird.kernels.native import Bytes
-from streambird.kernels.words import WINDOW, among, has_mark, trailing_zeros
+from streambird.kernels.words import WINDOW, between_until, has_bom, trailing_zeros
 
 MAX_DEPTH = 1000
 BROKEN, TOO_DEEP = -1, -2
 
 OBJECT, ARRAY, QUOTE, BACKSLASH = b'{["\\'
 CLOSING = 2
-"""Added to a bracket, it gives the one that closes it."""
+"""Adding this to an opening bracket gives the bracket that closes it."""
 LOWER = 32
-"""Set in a letter, it makes that lower case; and in a square bracket, curly."""
+"""Setting this bit makes a letter lower case, and makes a square bracket curly."""
 
 _COMMA, _COLON, _MINUS, _PLUS, _POINT, _ZERO, _NINE, _SLASH = b",:-+.09/"
 _A, _B, _E, _F, _N, _R, _T, _U, _Z = b"abefnrtuz"
@@ -21,33 +21,34 @@ _TRUE, _FALSE, _NULL, _NAN, _INF, _INFINITY = map(int.from_bytes, b"true false n
 
 
 def enter(data: Bytes, at: int, end: int, opening: int) -> int:
-    """To a row's first child, or to its closing bracket."""
-    at = _space(data, at, end)
-    while has_mark(data, at, end):
-        at = _space(data, at + 3, end)
-    return _more(data, at + 1, end) if at < end and data[at] == opening else BROKEN
+    """Skip a row's opening bracket, and return the position of its first child or of its closing bracket."""
+    at = _skip_space(data, at, end)
+    while has_bom(data, at, end):
+        at = _skip_space(data, at + 3, end)
+    return _next_token(data, at + 1, end) if at < end and data[at] == opening else BROKEN
 
 
 def comma(data: Bytes, at: int, end: int, opening: int) -> int:
-    """From the end of a child, to the next or to the closing bracket."""
-    at = _more(data, at, end)
+    """Skip from the end of a child to the start of the next, or to the closing bracket."""
+    at = _next_token(data, at, end)
     if at < 0 or data[at] == opening + CLOSING:
         return at
-    return _more(data, at + 1, end) if data[at] == _COMMA else BROKEN
+    return _next_token(data, at + 1, end) if data[at] == _COMMA else BROKEN
 
 
 def colon(data: Bytes, at: int, end: int) -> int:
-    at = _more(data, at, end)
-    return _more(data, at + 1, end) if at >= 0 and data[at] == _COLON else BROKEN
+    """Skip from the end of a name to the start of its value."""
+    at = _next_token(data, at, end)
+    return _next_token(data, at + 1, end) if at >= 0 and data[at] == _COLON else BROKEN
 
 
 def leave(data: Bytes, at: int, end: int) -> int:
-    """From a row's closing bracket to its end."""
-    return at if at < 0 else end if _space(data, at + 1, end) == end else BROKEN
+    """Skip from a row's closing bracket to the row's end. Only white space may lie between them."""
+    return at if at < 0 else end if _skip_space(data, at + 1, end) == end else BROKEN
 
 
 def value(data: Bytes, at: int, end: int, stack: Bytes, bottom: int) -> int:
-    """`stack` has room after `bottom` for the brackets that are open."""
+    """Skip a value of any kind. `stack` must have room after `bottom` for the brackets that are open."""
     if at >= 0 and data[at] | LOWER != OBJECT:
         return string(data, at, end) if data[at] == QUOTE else _number(data, at, end)
     top = bottom
@@ -57,7 +58,7 @@ def value(data: Bytes, at: int, end: int, stack: Bytes, bottom: int) -> int:
             if top - bottom == MAX_DEPTH:
                 return TOO_DEEP
             stack[top] = data[at]
-            at = _more(data, at + 1, end)
+            at = _next_token(data, at + 1, end)
         else:
             at = string(data, at, end) if data[at] == QUOTE else _number(data, at, end)
             at = comma(data, at, end, stack[top] & 0xFF)
@@ -72,14 +73,15 @@ def value(data: Bytes, at: int, end: int, stack: Bytes, bottom: int) -> int:
 
 
 def string(data: Bytes, at: int, end: int) -> int:
+    """Skip a string, and check its escapes and its UTF-8."""
     if data[at] != QUOTE:
         return BROKEN
     start = at = at + 1
-    wide = 0
+    non_ascii = 0
     while True:
-        stops = among(data, at, end, QUOTE, QUOTE) | among(data, at, end, BACKSLASH, BACKSLASH)
-        run = trailing_zeros(stops | ~among(data, at, end, 32, 0xFF))
-        wide |= among(data, at, end, 0x80, 0xFF) & ((1 << run) - 1)
+        stops = between_until(data, at, end, QUOTE, QUOTE) | between_until(data, at, end, BACKSLASH, BACKSLASH)
+        run = trailing_zeros(stops | ~between_until(data, at, end, 32, 0xFF))
+        non_ascii |= between_until(data, at, end, 0x80, 0xFF) & ((1 << run) - 1)
         at += run
         if run < WINDOW:
             if at == end or data[at] != BACKSLASH:
@@ -87,17 +89,17 @@ def string(data: Bytes, at: int, end: int) -> int:
             point, at = _escape(data, at, end)
             if point < 0:
                 return BROKEN
-    return at + 1 if at < end and data[at] == QUOTE and (not wide or _is_utf8(data, start, at)) else BROKEN
+    return at + 1 if at < end and data[at] == QUOTE and (not non_ascii or _is_utf8(data, start, at)) else BROKEN
 
 
 def has_escape(data: Bytes, at: int, end: int) -> bool:
-    while at < end and not among(data, at, end, BACKSLASH, BACKSLASH):
+    while at < end and not between_until(data, at, end, BACKSLASH, BACKSLASH):
         at += WINDOW
     return at < end
 
 
 def unescape(data: Bytes, at: int, end: int, out: Bytes, size: int) -> int:
-    """Append a sound string's content, which is never longer than its spelling. Returns the new size."""
+    """Append a valid string's content to `out`, and return the new size. It is never longer than its spelling."""
     while at < end:
         if data[at] != BACKSLASH:
             out[size] = data[at]
@@ -112,26 +114,26 @@ def unescape(data: Bytes, at: int, end: int, out: Bytes, size: int) -> int:
     return size
 
 
-def _more(data: Bytes, at: int, end: int) -> int:
-    """To what is not white space, which there must be. A verdict is passed on."""
+def _next_token(data: Bytes, at: int, end: int) -> int:
+    """Skip white space, after which the row must go on. An error code in `at` is passed on."""
     if at < 0 or (at < end and data[at] > 32):
         return at
-    at = _space(data, at, end)
+    at = _skip_space(data, at, end)
     return at if at < end else BROKEN
 
 
-def _space(data: Bytes, at: int, end: int) -> int:
+def _skip_space(data: Bytes, at: int, end: int) -> int:
     while at < end and (data[at] == 32 or data[at] == 9 or data[at] == 10 or data[at] == 13):
         at += 1
     return at
 
 
 def _number(data: Bytes, at: int, end: int) -> int:
-    """Or a word."""
+    """Skip a number, or a literal such as `true` or `NaN`."""
     first = at + (data[at] == _MINUS)
     stop = _digits(data, first, end)
     if stop < 0:
-        return _word(data, first, end, first > at)
+        return _literal(data, first, end, first > at)
     if data[first] == _ZERO and stop > first + 1:
         return BROKEN
     if stop < end and data[stop] == _POINT:
@@ -144,12 +146,13 @@ def _number(data: Bytes, at: int, end: int) -> int:
 def _digits(data: Bytes, at: int, end: int) -> int:
     stop, run = at, WINDOW
     while run == WINDOW:
-        run = trailing_zeros(~among(data, stop, end, _ZERO, _NINE))
+        run = trailing_zeros(~between_until(data, stop, end, _ZERO, _NINE))
         stop += run
     return stop if stop > at else BROKEN
 
 
-def _word(data: Bytes, at: int, end: int, signed: bool) -> int:
+def _literal(data: Bytes, at: int, end: int, signed: bool) -> int:
+    """Skip `true`, `false` or `null`, or else `NaN`, `Inf` or `Infinity`, which may be signed and in any case."""
     stop = at
     word = lower = 0
     while stop < end and stop < at + 8 and _A <= data[stop] | LOWER <= _Z:
@@ -159,26 +162,34 @@ def _word(data: Bytes, at: int, end: int, signed: bool) -> int:
 
 
 def _is_utf8(data: Bytes, at: int, end: int) -> bool:
-    """Each first byte asks for its continuations, and four of them limit the byte that comes next."""
-    owed = wrong = 0
+    """Return whether some bytes are valid UTF-8.
+
+    Each leading byte calls for its continuation bytes, and four leading bytes also limit the byte that comes next.
+    """
+    expected = wrong = 0
     while at < end:
-        owed |= among(data, at, end, 0xC2, 0xF4) << 1 | among(data, at, end, 0xE0, 0xF4) << 2
-        owed |= among(data, at, end, 0xF0, 0xF4) << 3
-        wrong |= (owed & 0xFFFF) ^ among(data, at, end, 0x80, 0xBF)
-        wrong |= among(data, at, end, 0xC0, 0xC1) | among(data, at, end, 0xF5, 0xFF)
-        under_90, under_a0 = among(data, at + 1, end, 0x80, 0x8F), among(data, at + 1, end, 0x80, 0x9F)
-        wrong |= among(data, at, end, 0xE0, 0xE0) & under_a0 | among(data, at, end, 0xED, 0xED) & ~under_a0
-        wrong |= among(data, at, end, 0xF0, 0xF0) & under_90 | among(data, at, end, 0xF4, 0xF4) & ~under_90
-        owed, at = owed >> WINDOW, at + WINDOW
-    return not wrong and not owed
+        expected |= between_until(data, at, end, 0xC2, 0xF4) << 1 | between_until(data, at, end, 0xE0, 0xF4) << 2
+        expected |= between_until(data, at, end, 0xF0, 0xF4) << 3
+        wrong |= (expected & 0xFFFF) ^ between_until(data, at, end, 0x80, 0xBF)
+        wrong |= between_until(data, at, end, 0xC0, 0xC1) | between_until(data, at, end, 0xF5, 0xFF)
+        under_90, under_a0 = between_until(data, at + 1, end, 0x80, 0x8F), between_until(data, at + 1, end, 0x80, 0x9F)
+        wrong |= (
+            between_until(data, at, end, 0xE0, 0xE0) & under_a0 | between_until(data, at, end, 0xED, 0xED) & ~under_a0
+        )
+        wrong |= (
+            between_until(data, at, end, 0xF0, 0xF0) & under_90 | between_until(data, at, end, 0xF4, 0xF4) & ~under_90
+        )
+        expected, at = expected >> WINDOW, at + WINDOW
+    return not wrong and not expected
 
 
 def _continuations(point: int) -> int:
+    """Return how many continuation bytes a code point has in UTF-8."""
     return 0 if point < 0x80 else 1 if point < 0x800 else 2 if point < 0x10000 else 3
 
 
 def _escape(data: Bytes, at: int, end: int) -> tuple[int, int]:
-    """The code point that a backslash begins, or a verdict; and the position after it."""
+    """Return the code point that an escape stands for, or an error code, and the position after the escape."""
     letter = data[at + 1] & 0xFF if at + 1 < end else 0
     if letter == QUOTE or letter == BACKSLASH or letter == _SLASH:
         return letter, at + 2
@@ -194,7 +205,7 @@ def _escape(data: Bytes, at: int, end: int) -> tuple[int, int]:
 
 
 def _hex(data: Bytes, at: int, end: int) -> int:
-    """The number in a \\uXXXX."""
+    """Return the number in a \\uXXXX escape, or an error code."""
     if at + 6 > end or data[at] != BACKSLASH or data[at + 1] != _U:
         return BROKEN
     total = 0

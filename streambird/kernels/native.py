@@ -1,4 +1,4 @@
-"""`@kernel`: a function that Numba compiles once on each machine.
+"""The `@kernel` decorator has Numba compile a function once on each machine.
 
 Numba takes a second and 120 MB to start, even with a cache of its own. So it runs in another process, and only the
 machine code is kept and loaded.
@@ -38,7 +38,10 @@ _loading = threading.Lock()
 
 
 def kernel(function: Callable[P, int]) -> Callable[P, int]:
-    """It may use constants, and call plain functions that keep to the same rules."""
+    """Make a function run as machine code, which is loaded at its first call.
+
+    The function may use constants, and may call plain functions that keep to the rules for kernels.
+    """
 
     @functools.cache
     def compiled() -> Any:
@@ -56,7 +59,7 @@ def kernel(function: Callable[P, int]) -> Callable[P, int]:
 
 
 def target() -> Any:
-    """Any processor of this family, so that code compiled into an image runs wherever the image does."""
+    """Return an LLVM target for any processor of this family, so that compiled code runs wherever its image does."""
     from llvmlite import binding as llvm
 
     llvm.initialize_native_target()
@@ -66,7 +69,7 @@ def target() -> Any:
 
 @functools.cache
 def engine(module: str) -> Any:
-    """A module's kernels, in memory."""
+    """Load the machine code of a module's kernels, and return the LLVM engine that holds it."""
     from llvmlite import __version__
     from llvmlite import binding as llvm
 
@@ -101,6 +104,7 @@ def _cached(module: str, name: str) -> bytes:
 
 
 def _compile(module: str) -> bytes:
+    """Compile a module's kernels in another process, and return the object file."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
     log.info("compiling %s; this takes some seconds, once on each machine", module)
     done = subprocess.run(

@@ -1,13 +1,19 @@
-"""Finds records: the lines of a text, and Kafka's batches and the keys and values in them."""
+"""These kernels find records: the lines of a text, Kafka's record batches, and the keys and values in those."""
 
 from streambird.kernels.native import Bytes, Ints, kernel
-from streambird.kernels.words import WINDOW, among, has_mark, load, look_ahead, put_view, trailing_zeros
+from streambird.kernels.words import WINDOW, between_until, has_bom, load, look_ahead, put_view, trailing_zeros
 
 FACTS, HEADER = 9, 61
 START, END, RECORDS, OFFSET, LAST, TIME, FLAGS, PRODUCER, LEADER_EPOCH = range(FACTS)
-"""Of a batch: where its records lie, and their number; its offset, and its last counted from that; and so on."""
+"""These are the columns of `facts`, which has a row for each record batch.
+
+START and END enclose its records, and RECORDS is their number. OFFSET is its base offset, and LAST is its last offset
+counted from that. TIME is its base timestamp, or the broker's if FLAGS has BROKERS_TIME. PRODUCER is the producer's id.
+"""
 
 CODEC, BROKERS_TIME, TRANSACTION, MARKER = 7, 8, 16, 32
+"""These masks pick out the parts of FLAGS."""
+
 OLD_FORMAT, DAMAGED = -1, -2
 
 _LF, _CR = b"\n\r"
@@ -21,7 +27,7 @@ def line_starts(data: Bytes, size: int, starts: Ints) -> int:
         ends = 0
         look_ahead(data, at)
         for n in range(3):  # One test for several windows, since most have no line end.
-            ends |= among(data, min(at + n * WINDOW, size), size, _LF, _LF) << n * WINDOW
+            ends |= between_until(data, min(at + n * WINDOW, size), size, _LF, _LF) << n * WINDOW
         while ends:
             starts[count] = at + trailing_zeros(ends) + 1
             count, ends = count + 1, ends & (ends - 1)
@@ -31,13 +37,13 @@ def line_starts(data: Bytes, size: int, starts: Ints) -> int:
 
 @kernel
 def lines(data: Bytes, starts: Ints, count: int, views: Bytes) -> int:
-    """A view from each start to the next, without the line end or a byte-order mark."""
+    """Write a view of each line, from one of `starts` to the next, without its line end or a byte-order mark."""
     for row in range(count):
         start, end = starts[row], starts[row + 1] - 1
         look_ahead(data, start)
         if end > start and data[end - 1] == _CR:
             end -= 1
-        if has_mark(data, start, end):
+        if has_bom(data, start, end):
             start += 3
         put_view(views, row, data, start, end - start)
     return count
@@ -45,29 +51,35 @@ def lines(data: Bytes, starts: Ints, count: int, views: Bytes) -> int:
 
 @kernel
 def batches(data: Bytes, size: int, table: Ints, facts: Ints) -> int:
-    """List the FACTS of each whole batch, and return how many there are, or a verdict. `table` is for the CRC-32C."""
+    """Write a row of `facts` for each whole record batch, and return their number, or OLD_FORMAT or DAMAGED.
+
+    `table` is the lookup table for the CRC-32C.
+    """
     at = count = 0
     while at + 16 < size:
         if data[at + 16] != 2:
             return OLD_FORMAT
-        end = at + 12 + _big(data, at + 8, 4)
+        end = at + 12 + _big_endian(data, at + 8, 4)
         if end > size:
             break  # A fetch may end in the middle of a batch.
-        if end < at + HEADER or _checksum(data, at + 21, end, table) != _big(data, at + 17, 4):
+        if end < at + HEADER or _checksum(data, at + 21, end, table) != _big_endian(data, at + 17, 4):
             return DAMAGED
-        row, flags = FACTS * count, _big(data, at + 21, 2)
+        row, flags = FACTS * count, _big_endian(data, at + 21, 2)
         facts[row + START], facts[row + END], facts[row + FLAGS] = at + HEADER, end, flags
-        facts[row + OFFSET], facts[row + LAST] = _big(data, at, 8), _big(data, at + 23, 4)
-        facts[row + TIME] = _big(data, at + (35 if flags & BROKERS_TIME else 27), 8)
-        facts[row + PRODUCER], facts[row + RECORDS] = _big(data, at + 43, 8), _big(data, at + 57, 4)
-        facts[row + LEADER_EPOCH] = _big(data, at + 12, 4) if data[at + 12] < 128 else -1
+        facts[row + OFFSET], facts[row + LAST] = _big_endian(data, at, 8), _big_endian(data, at + 23, 4)
+        facts[row + TIME] = _big_endian(data, at + (35 if flags & BROKERS_TIME else 27), 8)
+        facts[row + PRODUCER], facts[row + RECORDS] = _big_endian(data, at + 43, 8), _big_endian(data, at + 57, 4)
+        facts[row + LEADER_EPOCH] = _big_endian(data, at + 12, 4) if data[at + 12] < 128 else -1
         at, count = end, count + 1
     return count
 
 
 @kernel
 def whole_batches(data: Bytes, size: int, facts: Ints, count: int, edges: Ints) -> int:
-    """Of batches whose records lie end to end, list where each ends, from `edges[1]`. Returns how many are whole."""
+    """Find the edges of record batches whose records were decompressed end to end, and return how many are whole.
+
+    The end of the first is written to `edges[1]`, that of the second to `edges[2]`, and so on.
+    """
     at = 0
     for batch in range(count):
         for _ in range(facts[FACTS * batch + RECORDS]):
@@ -82,32 +94,34 @@ def whole_batches(data: Bytes, size: int, facts: Ints, count: int, edges: Ints) 
 
 @kernel
 def kafka(data: Bytes, facts: Ints, count: int, of_keys: int, numbers: Ints, views: Bytes, present: Bytes) -> int:
-    """A view of each record's value or key, and its offset and timestamp. Returns whether all are well formed.
+    """Write a view of each record's value, or of its key if `of_keys`, and return whether all are well formed.
+
+    `numbers` gets each record's offset and timestamp, and `present` whether its value or key is not null.
 
     A record is a row of zigzag varints and bytes: its length, one byte of attributes, its timestamp and offset counted
-    from the batch's, its key's length and key, its value's length and value, and its headers. A length of -1 stands for
-    null.
+    from the record batch's, its key's length and key, its value's length and value, and its headers. A length of -1
+    stands for null. The headers are skipped unread.
     """
     row = 0
     for batch in range(0, FACTS * count, FACTS):
-        end, last, before = facts[batch + START], facts[batch + END], -1
+        end, last, previous = facts[batch + START], facts[batch + END], -1
         for _ in range(facts[batch + RECORDS]):
             look_ahead(data, end)
             length, at = _varint(data, end, last)
             if not 0 <= length <= last - at:
                 return False
             end = at + length
-            later, at = _varint(data, at + 1, end)
-            further, at = _varint(data, at, end)
+            time_delta, at = _varint(data, at + 1, end)
+            offset_delta, at = _varint(data, at, end)
             key_size, key = _varint(data, at, end)
             size, at = _varint(data, key + min(max(key_size, 0), length), end)
-            if max(size, 0) > end - at or not before < further <= facts[batch + LAST]:
+            if max(size, 0) > end - at or not previous < offset_delta <= facts[batch + LAST]:
                 return False
-            before = further
+            previous = offset_delta
             if of_keys:
                 size, at = key_size, key
-            numbers[2 * row] = facts[batch + OFFSET] + further
-            numbers[2 * row + 1] = facts[batch + TIME] + (0 if facts[batch + FLAGS] & BROKERS_TIME else later)
+            numbers[2 * row] = facts[batch + OFFSET] + offset_delta
+            numbers[2 * row + 1] = facts[batch + TIME] + (0 if facts[batch + FLAGS] & BROKERS_TIME else time_delta)
             present[row] = size >= 0
             put_view(views, row, data, at, max(size, 0))
             row += 1
@@ -116,8 +130,8 @@ def kafka(data: Bytes, facts: Ints, count: int, of_keys: int, numbers: Ints, vie
     return True
 
 
-def _big(data: Bytes, at: int, size: int) -> int:
-    """Big-endian, and signed only if it has eight bytes."""
+def _big_endian(data: Bytes, at: int, size: int) -> int:
+    """Read a big-endian integer, which is signed only if it has eight bytes."""
     number = (data[at] & 0xFF) - (256 if size == 8 and data[at] >= 128 else 0)
     for n in range(at + 1, at + size):
         number = number * 256 + data[n]
@@ -125,7 +139,10 @@ def _big(data: Bytes, at: int, size: int) -> int:
 
 
 def _checksum(data: Bytes, at: int, end: int, table: Ints) -> int:
-    """Eight bytes at a time: `table[256 * n + byte]` is what that byte adds when n others follow it."""
+    """Return the CRC-32C of some bytes.
+
+    It takes eight bytes at a time: `table[256 * n + byte]` is what a byte adds when n others follow it.
+    """
     crc = 0xFFFFFFFF
     while at + 8 <= end:
         word, crc, at = load(data, at) ^ crc, 0, at + 8
@@ -137,7 +154,7 @@ def _checksum(data: Bytes, at: int, end: int, table: Ints) -> int:
 
 
 def _varint(data: Bytes, at: int, end: int) -> tuple[int, int]:
-    """The number, and the position after it, which is past `end` if the number is."""
+    """Return a zigzag varint and the position after it. That is past `end` if the varint is cut or too long."""
     if at < end and data[at] < 0x80:
         return (data[at] & 0x7F) >> 1 ^ -(data[at] & 1), at + 1
     half = 0

@@ -1,14 +1,17 @@
-"""Adds up lists of (item, weight) pairs, in the bytes that `algebra/sketches/sketch.py` describes."""
+"""These kernels add up lists of (item, weight) pairs, in the bytes that `algebra/sketches/sketch.py` describes."""
 
 from streambird.kernels.native import Bytes, Ints, kernel
-from streambird.kernels.words import load, piece, prefetch, store, trailing_zeros
+from streambird.kernels.words import load, locate, prefetch, store, trailing_zeros
 
 _SIGN = -(2**63)
 
 
 @kernel
 def deal(ids: Ints, count: int, items: Bytes, size: int, weights: Bytes, width: int, places: Ints, out: Bytes) -> int:
-    """Write each row's item and weight at its group's place, which moves on. Each group needs 8 bytes to spare."""
+    """Write each row's item and weight at its group's position in `places`, and advance that position.
+
+    Whole words are written, so each group needs 8 spare bytes after its pairs.
+    """
     for row in range(count):
         at = places[ids[row]]
         store(out, at, _number(items, row * size, size, count * size))
@@ -21,22 +24,25 @@ def deal(ids: Ints, count: int, items: Bytes, size: int, weights: Bytes, width: 
 @kernel
 def add(
     views: Bytes, buffers: Ints, order: Ints, edges: Ints, groups: int, bare_width: int, item_size: int, adds: int,
-    span: int, table: Ints, marks: Ints, pairs: Ints, out: Bytes, sizes: Ints, counts: Ints,
+    limit: int, table: Ints, bitmap: Ints, pairs: Ints, out: Bytes, sizes: Ints, counts: Ints,
 ) -> int:  # fmt: skip
-    """One sorted list for each group, whose lists are the views at `order[edges[group] : edges[group + 1]]`.
+    """Add up each group's lists into one sorted list. Return the bytes written, or -1 if a list is damaged.
 
-    Lists have no first byte if `bare_width` gives it, and then need not be sorted. Arrays are passed over. Two weights
-    of one item are added if `adds`, and else the larger stays. Returns the bytes written, or -1 for a wrong list.
+    A group's lists are the views at `order[edges[group] : edges[group + 1]]`. A list starts with a byte that gives the
+    width of its weights. If `bare_width` is not zero, it gives that width, and the lists lack the byte and need not be
+    sorted. States that are arrays are skipped. Two weights of one item are added if `adds`, and otherwise the larger
+    stays.
 
-    Items below `span`, a power of two, are gathered in `table`. `marks`, which starts zeroed, has a bit for each of
-    them, and after those a bit for each word of those. With no `span` they are sorted, and `pairs` has room for twice
-    the pairs. `out` has room for eight bytes more than is written.
+    If `limit` is not zero, it is a power of two above all items, and the weights are tallied in `table`. `bitmap`,
+    which must start zeroed, has a bit for each item, and after those a bit for each word of those bits. If `limit` is
+    zero, the pairs are sorted, and `pairs` must have room for twice their number. `out` must have room for eight bytes
+    more than are written.
     """
     size = 0
     for group in range(groups):
         count = 0
         for n in range(edges[group], edges[group + 1]):
-            data, at, end = piece(views, buffers, order[n])
+            data, at, end = locate(views, buffers, order[n])
             width = bare_width
             if not width and at < end:
                 width, at = data[at] & 0xFF, at + 1
@@ -46,19 +52,20 @@ def add(
                 return -1
             while at < end:
                 item, weight = _number(data, at, item_size, end), _number(data, at + item_size, width, end)
-                if span:
-                    _gather(table, marks, span, item & (span - 1), weight, adds)
+                if limit:
+                    _tally(table, bitmap, limit, item & (limit - 1), weight, adds)
                 else:
                     pairs[2 * count], pairs[2 * count + 1] = item, weight
                 at, count = at + item_size + width, count + 1
         if count:
-            count = _collect(table, marks, span, pairs) if span else _merge(pairs, _sort(pairs, count), count, adds)
+            count = _collect(table, bitmap, limit, pairs) if limit else _merge(pairs, _sort(pairs, count), count, adds)
         sizes[group], counts[group] = _write(pairs, count, item_size, out, size), count
         size += sizes[group]
     return int(size)
 
 
 def _number(data: Bytes, at: int, size: int, end: int) -> int:
+    """Read a little-endian integer of `size` bytes, without reading past `end`."""
     if at + 8 <= end:
         return load(data, at) & (-1 if size == 8 else (1 << 8 * size) - 1)
     number = 0
@@ -71,31 +78,32 @@ def _combine(one: int, other: int, adds: int) -> int:
     return one + other if adds else max(one, other)
 
 
-def _gather(table: Ints, marks: Ints, span: int, item: int, weight: int, adds: int) -> None:
+def _tally(table: Ints, bitmap: Ints, limit: int, item: int, weight: int, adds: int) -> None:
+    """Combine a weight with its item's entry in the table, and set the item's bits in the bitmap."""
     word = item >> 6
-    table[item] = _combine(table[item] & -(marks[word] >> (item & 63) & 1), weight, adds)
-    marks[word] |= 1 << (item & 63)
-    marks[(span >> 6) + (word >> 6)] |= 1 << (word & 63)
+    table[item] = _combine(table[item] & -(bitmap[word] >> (item & 63) & 1), weight, adds)
+    bitmap[word] |= 1 << (item & 63)
+    bitmap[(limit >> 6) + (word >> 6)] |= 1 << (word & 63)
 
 
-def _collect(table: Ints, marks: Ints, span: int, pairs: Ints) -> int:
-    """List what was gathered, and clear the marks."""
+def _collect(table: Ints, bitmap: Ints, limit: int, pairs: Ints) -> int:
+    """List the table's pairs in the order of their items, clear the bitmap, and return the number of pairs."""
     count = 0
-    for top in range(span >> 12):
-        while marks[(span >> 6) + top]:
-            low = trailing_zeros(marks[(span >> 6) + top])
-            marks[(span >> 6) + top] ^= 1 << low
+    for top in range(limit >> 12):
+        while bitmap[(limit >> 6) + top]:
+            low = trailing_zeros(bitmap[(limit >> 6) + top])
+            bitmap[(limit >> 6) + top] ^= 1 << low
             word = 64 * top + low
-            while marks[word]:
-                low = trailing_zeros(marks[word])
-                marks[word] ^= 1 << low
+            while bitmap[word]:
+                low = trailing_zeros(bitmap[word])
+                bitmap[word] ^= 1 << low
                 pairs[2 * count], pairs[2 * count + 1] = 64 * word + low, table[64 * word + low]
                 count += 1
     return count
 
 
 def _sort(pairs: Ints, count: int) -> int:
-    """A merge sort by unsigned item, back and forth between two halves. Returns where the result starts."""
+    """Merge sort the pairs by unsigned item, between two halves of the array, and return where the result starts."""
     here, there, run, size = 0, 2 * count, 2, 2 * count
     while run < size:
         left = 0
@@ -113,7 +121,7 @@ def _sort(pairs: Ints, count: int) -> int:
 
 
 def _merge(pairs: Ints, start: int, count: int, adds: int) -> int:
-    """Move sorted pairs to the front, with each item once."""
+    """Move sorted pairs to the front, combining those of one item, and return how many are left."""
     size = 0
     for n in range(count):
         item, weight = pairs[start + 2 * n], pairs[start + 2 * n + 1]
@@ -126,6 +134,7 @@ def _merge(pairs: Ints, start: int, count: int, adds: int) -> int:
 
 
 def _write(pairs: Ints, count: int, item_size: int, out: Bytes, at: int) -> int:
+    """Write a list with the narrowest weights that fit, and return its size in bytes. An empty list has none."""
     bits = 0
     for n in range(count):
         bits |= pairs[2 * n + 1]

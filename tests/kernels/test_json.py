@@ -84,7 +84,7 @@ def decode(messages, event=Event):
 
 
 @pytest.mark.slow
-def test_sound_messages_give_what_the_standard_library_reads():
+def test_valid_messages_give_what_the_standard_library_reads():
     rng = random.Random(1)
     messages = [message(rng) for _ in range(600)]
     decoded = decode(messages)
@@ -110,8 +110,8 @@ def test_damaged_messages_are_refused_just_when_the_standard_library_refuses_the
 @pytest.mark.slow
 def test_a_row_that_is_nearly_like_the_one_before_is_read_as_if_alone():
     rng = random.Random(4)
-    sounds = [message(rng) for _ in range(400)]
-    messages = [data for sound in sounds for data in (sound, damaged(rng, sound), sound.replace(b":", b": ", 1))]
+    originals = [message(rng) for _ in range(400)]
+    messages = [data for valid in originals for data in (valid, damaged(rng, valid), valid.replace(b":", b": ", 1))]
     after_others = decode([data for data in messages if data.strip()])
     after_nothing = decode([one for data in messages if data.strip() for one in (b'{"":0,"":0,"":0,"":0,"":0}', data)])
     assert after_others.events.drop(ROW).equals(after_nothing.events.filter(pl.col(ROW) % 2 == 1).drop(ROW))
@@ -126,8 +126,8 @@ def test_damaged_json_inside_a_string_is_one_reject():
     for frame, column, opening in zip(rows, ('é "q"', "pairs"), ("[", "{"), strict=True):
         refused = set(Decoder(Event).objects(frame).rejects[ROW])
         for row, cell in enumerate(frame[column]):
-            sound = cell.strip().startswith(opening) and parsed(b'{"x":%b}' % cell.encode()) is not None
-            assert sound == (row not in refused), cell
+            valid = cell.strip().startswith(opening) and parsed(b'{"x":%b}' % cell.encode()) is not None
+            assert valid == (row not in refused), cell
 
 
 @pytest.mark.parametrize(

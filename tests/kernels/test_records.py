@@ -51,10 +51,10 @@ def test_damaged_kafka_records_never_reach_outside_their_batch():
     """The damage is given a length and a checksum that fit, as a faulty producer would."""
     rng, refused = random.Random(3), 0
     for _ in range(600):
-        sound = batch(rng, some_records(rng))
-        at = rng.randrange(COUNT_AT, len(sound))
+        valid = batch(rng, some_records(rng))
+        at = rng.randrange(COUNT_AT, len(valid))
         damage = rng.choice([b"", b"\x00", b"\x01", b"\x7e", b"\xfe" + b"\xff" * 8 + b"\x01", b"\xff" * 11])
-        checked = sound[21:at] + damage + rng.choice([b"", sound[at + 1 :]])
+        checked = valid[21:at] + damage + rng.choice([b"", valid[at + 1 :]])
         try:
             _, _, values, keys = columns(
                 struct.pack(">qiibI", 0, len(checked) + 9, 0, 2, calc_crc32c(checked)) + checked

@@ -19,7 +19,7 @@ def spellings(rng):
     return rng.choice([day, *[f"{day}{rng.choice('T ')}{moment:%H:%M:%S}{fraction}{zone}"] * 9])
 
 
-def test_sound_times_give_what_the_standard_library_reads():
+def test_valid_times_give_what_the_standard_library_reads():
     rng = random.Random(1)
     texts = [spellings(rng) for _ in range(1500)]
     moments = (moment.replace(tzinfo=moment.tzinfo or UTC) for moment in map(datetime.fromisoformat, texts))
