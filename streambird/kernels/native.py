@@ -7,18 +7,15 @@ A kernel takes integers and arrays, returns an integer, and releases the GIL. It
 Nothing checks its indexes, so the tests also run each one as Python, where a wrong index does raise.
 """
 
-import contextlib
 import ctypes
 import functools
 import logging
 import os
 import subprocess
 import sys
-import tempfile
 import threading
 from collections.abc import Callable
 from importlib.resources import files
-from pathlib import Path
 from typing import Any, ParamSpec
 
 import numpy as np
@@ -26,6 +23,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from streambird.errors import StreambirdError
+from streambird.kernels.cache import cached
 
 log = logging.getLogger(__name__)
 
@@ -75,32 +73,11 @@ def engine(module: str) -> Any:
 
     machine = target()
     sources = sorted((file.name, file.read_bytes()) for file in files(__package__).iterdir() if file.is_file())
-    digest = xxhash.xxh3_64_hexdigest(repr((sources, machine.triple, __version__)).encode())
+    build = xxhash.xxh3_64_hexdigest(repr((sources, machine.triple, __version__)).encode())
     loaded = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
-    loaded.add_object_file(llvm.ObjectFileRef.from_data(_cached(module, f"{module}-{digest}.o")))
+    loaded.add_object_file(llvm.ObjectFileRef.from_data(cached(module, build, _compile)))
     loaded.finalize_object()
     return loaded
-
-
-def _cached(module: str, name: str) -> bytes:
-    """Code is run only from a file that no other user can have written, and that ends with its hash."""
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "streambird")  # noqa: PTH111
-    with contextlib.suppress(OSError), (folder / name).open("rb") as kept:
-        data, status = kept.read(), os.fstat(kept.fileno())
-        ours = status.st_uid in (0, os.geteuid()) and not status.st_mode & 0o022
-        if ours and xxhash.xxh3_64_digest(data[:-8]) == data[-8:]:
-            return data[:-8]
-    code = _compile(module)
-    try:
-        if not folder.is_absolute():
-            raise OSError("it is not a whole path")
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
-            file.write(code + xxhash.xxh3_64_digest(code))
-        Path(file.name).replace(folder / name)
-    except OSError as error:
-        log.warning("cannot keep compiled code in %s (%s), so each start is slow: set XDG_CACHE_HOME", folder, error)
-    return code
 
 
 def _compile(module: str) -> bytes:
