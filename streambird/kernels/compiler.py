@@ -1,6 +1,7 @@
 """This program writes the machine code of a module's kernels to standard output. `native.py` runs it."""
 
 import inspect
+import re
 import sys
 from collections.abc import Callable
 from functools import wraps
@@ -18,6 +19,7 @@ from streambird.kernels.words import WINDOW, between, load, memory, mix, prefetc
 _OPTIONS = {"error_model": "numpy", "_nrt": False}  # Nothing raises, and nothing is allocated.
 _BYTE, _WORD, _BYTES = ir.IntType(8), ir.IntType(64), numba.types.CPointer(numba.uint8)
 _WINDOW = ir.VectorType(_BYTE, WINDOW)
+_INTRINSICS = {between, load, memory, mix, prefetch, store, trailing_zeros}
 
 
 def _intrinsic(function: Callable[..., Any], signature: Any, emit: Callable[..., Any]) -> None:
@@ -71,19 +73,17 @@ _intrinsic(store, numba.none(_BYTES, numba.int64, numba.int64), _store)
 _intrinsic(trailing_zeros, numba.int64(numba.int64), lambda b, word: b.cttz(word, ir.IntType(1)(1)))
 
 
-def machine_code(module: str) -> bytes:
-    kernels = {name: inspect.unwrap(f) for name, f in vars(import_module(module)).items() if hasattr(f, "__wrapped__")}
-    for helper in set().union(*map(_helpers, kernels.values())) - {
-        load,
-        store,
-        trailing_zeros,
-        between,
-        mix,
-        memory,
-        prefetch,
-    }:
+def kernels_of(module: str) -> dict[str, Callable[..., int]]:
+    """Return the Python function behind each of a module's kernels, by name."""
+    return {name: inspect.unwrap(f) for name, f in vars(import_module(module)).items() if hasattr(f, "__wrapped__")}
+
+
+def llvm_ir(module: str) -> str:
+    """Return a module's kernels as LLVM's intermediate code, not yet optimised for any processor."""
+    kernels = kernels_of(module)
+    for helper in set().union(*map(_helpers, kernels.values())) - _INTRINSICS:
         register_jitable(**_OPTIONS)(helper)
-    code, machine = llvm.parse_assembly(""), target()
+    code = llvm.parse_assembly("")
     for name, function in kernels.items():
         *hints, _ = function.__annotations__.values()
         types = [numba.int64 if h is int else numba.types.CPointer(getattr(numba, ELEMENTS[h])) for h in hints]
@@ -93,8 +93,16 @@ def machine_code(module: str) -> bytes:
     for found in (*code.functions, *code.global_variables):
         if not found.is_declaration and found.name not in kernels:
             found.linkage = "internal"
-            if found.is_function:  # Only now, since Numba would compile a helper again in each of its callers.
+            if found.is_function:  # This comes last, since Numba would compile a helper again in each of its callers.
                 found.add_function_attribute("alwaysinline")
+    # Without this attribute, which llvmlite has no call to set, LLVM turns some loops into calls of libc's `memset`.
+    return re.sub(r"^(define .*) \{$", r'\1 "no-builtins" {', str(code), flags=re.MULTILINE)
+
+
+def machine_code(intermediate: str, machine: Any) -> bytes:
+    """Optimise intermediate code for an LLVM target, and return it as an object file."""
+    code = llvm.parse_assembly(intermediate)
+    code.triple, code.data_layout = machine.triple, str(machine.target_data)
     tuning = llvm.create_pipeline_tuning_options(speed_level=3)
     tuning.loop_vectorization = False  # These loops are too short for it.
     passes = llvm.create_pass_builder(machine, tuning)
@@ -112,4 +120,4 @@ def _helpers(function: Callable[..., Any]) -> set[Callable[..., Any]]:
 
 
 if __name__ == "__main__":
-    sys.stdout.buffer.write(machine_code(sys.argv[1]))
+    sys.stdout.buffer.write(machine_code(llvm_ir(sys.argv[1]), target()))
