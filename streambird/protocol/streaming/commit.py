@@ -35,7 +35,7 @@ from streambird.protocol.gaps import Gap
 from streambird.protocol.seam import EMPTY, Seam, Streamed
 from streambird.protocol.shards import Shards, Snapshot, together
 from streambird.protocol.streaming import positions, rejects
-from streambird.protocol.streaming.microbatch import MicroBatch, OffsetRange, Selection, Share
+from streambird.protocol.streaming.microbatch import Intake, MicroBatch, OffsetRange, Share
 from streambird.protocol.streaming.positions import Position
 from streambird.store.contract import Change, Place, Shortening
 from streambird.store.frames import frame
@@ -87,7 +87,7 @@ class _Commit:
                 return {}
             seams = {batch: Seam.load(snapshot, batch) for batch in micro.batches}
             awaited = [(batch, *ledgers) for batch, seam in seams.items() if (ledgers := seam.awaited(micro.source))]
-            share = await self._share(Selection(rows, tuple(awaited)))
+            share = await self._share(Intake(rows, tuple(awaited)))
             for batch, seam in seams.items():
                 self._add_ledgers(change, snapshot, batch, seam, share, definition.version)
             self._add_cells(change, snapshot, shard, share)
@@ -102,11 +102,11 @@ class _Commit:
                     self.outcome.rejects.update([] if bad is None else bad["kind"])
                 return {place: cell for place, cell in overgrown.items() if place[0] != layout.LEDGERS}
 
-    async def _share(self, selection: Selection) -> Share:
+    async def _share(self, intake: Intake) -> Share:
         async with self.folding:
-            if self.micro.knows(selection):
-                return self.micro.share(selection)
-            return await asyncio.to_thread(self.micro.share, selection)
+            if self.micro.knows(intake):
+                return self.micro.share(intake)
+            return await asyncio.to_thread(self.micro.share, intake)
 
     def _advance(self, change: Change, snapshot: Snapshot) -> tuple[tuple[int, int], ...]:
         """Add to the change the moves of the shard's positions, and return the ranges of rows that they pass."""

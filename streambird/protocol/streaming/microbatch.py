@@ -38,10 +38,10 @@ class OffsetRange(NamedTuple):
     """A test of whether a position within the range was read from the same log, which may have been truncated since."""
 
 
-class Selection(NamedTuple):
+class Intake(NamedTuple):
     """All that decides which events a shard takes from a micro-batch.
 
-    Usually every shard has the same selection, so the sums are made once.
+    Usually every shard has the same intake, so the sums are made once.
     """
 
     rows: tuple[tuple[int, int], ...]
@@ -53,7 +53,7 @@ class Selection(NamedTuple):
 
 @dataclass(frozen=True)
 class Share:
-    """The cells and ledger entries that one selection takes from a micro-batch. Ledgers and rejects are by batch."""
+    """The cells and ledger entries that one intake takes from a micro-batch. Ledgers and rejects are by batch."""
 
     added: Mapping[int, Ledger]
     presumed: Mapping[int, Ledger]
@@ -83,19 +83,19 @@ class MicroBatch:
         self.rejected = self.prepared.rejects[ROW].to_numpy()
         self._rejected_in = self._place_rejects()
         self._records = records if len(self.rejected) else None  # Raw records take most of the memory.
-        self._shares: dict[Selection, Share] = {}
-        everything = Selection(tuple((one.start + one.shift, one.end + one.shift) for one in offset_ranges))
+        self._shares: dict[Intake, Share] = {}
+        everything = Intake(tuple((one.start + one.shift, one.end + one.shift) for one in offset_ranges))
         self.cells = self.share(everything).cells
 
-    def knows(self, selection: Selection) -> bool:
-        """Return whether the share of this selection has been computed already."""
-        return selection in self._shares
+    def knows(self, intake: Intake) -> bool:
+        """Return whether the share of this intake has been computed already."""
+        return intake in self._shares
 
-    def share(self, selection: Selection) -> Share:
-        """Return the cells and ledger entries of the selected events, computing them on first use."""
-        if selection not in self._shares:
-            self._shares[selection] = self._share(selection)
-        return self._shares[selection]
+    def share(self, intake: Intake) -> Share:
+        """Return the cells and ledger entries of an intake, computing them on first use."""
+        if intake not in self._shares:
+            self._shares[intake] = self._share(intake)
+        return self._shares[intake]
 
     def streaks(self, first: int, end: int, before: int) -> tuple[int, int]:
         """Return the longest run of rejects in a range of ROW, and the run at the end of the range.
@@ -133,9 +133,9 @@ class MicroBatch:
         self.batches[present := self.job.batch.floor(periods.now())] = slice(None)
         return np.full(len(self.rejected), present)
 
-    def _share(self, selection: Selection) -> Share:
-        adding, added, presumed = _within(self.rows, selection.rows), {}, {}
-        awaited = {batch: ledgers for batch, *ledgers in selection.awaited}
+    def _share(self, intake: Intake) -> Share:
+        adding, added, presumed = _within(self.rows, intake.rows), {}, {}
+        awaited = {batch: ledgers for batch, *ledgers in intake.awaited}
         for batch, rows in self.batches.items():
             if batch in awaited:
                 taken = np.arange(len(adding))[rows][adding[rows]]
@@ -152,7 +152,7 @@ class MicroBatch:
                 count += sums.height * len(table.values)
                 for packet in cells.pack(table, grain, sums, self.shards):
                     packets[packet.shard].append(packet)
-        batches, counts = np.unique(self._rejected_in[_within(self.rejected, selection.rows)], return_counts=True)
+        batches, counts = np.unique(self._rejected_in[_within(self.rejected, intake.rows)], return_counts=True)
         rejected = {at: n for at, n in zip(batches.tolist(), counts.tolist(), strict=True) if at not in awaited}
         return Share(added, presumed, rejected, packets, count)
 
