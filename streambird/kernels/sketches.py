@@ -1,24 +1,9 @@
-"""These kernels add up lists of (item, weight) pairs, in the bytes that `algebra/sketches/sketch.py` describes."""
+"""This kernel adds up lists of (item, weight) pairs, in the bytes that `algebra/sketches/sketch.py` describes."""
 
 from streambird.kernels.native import Bytes, Ints, kernel
-from streambird.kernels.words import load, locate, prefetch, store, trailing_zeros
+from streambird.kernels.words import load, locate, store, trailing_zeros
 
 _SIGN = -(2**63)
-
-
-@kernel
-def deal(ids: Ints, count: int, items: Bytes, size: int, weights: Bytes, width: int, places: Ints, out: Bytes) -> int:
-    """Write each row's item and weight at its group's position in `places`, and advance that position.
-
-    Whole words are written, so each group needs 8 spare bytes after its pairs.
-    """
-    for row in range(count):
-        at = places[ids[row]]
-        store(out, at, _number(items, row * size, size, count * size))
-        store(out, at + size, _number(weights, row * width, width, count * width))
-        prefetch(out, at + 64)
-        places[ids[row]] = at + size + width
-    return count
 
 
 @kernel

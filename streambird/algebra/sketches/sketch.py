@@ -77,14 +77,10 @@ class Sketch(Value):
         items, weights = self.entries(*columns)
         if not weights.all():
             groups, items, weights = groups.take(weights > 0), items[weights > 0], weights[weights > 0]
-        items, width = items.astype(self.item_type, copy=False), weights.itemsize
-        sizes = groups.counts * (items.itemsize + width)
-        # `deal` needs 8 spare bytes after each group. They become the odd-numbered pieces, which `_add` skips.
-        spaced = np.column_stack([sizes, np.full_like(sizes, 8)]).reshape(-1)
-        pairs, ids = np.empty(spaced.sum(), np.uint8), np.ascontiguousarray(groups.ids, np.int64)
-        parts = items.view(np.uint8), items.itemsize, weights.view(np.uint8), width
-        sketches.deal(ids, len(ids), *parts, blobs.edges(sizes + 8), pairs)
-        sums = self._add(Views.of(blobs.cut(pairs, spaced)), 2 * np.arange(groups.size), np.ones_like(sizes), width)
+        pairs = np.empty(len(items), self.pair(weights.itemsize))
+        pairs["item"], pairs["weight"] = items, weights
+        lists = Views.of(blobs.cut(pairs.take(groups.order), groups.counts * pairs.itemsize))
+        sums = self._add(lists, np.arange(groups.size), np.ones(groups.size, np.int64), weights.itemsize)
         return self._densify(*sums, groups.ids[:0], pl.Series(dtype=pl.Binary))
 
     def plus(self, groups: Groups, states: pl.Series) -> pl.Series:
