@@ -83,10 +83,6 @@ class Value(ABC):
         self.where = None if where is None else expression(where)
         self.functions: tuple[Callable[[Any], Any], ...] = ()
 
-    def __init_subclass__(cls) -> None:
-        if not cls.__module__.startswith("streambird.") and cls.total is not Value.total:
-            cls.total = Value.total  # type: ignore[method-assign]  # A shortcut would misread a spoiled state.
-
     @abstractmethod
     def prepare(self, groups: Groups, *columns: pl.Series) -> pl.Series:
         r"""Return the state of each group, given one column for each of `inputs`. The columns hold no null and no NaN.

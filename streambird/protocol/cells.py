@@ -102,7 +102,9 @@ def merge(table: Table, values: Sequence[str], maps: Sequence[tuple[CellMap, Map
         value = table.values[label]
         stored = [cell for name, entries in maps if name.value == label for cell in entries.values()]
         if groups.size == 1:  # Work on columns has a fixed cost, which would be most of the time that one row takes.
-            columns.append(pl.Series(label, [value.total([state for cell in stored for state in frames_in(cell)])]))
+            # A built-in value's shortcut would misread the spoiled state of a user's subclass.
+            total = Value.total if value.user_defined else type(value).total
+            columns.append(pl.Series(label, [total(value, [state for cell in stored for state in frames_in(cell)])]))
         else:
             is_ours = np.array([name.value == label for name, _ in maps], np.bool_)
             ours = groups.take(is_ours.repeat([len(entries) for _, entries in maps]))

@@ -87,7 +87,8 @@ def test_a_users_subclass_of_a_built_in_value_does_not_misread_a_spoiled_state()
         pass
 
     spoiled = spoiling.SPOILED + b"Mine.prepare raised"
-    assert Mine().bind([]).total([spoiled, b""]) == spoiled
+    table = sb.Job("mine").source("text", sb.Line).sum_by_key("t", values={"n": Mine()})
+    assert merged_alone(table, frame(spoiled) + frame(b"")) == spoiled
 
 
 @pytest.mark.parametrize(

@@ -190,7 +190,9 @@ class _DescribingWalk(Walk):
         constants, methods = classes.members(cls, self.origins)
         names = list(methods) if self.earlier.all & REFLECTION else sorted(methods)
         self.methods += [PendingMethod(cls, name, methods[name]) for name in names]
-        bases = [base for base in cls.__mro__ if classes.is_library_class(base, self.origins)]
+        # A library may rearrange the bases of its own classes, so only those that the user has named count.
+        own = [base for base in cls.__mro__ if not classes.is_library_class(base, self.origins)]
+        bases = [base for one in own for base in one.__bases__ if base not in own]
         named = {name + "'" * n: value for name, values in constants.items() for n, value in enumerate(values)}
         kinds = [self._ref(base, as_type=True) for base in (*bases, type(cls))]
         if "__subclasses__" in self.earlier.all:  # Rules and plugins are often found that way.
