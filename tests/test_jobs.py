@@ -186,7 +186,7 @@ async def test_card_velocity(tmp_path):
         follow=False,
     )
     store = open_store(url, job.name)
-    await daemon.stream(Shards(job, store), {"payments": log}, daemon.Settings(until_caught_up=True))
+    await daemon.stream(Shards(job, store), {"payments": log}, daemon.DaemonSettings(until_caught_up=True))
     await store.close()
     async with sb.connect(job, url) as client:
         features = await card_velocity.features(client, "4111")

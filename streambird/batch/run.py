@@ -16,7 +16,7 @@ from streambird.job import lookup_files
 from streambird.job.job import Job, require_job
 from streambird.job.questions.question import Options, Question
 from streambird.job.records import Reject
-from streambird.job.table import unknown
+from streambird.job.table import unknown_name_error
 
 log = logging.getLogger(__name__)
 
@@ -117,7 +117,7 @@ def _by_name(job: Job, events: Events | Mapping[str, Events]) -> dict[str, Itera
         events = {names[0]: events}
     for name, given in events.items():
         if name not in names:
-            raise unknown("source", name, names)
+            raise unknown_name_error("source", name, names)
         if isinstance(given, str | bytes | Path) or not isinstance(given, Iterable):
             raise UsageError(
                 "sb.run takes dicts, dataclasses or a Polars DataFrame; "

@@ -42,7 +42,7 @@ async def _tour(folder: Path) -> None:
         events = sum(result.events or 0 for result in results)
         say(f"1. Backfilled {events:,} page views of the last {len(results)} days from Parquet.")
         log = FileLog([str(today)], tour.job.sources["views"].decoder, follow=False)
-        totals = await daemon.stream(shards, {"views": log}, daemon.Settings(until_caught_up=True))
+        totals = await daemon.stream(shards, {"views": log}, daemon.DaemonSettings(until_caught_up=True))
         say(f"2. Streamed {totals.events:,} page views of today from a log.")
         rows = await Client(tour.job, shards.store).scan("pages", sort="views")
     say("3. One read merges both. Views are exact; visitors and p99 come from sketches.")
@@ -82,5 +82,5 @@ async def _live(folder: Path, listen: str | None) -> None:
                     stop.set()
 
             serving = server.run(create_app(lanes, token), listener, stop)
-            streaming = daemon.stream(shards, {"views": live.SiteLog(site)}, daemon.Settings(), stop)
+            streaming = daemon.stream(shards, {"views": live.SiteLog(site)}, daemon.DaemonSettings(), stop)
             await together(map(until_one_ends, (site.flow(stop), streaming, serving)))

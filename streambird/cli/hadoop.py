@@ -25,7 +25,7 @@ from streambird.job.job import Job
 from streambird.job.loading import load
 from streambird.job.questions.keys import check_item
 from streambird.job.questions.question import Options, Question
-from streambird.job.table import unknown
+from streambird.job.table import unknown_name_error
 
 _TABLE = "_table"
 
@@ -104,7 +104,7 @@ def _input(job: Job, inputs: list[str], globs: Sequence[str], listed: bool) -> l
 def _source_of(job: Job, file: str, globs: Sequence[str]) -> str:
     pairs = [glob.partition("=")[::2] for glob in globs] or [(name, "*") for name in job.sources]
     if stray := [name for name, _ in pairs if name not in job.sources]:
-        raise unknown("source", stray[0], job.sources)
+        raise unknown_name_error("source", stray[0], job.sources)
     if len(names := {name for name, glob in pairs if fnmatchcase(file, glob)}) != 1:
         examples = " ".join(f"--source {name}=*/{name}/*" for name in job.sources)
         raise UsageError(f"{file} must belong to one source, not {len(names)}: say which, as in {examples}")

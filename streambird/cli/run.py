@@ -11,7 +11,7 @@ from streambird.batch.run import ask
 from streambird.cli import options as o
 from streambird.cli import reports
 from streambird.cli.printing import choose_format, emit
-from streambird.client.answer import Extent
+from streambird.client.answer import ReadRange
 from streambird.errors import UsageError
 from streambird.job.inputs import open_registry, with_lookups
 from streambird.job.loading import load
@@ -54,7 +54,7 @@ def run(
     files = o.files(job, inputs, [route.source.name for q in questions for route in job.routes[q.table.name]])
     if out and any(Path(str(file.path)).resolve().is_relative_to(out.resolve()) for file in files):
         raise UsageError(f"{out} is one of the inputs: write the answer somewhere else")
-    write = partial(emit, format=chosen, raw=raw, about=Extent.of(questions[0], []).spelled())
+    write = partial(emit, format=chosen, raw=raw, about=ReadRange.of(questions[0], []).spelled())
     with reports.reading(files, o.max_bad(max_bad), workers) as settings:
         tables, escaped = run_files(job, files, questions, settings, start_work, (out, write) if out else None)
     for question in questions:

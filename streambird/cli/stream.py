@@ -56,7 +56,7 @@ def stream(
     log_format: LogFormat = "plain",
 ) -> None:
     """SIGTERM and Ctrl-C commit what has been read, and exit."""
-    settings = daemon.Settings(
+    settings = daemon.DaemonSettings(
         interval / 1000, until_caught_up, accept_loss, accept_rejects, shards, revert, workers, allow_shrink
     )
     options = StreamOptions(

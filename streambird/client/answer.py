@@ -12,10 +12,10 @@ import polars as pl
 from streambird.client.coverage import CoverageSpan
 from streambird.job import periods
 from streambird.job.questions.question import Question
-from streambird.job.table import Table, unknown
+from streambird.job.table import Table, unknown_name_error
 
 
-class Extent(NamedTuple):
+class ReadRange(NamedTuple):
     """The range that was read, and its coverage."""
 
     start: datetime | None
@@ -23,13 +23,13 @@ class Extent(NamedTuple):
     coverage: list[CoverageSpan]
 
     @classmethod
-    def of(cls, question: Question, coverage: list[CoverageSpan]) -> "Extent":
+    def of(cls, question: Question, coverage: list[CoverageSpan]) -> "ReadRange":
         zone = question.table.batch.zone
         start, end = (None if at is None else periods.to_datetime(at, zone) for at in (question.start, question.end))
         return cls(start, end, coverage)
 
     @classmethod
-    def spanning(cls, extents: Sequence["Extent"]) -> "Extent":
+    def spanning(cls, extents: Sequence["ReadRange"]) -> "ReadRange":
         """Return the extent of rows that come from several reads. It has the spans of each, so they may overlap."""
         if all(one is extents[0] for one in extents):
             return extents[0]
@@ -54,7 +54,7 @@ class Extent(NamedTuple):
 class Covered:
     """The range and coverage that every answer reports. `Answer` shows them in an example."""
 
-    extent: Extent
+    extent: ReadRange
 
     @property
     def start(self) -> datetime | None:
@@ -89,7 +89,7 @@ class Answer(Covered, Mapping[str, Any]):
     """
 
     def __init__(
-        self, table: Table, values: dict[str, Any], states: dict[str, bytes], found: bool, extent: Extent
+        self, table: Table, values: dict[str, Any], states: dict[str, bytes], found: bool, extent: ReadRange
     ) -> None:
         self._table, self._values, self._states, self.extent = table, values, states, extent
         self.found = found
@@ -101,7 +101,7 @@ class Answer(Covered, Mapping[str, Any]):
         low, high = answer.state("visitors").bounds()
         """
         if name not in self._states:
-            raise unknown("stored value in this answer", name, self._states)
+            raise unknown_name_error("stored value in this answer", name, self._states)
         return self._table.values[name].inspect(self._states[name])
 
     def __getitem__(self, name: str) -> Any:
@@ -121,7 +121,7 @@ class Rows(Covered, pl.DataFrame):
     """The DataFrame that `scan` returns, with its range and coverage. Frames that its methods return have them too."""
 
     @classmethod
-    def of(cls, frame: pl.DataFrame, extent: Extent) -> "Rows":
+    def of(cls, frame: pl.DataFrame, extent: ReadRange) -> "Rows":
         rows = cls(frame)
         rows.extent = extent
         return rows
@@ -143,7 +143,7 @@ def _keeping_extent(method: Callable[..., Any]) -> Callable[..., Any]:
         extents = [source.extent for source in sources if isinstance(source, Rows) and hasattr(source, "extent")]
         if not extents or not (isinstance(result, pl.DataFrame) or method.__name__ == "partition_by"):
             return result
-        extent = Extent.spanning(extents)
+        extent = ReadRange.spanning(extents)
         if result is self:  # It was changed in place.
             self.extent = extent
             return self

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from streambird.algebra.totals import totals
-from streambird.client.answer import Answer, Extent, Rows
+from streambird.client.answer import Answer, ReadRange, Rows
 from streambird.client.coverage import CoverageSpan
 from streambird.client.reading import Found, Reading, ShardCountChanged
 from streambird.columns import blobs, items
@@ -103,7 +103,7 @@ class Client:
 
         await self.warm_up()
         async with self._deadline():
-            extent = Extent.of(question, await self._read(question, list(rows), add, quick=True))
+            extent = ReadRange.of(question, await self._read(question, list(rows), add, quick=True))
         states = states or [pl.Series(name, [b""] * len(rows)) for name in question.values]
         if len(rows) < len(stored):
             states = [blobs.take(column, np.array([rows[key] for key in stored])) for column in states]
@@ -134,7 +134,7 @@ class Client:
         with Shuffle(table) as shuffle:
             coverage = await self._read(question, keys, add)
             rows = await asyncio.to_thread(question.answer, shuffle.parts(), printable=printable)
-        return Rows.of(rows, Extent.of(question, coverage))
+        return Rows.of(rows, ReadRange.of(question, coverage))
 
     async def offsets(self) -> dict[str, dict[str, int]]:
         """Return the first offset that some shard lacks, for each source and partition::

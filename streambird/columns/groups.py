@@ -77,7 +77,7 @@ class Groups:
 def _number(outer: Array, column: pl.Series | None) -> Groups:
     """Group rows that are equal in `outer`, and in the bytes of `column`."""
     count, views = len(outer), _NO_VIEWS if column is None else Views.of(column)
-    slots = np.empty(4 * count + kernels.FEWEST_SLOTS, np.int64)
+    slots = np.empty(4 * count + kernels.MIN_SLOTS, np.int64)
     hashes, ids, examples, counts = (np.empty(count, np.int64) for _ in range(4))
     size = kernels.number(outer, count, *views, column is not None, _SEED, slots, hashes, ids, examples, counts)
     groups = Groups(ids, size)

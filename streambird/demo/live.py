@@ -13,7 +13,7 @@ import streambird as sb
 from streambird.job import periods
 from streambird.job.periods import DAY_MS
 from streambird.online.files import FileLog
-from streambird.online.log import MOST_RECORDS, Delivery
+from streambird.online.log import MAX_RECORDS, Delivery
 
 HOUR_MS = DAY_MS // 24
 PAGES = ["/", "/docs", "/pricing", "/blog/launch", "/signup", "/changelog", "/search", "/login"]
@@ -123,8 +123,8 @@ class SiteLog(FileLog):
         super().__init__([str(site.log)], job.sources["views"].decoder, follow=True)
         self.site = site
 
-    async def read(self, interval: float, most: int = MOST_RECORDS) -> Delivery | None:
-        if delivery := await super().read(interval, most):
+    async def read(self, interval: float, max_records: int = MAX_RECORDS) -> Delivery | None:
+        if delivery := await super().read(interval, max_records):
             return delivery._replace(
                 offset_ranges=[one._replace(lag=self.site.lines + 1 - one.end) for one in delivery.offset_ranges]
             )

@@ -17,7 +17,7 @@ from streambird.errors import InputError, JobError
 from streambird.formats.messages.access_log import AccessLog, Request
 from streambird.formats.messages.format import Format, Function, Json, Line, Lines
 from streambird.formats.messages.registry import Registry
-from streambird.formats.rejects import ROW, TIME, Decoded, Faults, shown
+from streambird.formats.rejects import ROW, TIME, Decoded, Faults
 from streambird.formats.schema import python_values, times, zones
 from streambird.formats.schema.convert import columns_of, convert
 from streambird.formats.schema.fields import Raw, Scalar, record_of
@@ -27,7 +27,7 @@ _DEFAULT_FORMATS = {Request: AccessLog(), Line: Lines()}
 OBJECTS_AT_ONCE = 256
 """Objects are decoded in chunks this small so that a generator's are freed before they trigger garbage collection."""
 
-FIRST_REAL_TIMESTAMP = 10**10
+MIN_REAL_TIMESTAMP_MS = 10**10
 """A Kafka timestamp below this many milliseconds (April 1970) is not real: it is -1 or 0, or counts seconds."""
 
 
@@ -128,7 +128,7 @@ class Decoder:
     def require(self, columns: list[str], where: str) -> None:
         """Raise one error for a table that lacks a required column, in place of a reject for each row."""
         if missing := self._missing_fields(columns):
-            present = ", ".join(map(shown, columns[:50])) + ", ..." * (len(columns) > 50)
+            present = ", ".join(map(short_repr, columns[:50])) + ", ..." * (len(columns) > 50)
             raise InputError(
                 f"{where} has no column {missing}; its columns are {present}. "
                 "To read a field from a column of another name, use sb.Field(name=...)"
@@ -200,7 +200,7 @@ def _reject_future(micros: pl.Series, received: np.ndarray | None, name: str, fa
         then = "in the future" if received is None else "after the record was received"
         return f"field {name!r}: {when.isoformat()} is over a day {then}; check the sender's clock and the unit"
 
-    limit = (_now_ms() if received is None else _or_now(received, FIRST_REAL_TIMESTAMP)) * 1000 + times.DAY_US
+    limit = (_now_ms() if received is None else _or_now(received, MIN_REAL_TIMESTAMP_MS)) * 1000 + times.DAY_US
     faults.add_where(micros.to_numpy() > limit, "time", micros, reason)
 
 

@@ -82,6 +82,6 @@ class Faults:
         return position if self._records is None else int(self._records[position])
 
 
-def shown(value: object) -> str:
+def short_repr(value: object) -> str:
     """Return a value as a reject's reason quotes it: shortened, and with control characters escaped."""
     return _REPR.repr(value)

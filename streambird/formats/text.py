@@ -5,7 +5,7 @@ import polars as pl
 import pyarrow as pa
 
 from streambird.columns import blobs, views
-from streambird.formats.rejects import Faults, Mask, shown
+from streambird.formats.rejects import Faults, Mask, short_repr
 from streambird.kernels import records
 
 MAX_RECORD = 16 * 2**20
@@ -58,7 +58,7 @@ def screen(values: pl.Series, rows: pl.Series, *, binary: bool = False) -> tuple
         values, rows, large = values.filter(kept), rows.filter(kept), large[kept]
     faults = Faults()
     if large.any():
-        faults.add_where(large, "size", values, lambda data: f"the record is over 16 MiB: {shown(data[:60])}")
+        faults.add_where(large, "size", values, lambda data: f"the record is over 16 MiB: {short_repr(data[:60])}")
         values = without(values, large)
     return values, rows, kept, faults
 
@@ -74,7 +74,7 @@ def to_text(values: pl.Series, faults: Faults, prefix: str = "") -> pl.Series:
 
 
 def not_utf8(data: bytes) -> str:
-    return f"{shown(data)} is not UTF-8; save it as UTF-8"
+    return f"{short_repr(data)} is not UTF-8; save it as UTF-8"
 
 
 def _undecodable(values: pl.Series) -> Mask:

@@ -116,7 +116,7 @@ def coarsen(table: Table, cells: pl.DataFrame) -> dict[Period, pl.DataFrame]:
     return sizes
 
 
-def no_cells(table: Table, key: Sequence[str], values: Sequence[str]) -> pl.DataFrame:
+def empty_cells(table: Table, key: Sequence[str], values: Sequence[str]) -> pl.DataFrame:
     """Return an empty frame of cells with these key columns and values."""
     return pl.DataFrame(
         schema={START: pl.Int64, **{name: table.key[name] for name in key}, **dict.fromkeys(values, pl.Binary)}

@@ -8,12 +8,12 @@ from streambird.errors import UsageError
 from streambird.formats import Registry
 from streambird.job.job import Job
 from streambird.job.lookup_files import bind_files
-from streambird.job.table import unknown
+from streambird.job.table import unknown_name_error
 
 
-def open_registry(url: str | None, ca: Path | None, *, patience: float = 60) -> Registry | None:
-    """Return the schema registry at `url`, if one is given. A request to it is retried for `patience` seconds."""
-    return Registry(url, ca, patience) if url else None
+def open_registry(url: str | None, ca: Path | None, *, retry_seconds: float = 60) -> Registry | None:
+    """Return the schema registry at `url`, if one is given. A request to it is retried for `retry_seconds` seconds."""
+    return Registry(url, ca, retry_seconds) if url else None
 
 
 def with_lookups(job: Job, inputs: Sequence[str]) -> tuple[Job, list[str]]:
@@ -40,7 +40,7 @@ def by_source(job: Job, inputs: Sequence[str]) -> dict[str, list[str]]:
         elif len(job.sources) == 1:
             bound[next(iter(job.sources))].append(given)
         elif equals:
-            raise unknown("source", name, job.sources)
+            raise unknown_name_error("source", name, job.sources)
         else:
             raise UsageError(f"job {job.name} has several sources: write {' '.join(f'{s}=INPUT' for s in job.sources)}")
     return dict(bound)

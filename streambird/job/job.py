@@ -17,7 +17,7 @@ from streambird.job.lookup import Lookup
 from streambird.job.periods import Period, zone_named
 from streambird.job.steps import Shape, Step
 from streambird.job.stream import Route, Source, Stream
-from streambird.job.table import Table, check_name, unknown
+from streambird.job.table import Table, check_name, unknown_name_error
 
 
 def require_job(job: object) -> None:
@@ -102,7 +102,7 @@ class Job:
         ['n']
         """
         if name not in self.tables:
-            raise unknown("table", name, self.tables)
+            raise unknown_name_error("table", name, self.tables)
         return self.tables[name]
 
     def bind(self, lookups: Mapping[str, pl.DataFrame]) -> "Job":

@@ -11,7 +11,7 @@ import streambird
 from streambird.errors import JobError, StreambirdError
 from streambird.job.identity import hash_text
 from streambird.job.job import Job
-from streambird.job.table import unknown
+from streambird.job.table import unknown_name_error
 
 _MODULE = "streambird_job_"
 
@@ -30,7 +30,7 @@ def load(address: str) -> Job:
         )
     job = jobs.get(name) or by_name.get(name) if name else next(iter(jobs.values()))
     if job is None:
-        raise unknown(f"job in {place}", name, by_name)
+        raise unknown_name_error(f"job in {place}", name, by_name)
     if job.address is None:
         job.identities.clear()  # The module may have run the job, and then gone on to change what it uses.
     job.check()
@@ -61,7 +61,7 @@ def _explain(error: BaseException, place: str) -> str:
         return f"there is no job file or module {place}"
     line = f"{frames[-1].filename}:{frames[-1].lineno}" if frames else place
     if isinstance(error, AttributeError) and error.obj is streambird and error.name:
-        error = unknown("part of streambird", error.name, dir(streambird))
+        error = unknown_name_error("part of streambird", error.name, dir(streambird))
     cause = str(error) if isinstance(error, StreambirdError) else f"{type(error).__name__}: {error}"
     return f"{line}: " + re.sub(rf"{_MODULE}\w+\.", "", cause)
 

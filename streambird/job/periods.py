@@ -22,7 +22,7 @@ _MONTHS = {"mo": 1, "y": 12}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _FIRST_MONDAY_DAYS = -719_162  # The first day of year 1 was a Monday. This counts in days since 1970.
 
-EARLIEST, LATEST = (_FIRST_MONDAY_DAYS + 1) * DAY_MS, 2_932_896 * DAY_MS
+EARLIEST_MS, LATEST_MS = (_FIRST_MONDAY_DAYS + 1) * DAY_MS, 2_932_896 * DAY_MS
 """A datetime can show any instant between these two, in any zone. A bucket's edge may lie beyond them."""
 
 
@@ -38,8 +38,8 @@ def zone_named(name: str) -> ZoneInfo:
 
 
 def to_datetime(instant: int, zone: ZoneInfo) -> datetime:
-    """Return an instant as a datetime in a zone. An instant beyond EARLIEST or LATEST is clamped."""
-    return (_EPOCH + timedelta(milliseconds=min(max(instant, EARLIEST), LATEST))).astimezone(zone)
+    """Return an instant as a datetime in a zone. An instant beyond EARLIEST_MS or LATEST_MS is clamped."""
+    return (_EPOCH + timedelta(milliseconds=min(max(instant, EARLIEST_MS), LATEST_MS))).astimezone(zone)
 
 
 def to_instant(moment: Moment, zone: ZoneInfo) -> int:
@@ -195,7 +195,7 @@ class Period:
             day = self._first_day + number * self.count * _DAYS[self.unit]
         else:
             day = _convert(number * self.count * _MONTHS[self.unit] - 1970 * 12, "M", "D")
-        nearest = min(max(day, EARLIEST // DAY_MS), LATEST // DAY_MS)
+        nearest = min(max(day, EARLIEST_MS // DAY_MS), LATEST_MS // DAY_MS)
         return to_instant(datetime(1970, 1, 1) + timedelta(nearest), self.zone) + (day - nearest) * DAY_MS
 
 

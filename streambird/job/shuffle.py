@@ -18,7 +18,7 @@ from streambird.job import fold
 from streambird.job.periods import Period
 from streambird.job.table import START, Table
 
-BUDGET = 48 * 2**20
+BUDGET_BYTES = 48 * 2**20
 """A shuffle aims to hold no more than this many bytes of cells in memory."""
 _REDUCERS = 32
 _MAX_DEPTH = 3
@@ -33,7 +33,7 @@ class Shuffle:
     """
 
     def __init__(self, table: Table, period: Period | None = None, budget: int | None = None, depth: int = 0) -> None:
-        self.table, self.period, self.budget, self.depth = table, period, budget or BUDGET, depth
+        self.table, self.period, self.budget, self.depth = table, period, budget or BUDGET_BYTES, depth
         self._held: list[pl.DataFrame] = []
         self._bytes = self._combined_bytes = 0
         self._file: IO[bytes] | None = None

@@ -12,7 +12,7 @@ import polars as pl
 from streambird.errors import InputError
 from streambird.formats import Decoder, Location, Request
 from streambird.formats.files import sample
-from streambird.formats.files.sample import Column, Found
+from streambird.formats.files.sample import Column, InferredField
 from streambird.formats.schema.day_first import day_first
 from streambird.formats.schema.times import DAY_OR_MONTH_FIRST
 from streambird.job.table import START
@@ -77,7 +77,7 @@ class _JobWriter:
         self.classes: dict[str, str] = {}
         self.imports = {"dataclasses": {"dataclass"}, "datetime": set(), "typing": set()}
 
-    def job(self, name: str, found: dict[str, Found]) -> str:
+    def job(self, name: str, found: dict[str, InferredField]) -> str:
         fields = _named(found)
         columns = {label: column for label, (_, column) in fields.items() if isinstance(column, Column)}
         time = next((label for label, column in columns.items() if _is_event_time(column)), None)
@@ -99,7 +99,7 @@ class _JobWriter:
         ]
         return "\n".join(lines)
 
-    def _dataclass(self, label: str, fields: dict[str, tuple[str, Found]], required: str | None = None) -> str:
+    def _dataclass(self, label: str, fields: dict[str, tuple[str, InferredField]], required: str | None = None) -> str:
         body = ""
         for name, (source, found) in fields.items():
             hint = self._hint(name, found) + ("" if name == required else " | None")
@@ -115,7 +115,7 @@ class _JobWriter:
         self.classes[name] = f"@dataclass\nclass {name}:\n{body}\n"
         return name
 
-    def _hint(self, label: str, found: Found) -> str:
+    def _hint(self, label: str, found: InferredField) -> str:
         if isinstance(found, list):
             return f"list[{self._hint(label, found[0])} | None]"
         if isinstance(found, dict):
@@ -125,9 +125,9 @@ class _JobWriter:
         return found.python.__name__
 
 
-def _named(found: dict[str, Found]) -> dict[str, tuple[str, Found]]:
+def _named(found: dict[str, InferredField]) -> dict[str, tuple[str, InferredField]]:
     """Give each field a Python name. Of fields that differ only in case, a dataclass can read just the first."""
-    fields: dict[str, tuple[str, Found]] = {}
+    fields: dict[str, tuple[str, InferredField]] = {}
     firsts = {source.casefold(): source for source in reversed(found)}
     for source in (source for source in found if firsts[source.casefold()] == source):
         text = unicodedata.normalize("NFKC", re.sub("(?<=[a-z])(?=[A-Z])", "_", source).lower())

@@ -33,7 +33,7 @@ def check_name(kind: str, name: str) -> str:
     return name
 
 
-def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
+def unknown_name_error(kind: str, name: str, known: Iterable[str]) -> UsageError:
     """Return the error for a name that is not among the known ones. It suggests the closest, if any is close."""
     known = list(known)
     close = difflib.get_close_matches(str(name), known, 1)

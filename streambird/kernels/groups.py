@@ -3,7 +3,7 @@
 from streambird.kernels.native import Bytes, Ints, kernel
 from streambird.kernels.words import INLINE, VIEW, load, locate, mix
 
-FEWEST_SLOTS = 1024
+MIN_SLOTS = 1024
 _MULTIPLIER = 0x2545F4914F6CDD1D
 
 
@@ -18,9 +18,9 @@ def number(
     group. `examples` gets each group's first row, and `counts` its number of rows.
 
     The table grows as it fills, so that a small one stays in the processor's cache. `slots` must have room for four
-    times the rows, plus FEWEST_SLOTS.
+    times the rows, plus MIN_SLOTS.
     """
-    size, mask = 0, FEWEST_SLOTS - 1
+    size, mask = 0, MIN_SLOTS - 1
     _rehash(slots, mask, hashes, size)
     for row in range(count):
         code = mix(outer[row] ^ seed, _MULTIPLIER)

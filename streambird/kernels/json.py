@@ -29,7 +29,7 @@ ABSENT, NULL, TEXT, PLAIN, NESTED = range(5)
 
 _N, _U, _MINUS, _ZERO = b"nu-0"
 _ENTRY_BYTES = 64
-GAPS = 256 * _ENTRY_BYTES
+SEPARATOR_CACHE_BYTES = 256 * _ENTRY_BYTES
 """The cache of separators takes this many bytes."""
 
 
@@ -64,7 +64,7 @@ def members(
             at = value(data, start, end, out, size)
             if name >= 0 and at >= 0:
                 size = take(data, start, at, out, size, views, kinds, count * name + row)
-            entry = min(entry + _ENTRY_BYTES, GAPS - _ENTRY_BYTES)
+            entry = min(entry + _ENTRY_BYTES, SEPARATOR_CACHE_BYTES - _ENTRY_BYTES)
         statuses[row] = leave(data, at, end)
         for name in range(wanted):
             if statuses[row] < 0 or kinds[count * name + row] == ABSENT:

@@ -1,13 +1,13 @@
 """These helpers hold JSON's grammar. Beyond RFC 8259, they allow byte-order marks, trailing commas, NaN and Infinity.
 
-A function that skips something returns the position after it, or else an error code: BROKEN or TOO_DEEP.
+A function that skips something returns the position after it, or else an error code: INVALID or TOO_DEEP.
 """
 
 from streambird.kernels.native import Bytes
 from streambird.kernels.words import WINDOW, between_until, has_bom, trailing_zeros
 
 MAX_DEPTH = 1000
-BROKEN, TOO_DEEP = -1, -2
+INVALID, TOO_DEEP = -1, -2
 
 OBJECT, ARRAY, QUOTE, BACKSLASH = b'{["\\'
 CLOSING = 2
@@ -25,7 +25,7 @@ def enter(data: Bytes, at: int, end: int, opening: int) -> int:
     at = _skip_space(data, at, end)
     while has_bom(data, at, end):
         at = _skip_space(data, at + 3, end)
-    return _next_token(data, at + 1, end) if at < end and data[at] == opening else BROKEN
+    return _next_token(data, at + 1, end) if at < end and data[at] == opening else INVALID
 
 
 def comma(data: Bytes, at: int, end: int, opening: int) -> int:
@@ -33,18 +33,18 @@ def comma(data: Bytes, at: int, end: int, opening: int) -> int:
     at = _next_token(data, at, end)
     if at < 0 or data[at] == opening + CLOSING:
         return at
-    return _next_token(data, at + 1, end) if data[at] == _COMMA else BROKEN
+    return _next_token(data, at + 1, end) if data[at] == _COMMA else INVALID
 
 
 def colon(data: Bytes, at: int, end: int) -> int:
     """Skip from the end of a name to the start of its value."""
     at = _next_token(data, at, end)
-    return _next_token(data, at + 1, end) if at >= 0 and data[at] == _COLON else BROKEN
+    return _next_token(data, at + 1, end) if at >= 0 and data[at] == _COLON else INVALID
 
 
 def leave(data: Bytes, at: int, end: int) -> int:
     """Skip from a row's closing bracket to the row's end. Only white space may lie between them."""
-    return at if at < 0 else end if _skip_space(data, at + 1, end) == end else BROKEN
+    return at if at < 0 else end if _skip_space(data, at + 1, end) == end else INVALID
 
 
 def value(data: Bytes, at: int, end: int, stack: Bytes, bottom: int) -> int:
@@ -75,7 +75,7 @@ def value(data: Bytes, at: int, end: int, stack: Bytes, bottom: int) -> int:
 def string(data: Bytes, at: int, end: int) -> int:
     """Skip a string, and check its escapes and its UTF-8."""
     if data[at] != QUOTE:
-        return BROKEN
+        return INVALID
     start = at = at + 1
     non_ascii = 0
     while True:
@@ -88,8 +88,8 @@ def string(data: Bytes, at: int, end: int) -> int:
                 break
             point, at = _escape(data, at, end)
             if point < 0:
-                return BROKEN
-    return at + 1 if at < end and data[at] == QUOTE and (not non_ascii or _is_utf8(data, start, at)) else BROKEN
+                return INVALID
+    return at + 1 if at < end and data[at] == QUOTE and (not non_ascii or _is_utf8(data, start, at)) else INVALID
 
 
 def has_escape(data: Bytes, at: int, end: int) -> bool:
@@ -119,7 +119,7 @@ def _next_token(data: Bytes, at: int, end: int) -> int:
     if at < 0 or (at < end and data[at] > 32):
         return at
     at = _skip_space(data, at, end)
-    return at if at < end else BROKEN
+    return at if at < end else INVALID
 
 
 def _skip_space(data: Bytes, at: int, end: int) -> int:
@@ -135,7 +135,7 @@ def _number(data: Bytes, at: int, end: int) -> int:
     if stop < 0:
         return _literal(data, first, end, first > at)
     if data[first] == _ZERO and stop > first + 1:
-        return BROKEN
+        return INVALID
     if stop < end and data[stop] == _POINT:
         stop = _digits(data, stop + 1, end)
     if 0 <= stop < end - 1 and data[stop] | LOWER == _E:
@@ -148,7 +148,7 @@ def _digits(data: Bytes, at: int, end: int) -> int:
     while run == WINDOW:
         run = trailing_zeros(~between_until(data, stop, end, _ZERO, _NINE))
         stop += run
-    return stop if stop > at else BROKEN
+    return stop if stop > at else INVALID
 
 
 def _literal(data: Bytes, at: int, end: int, signed: bool) -> int:
@@ -158,7 +158,7 @@ def _literal(data: Bytes, at: int, end: int, signed: bool) -> int:
     while stop < end and stop < at + 8 and _A <= data[stop] | LOWER <= _Z:
         word, lower, stop = word * 256 + data[stop], lower * 256 + (data[stop] | LOWER), stop + 1
     known = lower == _NAN or lower == _INF or lower == _INFINITY
-    return stop if known or (not signed and (word == _TRUE or word == _FALSE or word == _NULL)) else BROKEN
+    return stop if known or (not signed and (word == _TRUE or word == _FALSE or word == _NULL)) else INVALID
 
 
 def _is_utf8(data: Bytes, at: int, end: int) -> bool:
@@ -194,20 +194,20 @@ def _escape(data: Bytes, at: int, end: int) -> tuple[int, int]:
     if letter == QUOTE or letter == BACKSLASH or letter == _SLASH:
         return letter, at + 2
     if letter != _U:
-        low = 8 if letter == _B else 9 if letter == _T else 10 if letter == _N else BROKEN
+        low = 8 if letter == _B else 9 if letter == _T else 10 if letter == _N else INVALID
         return 12 if letter == _F else 13 if letter == _R else low, at + 2
     high = _hex(data, at, end)
     if not 0xD800 <= high < 0xE000:
         return high, at + 6
     low = _hex(data, at + 6, end)
     paired = high < 0xDC00 and 0xDC00 <= low < 0xE000
-    return 0x10000 + (high - 0xD800) * 1024 + low - 0xDC00 if paired else BROKEN, at + 12
+    return 0x10000 + (high - 0xD800) * 1024 + low - 0xDC00 if paired else INVALID, at + 12
 
 
 def _hex(data: Bytes, at: int, end: int) -> int:
     """Return the number in a \\uXXXX escape, or an error code."""
     if at + 6 > end or data[at] != BACKSLASH or data[at + 1] != _U:
-        return BROKEN
+        return INVALID
     total = 0
     for n in range(at + 2, at + 6):
         if _ZERO <= data[n] <= _NINE:
@@ -215,5 +215,5 @@ def _hex(data: Bytes, at: int, end: int) -> int:
         elif _A <= data[n] | LOWER <= _F:
             total = total * 16 + (data[n] | LOWER) - _A + 10
         else:
-            return BROKEN
+            return INVALID
     return total

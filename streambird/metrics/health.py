@@ -51,7 +51,7 @@ class Health(NamedTuple):
     unready: list[str]
 
 
-def of_silence(name: str, seconds: float) -> Health:
+def after_silence(name: str, seconds: float) -> Health:
     """Return the health of a loop or a process that has had no heartbeat for `seconds`."""
     reason = f"{name} has not moved for {seconds:.0f} s"
     return Health([reason] if seconds > STUCK_SECONDS else [], [reason] if seconds > SLOW_SECONDS else [])
@@ -62,7 +62,7 @@ def check() -> Health:
     now, heartbeats = time.monotonic(), list(_heartbeats)
     total = Health([], [] if heartbeats else ["not at work yet"])
     for heartbeat in heartbeats:
-        stuck, slow = of_silence(heartbeat.name, now - heartbeat.time)
+        stuck, slow = after_silence(heartbeat.name, now - heartbeat.time)
         total.stuck.extend(stuck)
         total.unready.extend([f"{heartbeat.name} {problem}"] if (problem := heartbeat.problem) else slow)
     return total

@@ -14,7 +14,7 @@ from streambird import pools
 from streambird.errors import InputError, RegistryUnavailable, StoreUnavailable, StreambirdError
 from streambird.job import periods
 from streambird.metrics import Heartbeat
-from streambird.online.log import MOST_RECORDS, Log, Movable
+from streambird.online.log import MAX_RECORDS, Log, Movable
 from streambird.online.monitoring.meter import Meter, count_unconfirmed
 from streambird.protocol.expiry import Expiry, check_keep
 from streambird.protocol.publishing import shortfalls
@@ -35,7 +35,7 @@ _CELLS_PER_WRITE = 5000  # Redis takes about 10 ms over this many, and serves no
 
 
 @dataclass(frozen=True)
-class Settings:
+class DaemonSettings:
     """The settings of one run of the daemon."""
 
     interval: float = 0.25
@@ -60,7 +60,7 @@ class Totals:
 
 
 async def stream(
-    shards: Shards, logs: Mapping[str, Log], settings: Settings, stop: asyncio.Event | None = None
+    shards: Shards, logs: Mapping[str, Log], settings: DaemonSettings, stop: asyncio.Event | None = None
 ) -> Totals:
     """Count each source's log into the shards until `stop` is set, and then commit what has been read.
 
@@ -112,7 +112,7 @@ class _SourceLoop:
         shards: Shards,
         source: str,
         source_log: Log,
-        settings: Settings,
+        settings: DaemonSettings,
         stop: asyncio.Event,
         totals: Totals,
         max_waiting: int,
@@ -135,7 +135,7 @@ class _SourceLoop:
         self.reached: dict[str, tuple[int, int]] = {}
         """Every shard was last known to have reached this (epoch, offset) in each partition."""
         self.caught_up = self.warned_expired = False
-        self.max_records = min(_CELLS_PER_WRITE * shards.count, MOST_RECORDS)
+        self.max_records = min(_CELLS_PER_WRITE * shards.count, MAX_RECORDS)
         """The next micro-batch is cut to this size, which follows from the last one's cells per record."""
 
     async def read(self, pool: Executor) -> None:
@@ -187,7 +187,7 @@ class _SourceLoop:
             if not isinstance(micro, MicroBatch):
                 micro = await self._retry(partial(asyncio.to_thread, micro))
             fitting = _CELLS_PER_WRITE * self.shards.count * (len(micro.rows) + 1) // (micro.cells + 1)
-            self.max_records = min(max(fitting, _MIN_RECORDS), MOST_RECORDS)
+            self.max_records = min(max(fitting, _MIN_RECORDS), MAX_RECORDS)
             await self._commit(micro)
             self.slots.release()
             self.queue.task_done()

@@ -7,7 +7,7 @@ from streambird.job.records import Records
 from streambird.protocol.streaming.microbatch import OffsetRange
 from streambird.protocol.streaming.positions import Break, Position, Positions
 
-MOST_RECORDS = 250_000
+MAX_RECORDS = 250_000
 
 
 class Delivery(NamedTuple):
@@ -41,10 +41,10 @@ class Log(Protocol):
         A partition that cannot be checked just now stays unsettled.
         """
 
-    async def read(self, interval: float, most: int = MOST_RECORDS) -> Delivery | None:
+    async def read(self, interval: float, max_records: int = MAX_RECORDS) -> Delivery | None:
         """Return the next micro-batch, or None if there are no new records.
 
-        It ends after `interval` seconds, or as near to `most` records as the log can cut it.
+        It ends after `interval` seconds, or as near to `max_records` records as the log can cut it.
         """
 
     async def idle(self) -> None:

@@ -45,14 +45,15 @@ class StreamOptions:
     registry_ca: Path | None = None
     metrics: str | None = None
     """Metrics and health checks are served at this HOST:PORT."""
-    settings: daemon.Settings = field(default_factory=daemon.Settings)
+    settings: daemon.DaemonSettings = field(default_factory=daemon.DaemonSettings)
 
 
 class BoundJob:
     """A job whose lookup tables have been read, and whose sources have been given their inputs."""
 
     def __init__(self, job: Job, options: StreamOptions) -> None:
-        registry = open_registry(options.registry, options.registry_ca, patience=0)  # The daemon retries by itself.
+        # The daemon retries by itself.
+        registry = open_registry(options.registry, options.registry_ca, retry_seconds=0)
         self.job, inputs = with_lookups(job.using(registry), options.inputs)
         self.options, self.inputs = options, by_source(self.job, inputs)
 

@@ -117,7 +117,7 @@ class Workers(Collector):
             signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
 
     def _health_of(self, worker: _Worker) -> Health:
-        silence = health.of_silence("its process", time.monotonic() - worker.last_report)
+        silence = health.after_silence("its process", time.monotonic() - worker.last_report)
         return silence if silence.unready else worker.report.health
 
     def _on_signal(self, number: int, _: object) -> None:

@@ -61,8 +61,10 @@ def by_shard(keys: Sequence[bytes], shards: int) -> dict[int, list[bytes]]:
     return found
 
 
-def pack(table: Table, grain: Period, cells: pl.DataFrame, shards: int, most: int | None = None) -> Iterator[Packet]:
-    """Sort cells into packets by shard, bucket and value. If `most` is given, no packet has more cells than that."""
+def pack(
+    table: Table, grain: Period, cells: pl.DataFrame, shards: int, max_cells: int | None = None
+) -> Iterator[Packet]:
+    """Sort cells into packets by shard, bucket and value. No packet has more than `max_cells`, if it is given."""
     if cells.is_empty():
         return
     keys, starts = encode_keys(table, cells), cells[START].to_numpy()
@@ -70,7 +72,7 @@ def pack(table: Table, grain: Period, cells: pl.DataFrame, shards: int, most: in
     order = np.lexsort([homes, starts])
     homes, starts, fields, ends = homes[order], starts[order], Views.of(keys), np.empty(len(order), np.int64)
     new = np.append(True, (homes[1:] != homes[:-1]) | (starts[1:] != starts[:-1]))
-    new[:: most or len(new)] = True
+    new[:: max_cells or len(new)] = True
     firsts = np.flatnonzero(new)
     labels = list(
         zip(*(a.tolist() for a in (homes[firsts], table.batch.floors(starts[firsts]), starts[firsts])), strict=True)

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 
 from streambird.algebra.sketches.min_hash import MinHash
 from streambird.algebra.sketches.probe import Probed
-from streambird.client.answer import Answer, Extent
+from streambird.client.answer import Answer, ReadRange
 from streambird.client.client import Client
 from streambird.client.spelling import dumps, key_from_json
 from streambird.errors import UsageError
@@ -144,7 +144,7 @@ async def _look_up(
     client: Client, table: Table, keys: Sequence[object], query: schemas.ValuesQuery
 ) -> tuple[list[Answer], dict[str, Any]]:
     answers = await client.get_many(table.name, keys, **query.options)
-    extent = answers[0].extent if answers else Extent.of(Question.of_store(table, **query.options), [])
+    extent = answers[0].extent if answers else ReadRange.of(Question.of_store(table, **query.options), [])
     return answers, extent.spelled()
 
 

@@ -14,7 +14,7 @@ from streambird.errors import UsageError
 from streambird.job.job import Job
 from streambird.job.questions import ranges
 from streambird.job.questions.question import Options, Question
-from streambird.job.table import Table, unknown
+from streambird.job.table import Table, unknown_name_error
 from streambird.serve.describe import fields_of
 
 MAX_SERIES = 10_000
@@ -34,7 +34,7 @@ class Export:
         given: dict[str, list[str]] = {option: [] for option in _OPTIONS}
         for option, _, setting in (pair.partition("=") for pair in rest.split(",") if pair):
             if option not in given:
-                raise unknown("option of --export", option, given)
+                raise unknown_name_error("option of --export", option, given)
             if given[option] and option not in _REPEATABLE:
                 raise UsageError(f"--export gives {option}= twice in {text!r}")
             given[option].append(setting)
@@ -46,12 +46,12 @@ class Export:
         numbers = {field.name: field for field in fields_of(self.table) if field.shape != "other"}
         for wanted in (*given["value"], *given["sort"]):
             if wanted not in numbers and all(wanted != field.value for field in numbers.values()):
-                raise unknown(f"number of table {name}", wanted, numbers)
+                raise unknown_name_error(f"number of table {name}", wanted, numbers)
         self.fields = [f for f in numbers.values() if not given["value"] or {f.name, f.value} & {*given["value"]}]
         if not self.fields:
             raise UsageError(f"table {name} has no number to export")
         if (sort := [self.fields[0].name, *given["sort"]][-1]) not in numbers:
-            raise unknown(f"number of table {name}", sort, numbers)
+            raise unknown_name_error(f"number of table {name}", sort, numbers)
 
         values = [field.value for field in self.fields]
         self.options = Options(top=int(top), last=last, sort=sort, values=values, group=given["group"] or None)

@@ -75,7 +75,7 @@ class _Sample:
 
     def _cells(self, parts: Case) -> dict[str, pl.DataFrame]:
         tables = self.job.tables
-        cells = {name: [fold.no_cells(table, list(table.key), list(table.values))] for name, table in tables.items()}
+        cells = {name: [fold.empty_cells(table, list(table.key), list(table.values))] for name, table in tables.items()}
         for part, (source, events) in itertools.product(parts, self.events.items()):
             rows = [self.places[n][1] for n in part if self.places[n][0] == source]
             for name, inputs in prepare(self.job, source, events[rows, :]).items():

@@ -13,6 +13,9 @@ from streambird.algebra import spoiling
 from streambird.algebra.totals import totals
 from streambird.columns import blobs
 from streambird.columns.groups import Groups
+from streambird.protocol import cells
+from streambird.protocol.layout import CellMap
+from streambird.store.frames import frame
 
 
 @dataclass
@@ -88,7 +91,8 @@ def test_a_users_subclass_of_a_built_in_value_does_not_misread_a_spoiled_state()
 
     spoiled = spoiling.SPOILED + b"Mine.prepare raised"
     table = sb.Job("mine").source("text", sb.Line).sum_by_key("t", values={"n": Mine()})
-    assert merged_alone(table, frame(spoiled) + frame(b"")) == spoiled
+    stored = [(CellMap("t", "1d", 0, "n"), {b"": frame(spoiled) + frame(b"")})]
+    assert cells.merge(table, ["n"], stored, Groups.each(1))[0].item() == spoiled
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,7 @@ def some_records(rng):
 
 
 def columns(data):
-    return wire.open_some(memoryview(data), wire.batches(memoryview(data)), 2**30).columns(keyed=True)
+    return wire.decompress_some(memoryview(data), wire.batches(memoryview(data)), 2**30).columns(keyed=True)
 
 
 def test_kafka_records_are_those_that_were_written():

@@ -33,6 +33,9 @@ def test_whatever_it_reads_the_pattern_reads_alike(tz):
     for text in (spellings(rng) for _ in range(3000)):
         at = rng.randrange(len(text))
         texts.append(rng.choice([text[:at], text[:at] + rng.choice("01236 9:-+.TZ/é") + text[at + rng.randrange(2) :]]))
-    found, expected = times._iso(pl.Series(texts), tz), times._by_pattern(pl.Series(texts), time_patterns.USUAL[0], tz)
+    found, expected = (
+        times._iso(pl.Series(texts), tz),
+        times._by_pattern(pl.Series(texts), time_patterns.UNAMBIGUOUS[0], tz),
+    )
     assert 200 < found.count() < 1500
     assert [text for text, one, other in zip(texts, found, expected, strict=True) if one not in (None, other)] == []

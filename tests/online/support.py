@@ -135,7 +135,7 @@ class Worker:
 
         relay()
         async with open_shards(self.job, self.store) as shards:
-            return await daemon.stream(shards, {"clicks": self.log}, daemon.Settings(self.interval), stop)
+            return await daemon.stream(shards, {"clicks": self.log}, daemon.DaemonSettings(self.interval), stop)
 
     def wait_for_partitions(self, topic, count):
         def owned():

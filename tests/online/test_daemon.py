@@ -37,6 +37,6 @@ async def test_an_error_in_one_task_ends_the_other_whatever_it_is_doing(tmp_path
     rescue = asyncio.get_running_loop().call_later(5, stop.set)
     async with open_shards(job, f"sqlite:///{tmp_path / 'store.db'}") as shards:
         with pytest.raises(InputError, match="the end"):
-            await daemon.stream(shards, {"clicks": log}, daemon.Settings(), stop)
+            await daemon.stream(shards, {"clicks": log}, daemon.DaemonSettings(), stop)
     rescue.cancel()
     assert not stop.is_set()

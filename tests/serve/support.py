@@ -98,7 +98,9 @@ class Shop(NamedTuple):
 
     def stream(self, path, events):
         log = FileLog([str(write_lines(path, events))], load(self.job).sources["sales"].decoder, follow=False)
-        return self.write(lambda shards: daemon.stream(shards, {"sales": log}, daemon.Settings(until_caught_up=True)))
+        return self.write(
+            lambda shards: daemon.stream(shards, {"sales": log}, daemon.DaemonSettings(until_caught_up=True))
+        )
 
     def fill(self, folder):
         files = [File("sales", write_lines(folder / "filed.jsonl", FILED))]

@@ -27,7 +27,7 @@ from streambird.protocol.expiry import Expiry, check_keep
 from streambird.protocol.format_1 import gaps as format_1
 from streambird.protocol.layout import Horizons
 from streambird.protocol.publishing import backfills, shortfalls, swap
-from streambird.protocol.publishing.backfills import Ended, Outcome
+from streambird.protocol.publishing.backfills import BackfillRun, BatchOutcome
 from streambird.protocol.publishing.swap import Receipts, Run, Stage, Ticket
 from streambird.protocol.shards import Shards
 
@@ -43,7 +43,7 @@ class Result(NamedTuple):
     """
 
     batch: int
-    outcome: Outcome
+    outcome: BatchOutcome
     events: int | None = None
     reason: str | None = None
     stored_events: int | None = None
@@ -104,9 +104,9 @@ async def failure_recorded(shards: Shards, tally: Tally, policy: Policy) -> Asyn
         raise
 
 
-def _ended(clock: float, tally: Tally, results: Sequence[Result] | None) -> Ended:
+def _ended(clock: float, tally: Tally, results: Sequence[Result] | None) -> BackfillRun:
     outcomes, seconds = Counter(result.outcome for result in results or ()), round(time.monotonic() - clock, 3)
-    return Ended(periods.now(), results is None, seconds, outcomes, tally.records, tally.rejected)
+    return BackfillRun(periods.now(), results is None, seconds, outcomes, tally.records, tally.rejected)
 
 
 class _StoreSteps:
@@ -152,7 +152,7 @@ class _StoreSteps:
             found = await differences(shards, batch, counts, plan.horizons)
             self.results.append(result._replace(stored_events=max(one.events for one in seams), differences=found))
 
-    async def record(self, ended: Ended) -> None:
+    async def record(self, ended: BackfillRun) -> None:
         """Save what was learned of the files, and how the run ended.
 
         A batch stays on record as held back until a run deals with it, or it can no longer be backfilled.
@@ -189,7 +189,7 @@ class _StoreSteps:
         files, outcome = self.plan.due[batch], await self._unpublished_outcome(batch) if reason else "published"
         return Result(batch, outcome, sum(ledger.events for ledger in files.values()), reason)
 
-    async def _unpublished_outcome(self, batch: int) -> Outcome:
+    async def _unpublished_outcome(self, batch: int) -> BatchOutcome:
         if self.shards.job.batch.after(batch) > self.began:
             return "behind"
         return "kept" if self._is_always_kept(batch) or await self._is_pruned(batch) else "held back"

@@ -167,7 +167,7 @@ class _Mending:
         if not gaps:
             return False
         until = max(gap.until for gap in gaps.values())
-        since = min(periods.EARLIEST if gap.since is None else gap.since for gap in gaps.values())
+        since = min(periods.EARLIEST_MS if gap.since is None else gap.since for gap in gaps.values())
         if any(start <= until and end > since for start, end in self._pending):
             return False
         extra = {
@@ -197,7 +197,7 @@ class _Mending:
         start, end = self.inputs.accepted
         # A batch that ended before the loss is in doubt only for late events, which the operator can rule out.
         pending = [batch for batch in self._pending if gap.since is None or batch[1] > gap.since]
-        return gap.within([*pending, (end, periods.LATEST), *([] if start is None else [(None, start)])])
+        return gap.within([*pending, (end, periods.LATEST_MS), *([] if start is None else [(None, start)])])
 
     def _settle(self, batch: int, sources: Iterable[str]) -> None:
         self.seams[batch] = self.seams[batch].settled(sources)

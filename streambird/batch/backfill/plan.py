@@ -23,7 +23,7 @@ from streambird.job.periods import Period
 from streambird.protocol import layout, seam
 from streambird.protocol.gaps import Range
 from streambird.protocol.layout import Horizons
-from streambird.protocol.publishing.backfills import Outcome
+from streambird.protocol.publishing.backfills import BatchOutcome
 from streambird.protocol.publishing.shortfalls import Shortfall
 from streambird.protocol.seam import Ledgers
 
@@ -60,7 +60,7 @@ class Policy(NamedTuple):
     @property
     def accepted(self) -> Range | None:
         """Return the times for which the operator takes the files to be complete."""
-        return (self.start, periods.LATEST if self.end is None else self.end) if self.accept_files else None
+        return (self.start, periods.LATEST_MS if self.end is None else self.end) if self.accept_files else None
 
 
 class Plan:
@@ -73,7 +73,7 @@ class Plan:
         self.manifest = Manifest(files, version, history.stored[layout.FILES], force=policy.force)
         self.due: dict[int, Ledgers] = {}
         """Each batch that is to be replaced has its files' ledgers here."""
-        self.skipped: dict[int, Outcome] = {}
+        self.skipped: dict[int, BatchOutcome] = {}
         self.comparisons: dict[int, Comparison] = {}
         self.horizons: Horizons = {}
         self.extents: dict[str, list[Extent]] = {}
@@ -187,7 +187,7 @@ class Plan:
         await self.history.save(self.manifest.dump(), entries, listed := self.manifest.listed())
         return listed
 
-    def _reason_to_skip(self, batch: int) -> Outcome | None:
+    def _reason_to_skip(self, batch: int) -> BatchOutcome | None:
         kept, policy = self.history.kept.get(batch), self.policy
         if self.has_expired(batch):
             return "expired"

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from streambird.errors import InputError
-from streambird.formats.archive.receipts import Flush, Life, Part, Receipt, Stretch
-from streambird.formats.decoder import FIRST_REAL_TIMESTAMP
+from streambird.formats.archive.receipts import Flush, Life, Part, Receipt, TimedOffsets
+from streambird.formats.decoder import MIN_REAL_TIMESTAMP_MS
 from streambird.formats.files.locations import Location
 from streambird.formats.files.parquet_files import EXTENSIONS
 
@@ -58,7 +58,7 @@ class _Claim(NamedTuple):
 
     start: int
     end: int
-    lacks: Sequence[Stretch]
+    lacks: Sequence[TimedOffsets]
     first: Part
     flush: Flush | None
     """The flush is None if the files are from version 0.3.0."""
@@ -122,13 +122,15 @@ def extents_of(partition: str, receipts: Collection[Receipt]) -> list[Extent]:
 def _claim(flush: Flush, files: Sequence[Receipt], given: Collection[Part]) -> _Claim:
     """Return the claim of one flush. It lacks lost offsets, and those of any file that it needs and was not given."""
     lacks = list(flush.lost)
-    lacks += [Stretch(p.first, p.last + 1, until) for file in files for p, until in file.relies_on if p not in given]
+    lacks += [
+        TimedOffsets(p.first, p.last + 1, until) for file in files for p, until in file.relies_on if p not in given
+    ]
     in_order = sorted(files, key=lambda file: file.number)
     for lower, higher in pairwise([None, *in_order, None]):
         if (higher.number if higher else flush.files) - (lower.number if lower else -1) > 1:
             sides = [side for side in (lower and lower.after, higher and higher.before) if side]
             starts, ends, untils = zip(*sides, strict=True)  # The missing files lie within each of these ranges.
-            lacks.append(Stretch(max(starts), min(ends), min(untils)))
+            lacks.append(TimedOffsets(max(starts), min(ends), min(untils)))
     return _Claim(flush.start, flush.end, lacks, min(file.part for file in files), flush)
 
 
@@ -148,7 +150,7 @@ def _claims_without_receipts(parts: Collection[Part], limit: int | None) -> Iter
     for group, end in zip(groups, ends, strict=True):
         start, lacks = group[0].first, []
         if sum(part.rows for part in group) != end - start:
-            lacks.append(Stretch(start + 1, end - 1, _or_far_future(max(part.latest for part in group))))
+            lacks.append(TimedOffsets(start + 1, end - 1, _or_far_future(max(part.latest for part in group))))
         yield _Claim(start, min(end, limit or end), lacks, group[0], None)
 
 
@@ -199,4 +201,4 @@ def _unclaimed(start: int, end: int, previous: _Claim | None, following: _Claim)
 
 def _or_far_future(timestamp: int) -> int:
     """Return a timestamp if it is a real time, and otherwise a time in the far future."""
-    return timestamp if timestamp >= FIRST_REAL_TIMESTAMP else _FAR_FUTURE_MS
+    return timestamp if timestamp >= MIN_REAL_TIMESTAMP_MS else _FAR_FUTURE_MS

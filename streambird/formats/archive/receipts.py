@@ -13,7 +13,7 @@ import pyarrow as pa
 from streambird.formats.files import archive_files
 
 
-class Stretch(NamedTuple):
+class TimedOffsets(NamedTuple):
     """The offsets from `start` up to `end`, and a time by which their records had all been written."""
 
     start: int
@@ -62,7 +62,7 @@ class Flush(NamedTuple):
     files: int
     start: int
     end: int
-    lost: tuple[Stretch, ...]
+    lost: tuple[TimedOffsets, ...]
     """Kafka deleted these offsets of the flush's range before they were read."""
 
     steps: tuple[tuple[int, int], ...]
@@ -92,8 +92,8 @@ class Receipt(NamedTuple):
     number: int = 0
     """The files of a flush are numbered from 0, in the order of their hours."""
 
-    before: Stretch | None = None
-    after: Stretch | None = None
+    before: TimedOffsets | None = None
+    after: TimedOffsets | None = None
     """`before` and `after` cover the flush's files with lower and higher numbers, and the files that those rely on."""
 
     relies_on: tuple[tuple[Part, int], ...] = ()
@@ -126,12 +126,12 @@ class Receipt(NamedTuple):
         flush = None
         if stored := record.get("flush"):
             flush = Flush(*(stored[name] for name in Flush._fields))._replace(
-                lost=tuple(Stretch(*stretch) for stretch in stored["lost"]),
+                lost=tuple(TimedOffsets(*stretch) for stretch in stored["lost"]),
                 steps=tuple(map(tuple, stored["steps"])),
                 life=Life(*stored["life"]),
                 past=tuple((Life(*life), until) for life, until in stored["past"]),
             )
-        before, after = (Stretch(*record[side]) if side in record else None for side in ("before", "after"))
+        before, after = (TimedOffsets(*record[side]) if side in record else None for side in ("before", "after"))
         relies_on = tuple((Part(*part), until) for part, until in record.get("relies_on", ()))
         return cls(record["partition"], Part(*record["part"]), flush, record.get("number", 0), before, after, relies_on)
 

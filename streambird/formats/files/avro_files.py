@@ -19,7 +19,7 @@ from streambird.formats.files.blocks import Block, Rewritten, declared_names
 from streambird.formats.files.locations import Location
 from streambird.formats.messages import avro_schemas
 from streambird.formats.messages.avro import Avro
-from streambird.formats.rejects import ROW, Decoded, Faults, shown
+from streambird.formats.rejects import ROW, Decoded, Faults, short_repr
 from streambird.formats.text import MAX_RECORD
 
 EXTENSION = ".avro"
@@ -68,7 +68,7 @@ class AvroBlock(Block):
                 record = read(stream)
                 record.update({declared: record.pop(name) for name, declared in renamed.items()})
             except Exception as error:
-                faults.add(position, "decode", f"the Avro record cannot be read: {shown(str(error) or error)}")
+                faults.add(position, "decode", f"the Avro record cannot be read: {short_repr(str(error) or error)}")
                 record = None
                 stream.seek(start)
                 with _reading(self.path):
@@ -182,5 +182,5 @@ def _reading(path: Location) -> Iterator[None]:
     except StreambirdError:
         raise
     except Exception as error:
-        cause = getattr(error, "strerror", None) or shown(str(error) or error)
+        cause = getattr(error, "strerror", None) or short_repr(str(error) or error)
         raise InputError(f"{path} cannot be read as a whole Avro file: {cause}") from error

@@ -16,7 +16,7 @@ from streambird.formats.files.byte_stream import ByteStream
 from streambird.formats.files.csv_header import Header, find_header
 from streambird.formats.files.locations import Location
 from streambird.formats.files.text_files import ByteRanges, Cutter, TextBlock
-from streambird.formats.rejects import ROW, Decoded, Faults, shown
+from streambird.formats.rejects import ROW, Decoded, Faults, short_repr
 from streambird.formats.schema.to_json import to_json
 from streambird.formats.text import MAX_RECORD, cut, line_starts, matches, screen, to_text, without
 
@@ -53,11 +53,13 @@ class CsvBlock(TextBlock):
         raw = raw.filter(~empty)
         text = to_text(values, faults)
         broken = ~text.str.contains(f"^{_field_pattern(delimiter)}(?:{delimiter}{_field_pattern(delimiter)})*$")
-        faults.add_where(broken, "decode", text, lambda row: f"{shown(row)} has a stray quote or carriage return")
+        faults.add_where(broken, "decode", text, lambda row: f"{short_repr(row)} has a stray quote or carriage return")
         valid = np.flatnonzero(~broken.fill_null(True))
         table, counts = _read(text.gather(valid), self.header, names)
         for at, count in counts.items():
-            reason = f"{shown(text[int(valid[at])])} has {count} cells, and the header has {len(self.header.names)}"
+            reason = (
+                f"{short_repr(text[int(valid[at])])} has {count} cells, and the header has {len(self.header.names)}"
+            )
             faults.add(int(valid[at]), "decode", reason)
         if table.height < len(rows):
             sources = np.full(len(rows), -1)

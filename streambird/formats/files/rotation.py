@@ -32,7 +32,7 @@ class Rotation(NamedTuple):
         return bool(other.date) and self.date > other.date
 
 
-def is_foreign(name: str) -> bool:
+def has_unsupported_codec(name: str) -> bool:
     """Tell whether a name ends in the extension of a compression that cannot be read, such as `.bz2`."""
     return name.lower().endswith(_UNSUPPORTED_CODECS)
 
@@ -50,7 +50,7 @@ def rotations(name: str, *, foreign: bool = False) -> list[Rotation]:
     []
     """
     stem, dot, codec = name.rpartition(".")
-    plain = stem if stem and (dot + codec.lower() in CODECS or (foreign and is_foreign(name))) else name
+    plain = stem if stem and (dot + codec.lower() in CODECS or (foreign and has_unsupported_codec(name))) else name
     found = []
     if match := next(filter(None, (form.fullmatch(plain) for form in _FORMS)), None):
         parts = match.groupdict()

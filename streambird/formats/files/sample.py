@@ -42,7 +42,7 @@ class Column:
     """This is true for text that looks like dates in which either the day or the month could come first."""
 
 
-Found = Column | list["Found"] | dict[str, "Found"]
+InferredField = Column | list["InferredField"] | dict[str, "InferredField"]
 """A field is described by a column, by a list that holds the one description of its items, or by a dict of fields."""
 
 
@@ -54,7 +54,7 @@ def first_records(path: Location) -> pl.Series:
     return parts[0]["value"].head(MAX_RECORDS)
 
 
-def fields_of(records: pl.Series) -> dict[str, Found]:
+def fields_of(records: pl.Series) -> dict[str, InferredField]:
     """Return the fields that these JSON objects have. The result is empty unless most records are JSON objects."""
     objects = [found for record in records if isinstance(found := _parsed(record), dict)]
     if len(objects) <= len(records) / 2:
@@ -71,7 +71,7 @@ def _parsed(record: bytes) -> object:
     return found
 
 
-def _members(objects: list[dict[str, Any]], depth: int) -> dict[str, Found]:
+def _members(objects: list[dict[str, Any]], depth: int) -> dict[str, InferredField]:
     names = dict.fromkeys(name for each in objects for name in each)
     if depth > 1 and len(names) > _MAX_FIELDS:
         return {}
@@ -79,7 +79,7 @@ def _members(objects: list[dict[str, Any]], depth: int) -> dict[str, Found]:
     return {name: field for name, field in found.items() if field is not None}
 
 
-def _describe(name: str, values: list[Any], depth: int) -> Found | None:
+def _describe(name: str, values: list[Any], depth: int) -> InferredField | None:
     """Describe one field, or return None if it has no single type or is nested too deeply for a starter job."""
     present = [value for value in values if value is not None]
     classes = set(map(type, present))

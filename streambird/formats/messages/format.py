@@ -10,7 +10,7 @@ import polars as pl
 
 from streambird.errors import JobError, StreambirdError
 from streambird.formats.messages.registry import Registry
-from streambird.formats.rejects import Faults, shown
+from streambird.formats.rejects import Faults, short_repr
 from streambird.formats.schema import json_text, python_values
 from streambird.formats.schema.convert import columns_of
 from streambird.formats.schema.fields import Raw, RecordType
@@ -151,7 +151,9 @@ class Function(Format):
             try:
                 found = None if value is None else self.function(value)
             except Exception as error:
-                faults.add(position, "decode", f"the format's function raised {shown(error)} on {shown(value)}")
+                faults.add(
+                    position, "decode", f"the format's function raised {short_repr(error)} on {short_repr(value)}"
+                )
                 found = None
             if found is None:
                 faults.skip(position)
@@ -173,7 +175,7 @@ def one_by_one(
         except StreambirdError:
             raise  # The record is not at fault: the schema registry may be unavailable, for example.
         except Exception as error:
-            faults.add(position, "decode", f"{shown(value)} {problem}: {shown(str(error) or error)}")
+            faults.add(position, "decode", f"{short_repr(value)} {problem}: {short_repr(str(error) or error)}")
             events.append({})
     return python_values.members(events, event, "", faults)
 
@@ -182,5 +184,5 @@ def groups(text: pl.Series, pattern: str, faults: Faults, problem: str) -> pl.Da
     """Return a pattern's groups as columns, and add a fault for each text that does not match."""
     found = text.str.extract_groups(pattern).struct.unnest()
     if all(group.has_nulls() for group in found):
-        faults.add_where(~text.str.contains(pattern), "decode", text, lambda line: f"{shown(line)} {problem}")
+        faults.add_where(~text.str.contains(pattern), "decode", text, lambda line: f"{short_repr(line)} {problem}")
     return found

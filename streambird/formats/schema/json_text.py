@@ -9,11 +9,11 @@ import polars as pl
 from streambird.columns import blobs, views
 from streambird.columns.blobs import Array
 from streambird.columns.views import Views
-from streambird.formats.rejects import Faults, Kind, Positions, shown
+from streambird.formats.rejects import Faults, Kind, Positions, short_repr
 from streambird.formats.schema.fields import ListOf, Member, Raw, RecordType, Scalar
 from streambird.formats.text import not_utf8
 from streambird.kernels import json, json_children
-from streambird.kernels.json_syntax import ARRAY, BROKEN, MAX_DEPTH, OBJECT, TOO_DEEP
+from streambird.kernels.json_syntax import ARRAY, INVALID, MAX_DEPTH, OBJECT, TOO_DEEP
 
 
 def messages(values: pl.Series, event: RecordType, faults: Faults) -> list[Raw]:
@@ -23,7 +23,7 @@ def messages(values: pl.Series, event: RecordType, faults: Faults) -> list[Raw]:
 
 def members(text: pl.Series, record: RecordType, path: str, faults: Faults) -> list[Raw]:
     """Return the raw fields of a nested record from a column of JSON objects."""
-    return _members(text, record, faults, "type", lambda value: f"field {path!r}: {shown(value)} is no object")
+    return _members(text, record, faults, "type", lambda value: f"field {path!r}: {short_repr(value)} is no object")
 
 
 def items(text: pl.Series, of: ListOf, path: str, faults: Faults) -> tuple[Positions, Raw]:
@@ -33,8 +33,8 @@ def items(text: pl.Series, of: ListOf, path: str, faults: Faults) -> tuple[Posit
     """
     expected, listed = "object" if of.keyed else "list", _children(text, ARRAY)
     named = _children(text, OBJECT) if of.keyed else listed
-    statuses = np.where(listed.statuses == BROKEN, named.statuses, listed.statuses)
-    _add_faults(statuses, text, faults, "type", lambda value: f"field {path!r}: {shown(value)} is no {expected}")
+    statuses = np.where(listed.statuses == INVALID, named.statuses, listed.statuses)
+    _add_faults(statuses, text, faults, "type", lambda value: f"field {path!r}: {short_repr(value)} is no {expected}")
     lengths = np.maximum(listed.statuses, 0)
     owners = np.repeat(np.arange(len(text)), lengths)
     values = listed.column(slice(len(owners)), of.item, faults.among(owners))
@@ -46,7 +46,7 @@ def items(text: pl.Series, of: ListOf, path: str, faults: Faults) -> tuple[Posit
     own, names = faults.among(rows), [member.source for member in entry.members]
     pairs = [named.column(slice(n, 2 * len(rows), 2), member, own) for n, member in enumerate(entry.members)]
     twice = pl.DataFrame({"row": rows, "key": pairs[0]}).is_duplicated()
-    own.add_where(twice, "type", pairs[0], lambda key: f"field {path!r} has the key {shown(key)} twice")
+    own.add_where(twice, "type", pairs[0], lambda key: f"field {path!r} has the key {short_repr(key)} twice")
     entries = pl.DataFrame(pairs, names)
     if len(owners):
         entries = pl.concat([entries, pl.DataFrame(members(values, entry, path, faults.among(owners)), names)])
@@ -63,7 +63,9 @@ def _members(
 ) -> list[Raw]:
     count, names = len(column), list(dict.fromkeys(member.source.encode() for member in record.members))
     spelling = np.frombuffer(b"".join(names), np.uint8), blobs.edges(np.array(list(map(len, names)))), len(names)
-    found = _Parsed.by(json.members, column, len(names) * count, *spelling, np.zeros(json.GAPS, np.uint8))
+    found = _Parsed.by(
+        json.members, column, len(names) * count, *spelling, np.zeros(json.SEPARATOR_CACHE_BYTES, np.uint8)
+    )
     _add_faults(found.statuses, column, faults, kind, reason)
     starts = {member: count * names.index(member.source.encode()) for member in record.members}
     return [found.column(slice(start, start + count), member, faults) for member, start in starts.items()]
@@ -97,7 +99,7 @@ class _Parsed(NamedTuple):
         if not (isinstance(member.type, Scalar) and member.type.python is str and (kinds > json.TEXT).any()):
             return text
         faults.add_where(
-            kinds == json.NESTED, "type", text, lambda v: f"field {member.path!r}: {shown(v)} is not a str"
+            kinds == json.NESTED, "type", text, lambda v: f"field {member.path!r}: {short_repr(v)} is not a str"
         )
         # Numbers are normalised, so that 1.50 in JSON gives the same key as the float 1.5 in any other format.
         fractions = (pl.Series(kinds == json.PLAIN) & text.str.contains("[0-9][.eE]")).arg_true()
@@ -110,11 +112,11 @@ def _add_faults(statuses: Array, column: pl.Series, faults: Faults, kind: Kind, 
     if statuses.min(initial=0) < 0:
         deep = f"is nested over {MAX_DEPTH:,} levels deep"
         faults.add_where(statuses == TOO_DEEP, "size", column.cast(pl.Binary), lambda data: f"{_shown(data)} {deep}")
-        faults.add_where(statuses == BROKEN, kind, column, reason)
+        faults.add_where(statuses == INVALID, kind, column, reason)
 
 
 def _shown(message: bytes) -> str:
-    return shown(message.decode(errors="replace"))
+    return short_repr(message.decode(errors="replace"))
 
 
 def _why_not(data: bytes) -> str:
@@ -124,7 +126,7 @@ def _why_not(data: bytes) -> str:
     except UnicodeDecodeError:
         return not_utf8(data)
     if message.strip().startswith("{") and not message.strip().endswith(("{", ",")):
-        return f"{shown(message)} is not valid JSON"
+        return f"{short_repr(message)} is not valid JSON"
     if message.strip() == "[" or message.lstrip().startswith("[{"):
-        return f"{shown(message)} is not a JSON object; if the file is one array, end its name with .json"
-    return f"{shown(message)} is not a JSON object; write one whole object in each line or message"
+        return f"{short_repr(message)} is not a JSON object; if the file is one array, end its name with .json"
+    return f"{short_repr(message)} is not a JSON object; write one whole object in each line or message"

@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from streambird.formats.rejects import Faults, Positions, shown
+from streambird.formats.rejects import Faults, Positions, short_repr
 from streambird.formats.schema.fields import ListOf, Raw, RecordType
 
 _ARROW_TYPES = {
@@ -57,7 +57,7 @@ def items(values: list[Any], of: ListOf, path: str, faults: Faults) -> tuple[Pos
         if of.keyed and isinstance(value, Mapping):
             value = [{"key": key, "value": item} for key, item in value.items()]
         elif not (isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim)):
-            faults.add(position, "type", f"field {path!r}: {shown(value)} is no {'dict' if of.keyed else 'list'}")
+            faults.add(position, "type", f"field {path!r}: {short_repr(value)} is no {'dict' if of.keyed else 'list'}")
             value = []
         lists.append(value)
     return np.fromiter(map(len, lists), np.intp, len(lists)), list(itertools.chain.from_iterable(lists))
@@ -79,7 +79,7 @@ def by_type(values: list[Any], path: str, faults: Faults) -> Iterator[tuple[Posi
             if (plain := _plain(value)) is not None:
                 groups.setdefault(plain[0], {})[position] = plain[1]
         except (TypeError, UnicodeError):
-            faults.add(position, "type", f"field {path!r}: {shown(value)} is of the wrong type")
+            faults.add(position, "type", f"field {path!r}: {short_repr(value)} is of the wrong type")
     for group, found in groups.items():
         yield np.fromiter(found, np.intp), _column(list(found.values()), group)
 
@@ -99,7 +99,7 @@ def _as_mapping(value: Any, position: int, path: str, faults: Faults) -> Mapping
         return value
     if dataclasses.is_dataclass(type(value)):
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-    faults.add(position, "type", f"{f'field {path!r}: ' if path else ''}{shown(value)} is no dict or dataclass")
+    faults.add(position, "type", f"{f'field {path!r}: ' if path else ''}{short_repr(value)} is no dict or dataclass")
     return {}
 
 

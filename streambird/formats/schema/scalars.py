@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import polars as pl
 
-from streambird.formats.rejects import Faults, Kind, shown
+from streambird.formats.rejects import Faults, Kind, short_repr
 from streambird.formats.schema import times, zones
 from streambird.formats.schema.fields import Scalar
 from streambird.formats.text import to_text
@@ -120,8 +120,12 @@ def _why_not(value: object, scalar: Scalar) -> str:
     text = str(value).strip()
     if scalar.python in (int, Decimal) and re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", text):
         if scalar.python is int:
-            return f"{shown(value)} is not a whole number of at most 64 bits; declare the field as float or Decimal"
-        return f"{shown(value)} does not fit 38 digits with {scalar.scale} decimal places; change sb.Field(scale=...)"
+            return (
+                f"{short_repr(value)} is not a whole number of at most 64 bits; declare the field as float or Decimal"
+            )
+        return (
+            f"{short_repr(value)} does not fit 38 digits with {scalar.scale} decimal places; change sb.Field(scale=...)"
+        )
     if scalar.python in (int, float, Decimal) and re.fullmatch(r"[+-]?\d[\d,.'\s]*", text):
-        return f"{shown(value)} is not a plain number; write a decimal point, and no thousands separators"
-    return f"{shown(value)} is not {'an' if scalar.python is int else 'a'} {scalar.python.__name__}"
+        return f"{short_repr(value)} is not a plain number; write a decimal point, and no thousands separators"
+    return f"{short_repr(value)} is not {'an' if scalar.python is int else 'a'} {scalar.python.__name__}"

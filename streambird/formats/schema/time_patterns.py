@@ -60,4 +60,4 @@ _MAIL = "(?i)^(?:{a}, )?{d}[- ]{b}[- ]{Y}(?: {H}:{M}(?::{S})?(?: {Z})?(?: ?{z})?
 _APACHE = "%d/%b/%Y:%H:%M:%S %z"
 
 # These spellings need no format, because the day and the month cannot be confused in any of them.
-USUAL = (_ISO.format_map(_DIRECTIVES), pattern_for(_APACHE), _MAIL.format_map(_DIRECTIVES))
+UNAMBIGUOUS = (_ISO.format_map(_DIRECTIVES), pattern_for(_APACHE), _MAIL.format_map(_DIRECTIVES))

@@ -10,7 +10,7 @@ import polars as pl
 
 from streambird.columns import blobs
 from streambird.columns.views import Views
-from streambird.formats.rejects import shown
+from streambird.formats.rejects import short_repr
 from streambird.formats.schema import time_patterns
 from streambird.formats.schema.day_first import day_first
 from streambird.formats.schema.zones import from_local
@@ -77,17 +77,17 @@ def why_not(value: object, format: str | None, unit: str | None) -> str:
     """Explain why a value is not a time, and what to do about it."""
     text = str(value).strip()
     if format is not None:
-        return f"{shown(value)} is not a time in the format {format!r}"
+        return f"{short_repr(value)} is not a time in the format {format!r}"
     if re.match(DAY_OR_MONTH_FIRST, text):
         example = f'sb.Field(format="{day_first(text)}")'
-        return f"{shown(value)} may have the day or the month first; say which, as in {example}"
+        return f"{short_repr(value)} may have the day or the month first; say which, as in {example}"
     if not re.fullmatch(r"[+-]?\d+(\.\d*)?([eE][+-]?\d+)?", text):
-        return f"{shown(value)} is not a time that is known; for another layout, use sb.Field(format=...)"
+        return f"{short_repr(value)} is not a time that is known; for another layout, use sb.Field(format=...)"
     likely = next((name for name, n in _PER_SECOND.items() if _YEAR_1973 <= float(text) / n < _YEAR_2200), None)
     if unit is None:
-        return f"{shown(value)} is not between 1973 and 2200 in any unit; use sb.Field(unit=...) or (format=...)"
+        return f"{short_repr(value)} is not between 1973 and 2200 in any unit; use sb.Field(unit=...) or (format=...)"
     fix = f'; it looks like sb.Field(unit="{likely}")' if likely else ""
-    return f'{shown(value)} is not a likely time in the unit "{unit}"{fix}'
+    return f'{short_repr(value)} is not a likely time in the unit "{unit}"{fix}'
 
 
 def _valid_range(n: int) -> tuple[int, int, int]:
@@ -137,7 +137,7 @@ def _readers(tz: str, format: str | None, unit: str | None) -> tuple[list[Reader
     return fast, [
         *fast,
         lambda text: from_numbers(text.cast(pl.Float64, strict=False), unit),
-        *(partial(_by_pattern, pattern=pattern, tz=tz) for pattern in time_patterns.USUAL),
+        *(partial(_by_pattern, pattern=pattern, tz=tz) for pattern in time_patterns.UNAMBIGUOUS),
     ]
 
 

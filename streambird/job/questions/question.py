@@ -15,7 +15,7 @@ from streambird.job.expressions.checks import checking
 from streambird.job.fold import Cut
 from streambird.job.periods import Moment, Period
 from streambird.job.questions import presenting, ranges
-from streambird.job.table import START, Table, unknown
+from streambird.job.table import START, Table, unknown_name_error
 
 
 class RangeOptions(TypedDict, total=False):
@@ -72,7 +72,7 @@ class Question:
     @classmethod
     def _of(cls, table: Table, options: Options, *, expiring: bool) -> "Question":
         if stray := options.keys() - Options.__annotations__.keys():
-            raise unknown("option", stray.pop(), Options.__annotations__)
+            raise unknown_name_error("option", stray.pop(), Options.__annotations__)
         columns = [*table.values, *table.derive]
         shown = _known("value", options.get("values") or columns, columns)
         key = _kept(table, options.get("group"))
@@ -112,12 +112,12 @@ class Question:
 
     def answer(self, parts: Iterable[pl.DataFrame], *, printable: bool = False) -> pl.DataFrame:
         """Return the answer's rows, given parts that share no cell. If `printable`, sketches become summaries."""
-        empty = fold.no_cells(self.table, self.key, self.values)
+        empty = fold.empty_cells(self.table, self.key, self.values)
         trimmed = (self.order(part) if self.top else part for part in parts)
         cells = self.order(pl.concat([empty, *(part.select(empty.columns) for part in trimmed)]))
         if cells.is_empty() and not self.key and not self.by:
             cells = empty.clear(1).with_columns(pl.col(pl.Binary).fill_null(b""))
-        start = pl.col(START).clip(periods.EARLIEST).cast(pl.Datetime("ms", "UTC"))
+        start = pl.col(START).clip(periods.EARLIEST_MS).cast(pl.Datetime("ms", "UTC"))
         start = start.dt.convert_time_zone(self.table.batch.zone.key)
         return self.present(cells, self.shown, printable).select(*self.key, *([start] if self.by else []), *self.shown)
 
@@ -196,7 +196,7 @@ def _known(kind: str, names: str | Iterable[str], known: Iterable[str]) -> list[
     names = [names] if isinstance(names, str) else list(dict.fromkeys(names))
     for name in names:
         if name not in known:
-            raise unknown(kind, name, known)
+            raise unknown_name_error(kind, name, known)
     return names
 
 
@@ -205,7 +205,7 @@ def edge(moment: Moment | None, period: Period, what: str) -> int | None:
     if moment is None:
         return None
     instant = periods.to_instant(moment, period.zone)
-    if not periods.EARLIEST < instant < periods.LATEST:
+    if not periods.EARLIEST_MS < instant < periods.LATEST_MS:
         return period.floor(instant)  # It stands for "ever", and no event is that far out.
     if period.floor(instant) != instant:
         before, after = (periods.to_datetime(at, period.zone).isoformat() for at in period.bucket(instant))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from streambird.formats.archive.receipts import Flush, Life, Part, Receipt, Stretch
+from streambird.formats.archive.receipts import Flush, Life, Part, Receipt, TimedOffsets
 from streambird.online.kafka.messages import written_by
 from streambird.protocol.streaming.positions import Position
 
@@ -30,13 +30,13 @@ class Account:
     """This is the first offset that no receipt has claimed yet."""
 
     steps: list[tuple[int, int]] = field(default_factory=list)
-    lost: list[Stretch] = field(default_factory=list)
+    lost: list[TimedOffsets] = field(default_factory=list)
     relies_on: list[Part] = field(default_factory=list)
 
     @classmethod
     def beginning(cls, position: Position) -> "Account":
         """Open the account of a partition that is new to the archive. The offsets before its origin count as lost."""
-        lost = [Stretch(0, position.origin, written_by(position.origin_time))] if position.origin else []
+        lost = [TimedOffsets(0, position.origin, written_by(position.origin_time))] if position.origin else []
         return cls(Life(position.topic_id), position.epoch, lost=lost)
 
     @classmethod
@@ -47,11 +47,11 @@ class Account:
             [(Life(*life), until) for life, until in record["past"]],
             record["start"],
             [(offset, time) for offset, time in record["steps"]],
-            [Stretch(*stretch) for stretch in record["lost"]],
+            [TimedOffsets(*stretch) for stretch in record["lost"]],
             [Part(*part) for part in record["relies_on"]],
         )
 
-    def follow(self, position: Position, lost: Iterable[Stretch]) -> None:
+    def follow(self, position: Position, lost: Iterable[TimedOffsets]) -> None:
         """Take note of lost offsets, of a new life, and of the topic's id once it is known."""
         if position.epoch != self.epoch:
             self._begin_life(position)
@@ -73,7 +73,9 @@ class Account:
         for part in self.relies_on:  # Each is listed by a file that is no older, which pruning takes no sooner.
             relied[min(bisect_left(times, part.latest), len(new) - 1)].append((part, written_by(part.latest)))
         stretches = [
-            _enclosing(Stretch(p.first, p.last + 1, until) for p, until in [(part, written_by(part.latest)), *others])
+            _enclosing(
+                TimedOffsets(p.first, p.last + 1, until) for p, until in [(part, written_by(part.latest)), *others]
+            )
             for part, others in zip(new, relied, strict=True)
         ]
         rising, falling = (
@@ -122,21 +124,21 @@ class Account:
             self.start, self.lost = 0, self.beginning(position).lost
 
 
-def coalesce(stretches: Any) -> list[Stretch]:
+def coalesce(stretches: Any) -> list[TimedOffsets]:
     """Join the stretches that lie nearest to each other, until at most `_MAX_LOST` are left.
 
     They are given as rows of start, end and time, in the order of their offsets.
 
     >>> coalesce([(n, n + 1, 5) for n in range(0, 100, 2)] + [(1000, 1001, 9)])[-1]
-    Stretch(start=1000, end=1001, until=9)
+    TimedOffsets(start=1000, end=1001, until=9)
     """
     rows = np.array(stretches, np.int64).reshape(-1, 3)
     widest = np.argsort(rows[1:, 0] - rows[:-1, 1], kind="stable")[1 - _MAX_LOST :]
     groups = np.split(rows, np.sort(widest) + 1)
-    return [Stretch(int(some[0, 0]), int(some[-1, 1]), int(some[:, 2].max())) for some in groups if len(some)]
+    return [TimedOffsets(int(some[0, 0]), int(some[-1, 1]), int(some[:, 2].max())) for some in groups if len(some)]
 
 
-def _enclosing(stretches: Iterable[Stretch]) -> Stretch:
+def _enclosing(stretches: Iterable[TimedOffsets]) -> TimedOffsets:
     """Return the smallest stretch that contains all of these."""
     starts, ends, untils = zip(*stretches, strict=True)
-    return Stretch(min(starts), max(ends), max(untils))
+    return TimedOffsets(min(starts), max(ends), max(untils))

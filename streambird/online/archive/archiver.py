@@ -15,7 +15,7 @@ import pyarrow as pa
 from prometheus_client import Counter, Gauge
 
 from streambird.errors import InputError
-from streambird.formats.archive.receipts import Stretch
+from streambird.formats.archive.receipts import TimedOffsets
 from streambird.formats.files import archive_files
 from streambird.metrics import Heartbeat
 from streambird.online.archive.account import coalesce
@@ -81,7 +81,7 @@ class _Archiver:
         self.positions = dict(self.flushed)
         """These positions lie after the records that are held in memory."""
         self.held: dict[int, list[pa.Table]] = defaultdict(list)
-        self.lost: dict[str, list[Stretch]] = defaultdict(list)
+        self.lost: dict[str, list[TimedOffsets]] = defaultdict(list)
         """Kafka deleted these offsets before they were read. They go into the next flush's receipts."""
         self.bytes, self.flush_deadline = 0, time.monotonic() + settings.flush_seconds
         self.writing: asyncio.Task[None] | None = None
@@ -152,7 +152,7 @@ class _Archiver:
             )
         else:
             new = replace(old, offset=found.offset, bookmark=found.bookmark)
-            self.lost[found.partition].append(Stretch(old.offset, found.offset, found.time))
+            self.lost[found.partition].append(TimedOffsets(old.offset, found.offset, found.time))
         self.positions[found.partition] = new
 
     async def _read(self) -> None:
@@ -186,7 +186,7 @@ class _Archiver:
         self,
         held: Mapping[int, Sequence[pa.Table]],
         positions: dict[str, Position],
-        lost: Mapping[str, Sequence[Stretch]],
+        lost: Mapping[str, Sequence[TimedOffsets]],
     ) -> None:
         sizes = await asyncio.to_thread(self.folder.flush, held, positions, lost)
         self.flushed = positions

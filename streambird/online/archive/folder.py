@@ -23,7 +23,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streambird.errors import InputError, StreambirdError, UsageError
-from streambird.formats.archive.receipts import Part, Receipt, Stretch
+from streambird.formats.archive.receipts import Part, Receipt, TimedOffsets
 from streambird.formats.files import archive_files
 from streambird.online.archive.account import Account
 from streambird.online.archive.survey import Survey
@@ -83,7 +83,7 @@ class Folder(ExitStack):
         self,
         held: Mapping[int, Sequence[pa.Table]],
         positions: Mapping[str, Position],
-        lost: Mapping[str, Sequence[Stretch]] | None = None,
+        lost: Mapping[str, Sequence[TimedOffsets]] | None = None,
     ) -> list[int]:
         """Write each partition's records, which lead up to `positions`, and return the number in each new file.
 

@@ -10,8 +10,8 @@ from streambird.online.files.listing import ListedFile, absolute, in_families
 from streambird.online.files.losses import LossDetector
 from streambird.online.files.placing import Placement, Placer, family_of
 from streambird.online.files.selection import Selection
-from streambird.protocol.streaming.followed import FileRecord, Record
-from streambird.protocol.streaming.positions import Extent, Position
+from streambird.protocol.streaming.followed import FileRecord, FollowedRecord
+from streambird.protocol.streaming.positions import Position, PositionRange
 
 
 class Decision:
@@ -21,12 +21,16 @@ class Decision:
     """
 
     def __init__(
-        self, selection: Selection, extents: Mapping[str, Extent], families: Collection[str], went_back: Collection[str]
+        self,
+        selection: Selection,
+        extents: Mapping[str, PositionRange],
+        families: Collection[str],
+        went_back: Collection[str],
     ) -> None:
         self.selection, self.listing, self.followed = selection, selection.listing, selection.followed
         self.extents, self.families, self.went_back = extents, families, went_back
 
-    def make(self, gone: Collection[ListedFile]) -> tuple[Placement, dict[str, Record]]:
+    def make(self, gone: Collection[ListedFile]) -> tuple[Placement, dict[str, FollowedRecord]]:
         """Return the placement, and the records that change. `gone` lists the files that have vanished."""
         unrecorded = {name: high for name, (_, high) in self.extents.items() if name not in self.followed.files}
         before = {name: _record_for(position) for name, position in unrecorded.items()} | self.followed.files
@@ -48,7 +52,9 @@ class Decision:
         doubts.check_read()
         if inputs and not unrecorded:  # Positions without a record may have read the older files.
             doubts.check_older(inputs.values())
-        changed: dict[str, Record] = {name: record for name, record in records.items() if record != before.get(name)}
+        changed: dict[str, FollowedRecord] = {
+            name: record for name, record in records.items() if record != before.get(name)
+        }
         return placement, changed | inputs
 
     def _note_unread(self, records: dict[str, FileRecord], placement: Placement, gone: Collection[ListedFile]) -> None:
@@ -56,7 +62,7 @@ class Decision:
         for file in gone:
             assert file.family
             if file.holds in records:
-                bookmark = FileBookmark.of(self.extents.get(file.holds, Extent(START, START)).high)
+                bookmark = FileBookmark.of(self.extents.get(file.holds, PositionRange(START, START)).high)
                 grown = not file.drained and not file.compressed and bookmark and 0 < bookmark.byte < file.stamp.size
                 if grown and file.holds not in placement.holders:
                     records[file.holds] = replace(records[file.holds], state="unread")
@@ -73,7 +79,7 @@ class Decision:
         for name, record in records.items():
             if name in placement.breaks or family_of(name) in KINDS:
                 continue
-            extent = self.extents.get(name, Extent(START, START))
+            extent = self.extents.get(name, PositionRange(START, START))
             reached = max(extent.high.offset, record.reached if record.epoch == extent.high.epoch else 0)
             if file := placement.holders.get(name):
                 drained = (file.drained and file.holds == name) or is_finished(record, file, extent.low)

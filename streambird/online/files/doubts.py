@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from streambird.errors import InputError
-from streambird.formats.files.rotation import is_foreign
+from streambird.formats.files.rotation import has_unsupported_codec
 from streambird.job import periods
 from streambird.online.files import evidence, losses, site
 from streambird.online.files.contents import CHARS_PER_LINE, START, shared_lines
@@ -17,7 +17,7 @@ from streambird.online.files.losses import with_gap
 from streambird.online.files.placing import Placement, family_of
 from streambird.online.files.selection import Selection
 from streambird.protocol.streaming.followed import BEGAN_LATER, FileRecord, InputRecord
-from streambird.protocol.streaming.positions import Extent, Position
+from streambird.protocol.streaming.positions import Position, PositionRange
 
 # A file that is left unread has no partition, so its gap is named by its inode.
 KINDS = _UNREAD, _OLDER, _REJECTED, _REPEATED = "inode", "older", "rejected", "repeated"
@@ -30,7 +30,7 @@ class FileDoubts:
         self,
         selection: Selection,
         placement: Placement,
-        extents: Mapping[str, Extent],
+        extents: Mapping[str, PositionRange],
         before: Mapping[str, FileRecord],
         records: dict[str, FileRecord],
     ) -> None:
@@ -104,14 +104,14 @@ class FileDoubts:
         if kind == _OLDER and record.head:
             return any(file.head.startswith(record.head) for file in holders.values())
         new = (file.absolute for name, file in holders.items() if name not in self.known)
-        return kind == _UNREAD and is_foreign(path.name) and path.with_suffix("") in new
+        return kind == _UNREAD and has_unsupported_codec(path.name) and path.with_suffix("") in new
 
     def _is_compressed_copy(self, file: ListedFile) -> bool:
         """Return whether a file in an unsupported codec was made from one that is read.
 
         If the original is gone, it is matched by its modification time, which compressors keep.
         """
-        if not is_foreign(file.path.name):
+        if not has_unsupported_codec(file.path.name):
             return False
         origins, second = rotated_from(file.absolute).keys(), file.stamp.changed_ns // 10**9
         return file.absolute.with_suffix("") in self.listing.files or any(

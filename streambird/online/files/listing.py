@@ -13,7 +13,7 @@ from streambird.errors import InputError
 from streambird.formats import find_files
 from streambird.formats.files.byte_stream import CODECS
 from streambird.formats.files.reading import covers
-from streambird.formats.files.rotation import Rotation, is_foreign, rotations
+from streambird.formats.files.rotation import Rotation, has_unsupported_codec, rotations
 from streambird.online.files.contents import CHARS_PER_LINE, LONG_HEAD_LINES, SHORT_HEAD_LINES, FileContents
 
 QUIET_SECONDS = 2.0
@@ -228,7 +228,7 @@ class Listing:
     def _sample(self, path: Path, stamp: Stamp, *, named: bool) -> ListedFile | None:
         """Read a file's family and head. Return None if the file was moved or truncated meanwhile."""
         file = ListedFile(path, stamp, named)
-        if not named and is_foreign(path.name):
+        if not named and has_unsupported_codec(path.name):
             return replace(file, error=f"{path} is compressed with neither gzip nor zstd")
         try:
             file.family = self.contents.family(path)

@@ -11,8 +11,8 @@ from streambird.online.files.deciding import Decision
 from streambird.online.files.listing import ListedFile, Listing, Stamp, in_families
 from streambird.online.files.placing import LongBanner, Placement, family_of
 from streambird.online.files.selection import Selection
-from streambird.protocol.streaming.followed import FileRecord, Followed, Record
-from streambird.protocol.streaming.positions import Extent, Position, Positions
+from streambird.protocol.streaming.followed import FileRecord, Followed, FollowedRecord
+from streambird.protocol.streaming.positions import Position, PositionRange, Positions
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ class Locator:
     def __init__(self, listing: Listing, positions: Positions) -> None:
         self.listing, self.positions, self.followed = listing, positions, Followed(positions)
         self.selection = Selection(listing, self.followed)
-        self.extents: dict[str, Extent] = {}
+        self.extents: dict[str, PositionRange] = {}
         """These are the positions last read from the store, except that `high` counts deliveries and never falls."""
         self.due: set[str] = set()
         """The next round looks at these partitions, even if their files have not changed."""
@@ -35,14 +35,14 @@ class Locator:
     def delivered(self, partition: str, position: Position) -> None:
         """Note that a partition has been delivered up to this position."""
         low, high = self.extents.get(partition, (START, START))
-        self.extents[partition] = Extent(low, max(position, high, key=lambda at: at.rank))
+        self.extents[partition] = PositionRange(low, max(position, high, key=lambda at: at.rank))
 
     def stored(self, partition: str, low: Position | None) -> None:
         """Note a partition's lowest position in the store, or None if the store lacks it."""
         known = self.extents[partition]
         low = low or START
         if low.rank != known.low.rank:
-            self.extents[partition] = Extent(low, max(known.high, low, key=lambda at: at.rank))
+            self.extents[partition] = PositionRange(low, max(known.high, low, key=lambda at: at.rank))
             if low.rank < known.low.rank:
                 self._went_back.add(partition)
             if low.rank < known.low.rank or (partition in self.followed.files and self.followed.files[partition].gap):
@@ -115,11 +115,11 @@ class Locator:
             self.stored(name, found[name].low if name in found else None)
         for name, (low, high) in found.items():
             if "/" not in name:  # The source may have read a topic before.
-                known = self.extents.get(name, Extent(low, high))
-                self.extents[name] = Extent(low, max(high, known.high, key=lambda at: at.rank))
+                known = self.extents.get(name, PositionRange(low, high))
+                self.extents[name] = PositionRange(low, max(high, known.high, key=lambda at: at.rank))
 
     def _is_still_valid(
-        self, placement: Placement, changed: dict[str, Record], families: Collection[str], seen: _Seen
+        self, placement: Placement, changed: dict[str, FollowedRecord], families: Collection[str], seen: _Seen
     ) -> bool:
         """Return whether the decision stands: no rotation that could have misled it has come since the scan."""
         at_risk = set(map(family_of, placement.breaks))
@@ -150,7 +150,7 @@ class Locator:
                 file.placed &= not self.selection.selects(file)  # The new records may have selected it.
 
 
-def _report(before: dict[str, FileRecord], changed: dict[str, Record]) -> None:
+def _report(before: dict[str, FileRecord], changed: dict[str, FollowedRecord]) -> None:
     for name, record in changed.items():
         if isinstance(record, FileRecord) and record.gap != (before[name].gap if name in before else None):
             if record.gap:

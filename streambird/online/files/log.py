@@ -14,7 +14,7 @@ from streambird.online.files.deciding import is_finished
 from streambird.online.files.listing import ListedFile, Listing, absolute, is_in_place
 from streambird.online.files.locating import Locator
 from streambird.online.files.reading import FileReader, HeadOutgrown, is_closed
-from streambird.online.log import MOST_RECORDS, Delivery
+from streambird.online.log import MAX_RECORDS, Delivery
 from streambird.protocol.streaming.positions import Break, Position, Positions
 
 log = logging.getLogger(__name__)
@@ -84,7 +84,7 @@ class FileLog:
                 file.drained = is_finished(record, file, position) and not record.gap
         return [found for name, found in self._breaks.items() if name in positions]
 
-    async def read(self, interval: float, most: int = MOST_RECORDS) -> Delivery | None:
+    async def read(self, interval: float, max_records: int = MAX_RECORDS) -> Delivery | None:
         if self._deliveries is None and not all(file.drained for file in self._holders()):
             self._deliveries = self._read_all()
         if self._deliveries is not None:

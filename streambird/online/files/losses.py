@@ -9,7 +9,7 @@ from streambird.online.files import site
 from streambird.online.files.contents import CHARS_PER_LINE, FileBookmark
 from streambird.online.files.listing import QUIET_SECONDS, ListedFile, Listing, rotated_from
 from streambird.protocol.streaming.followed import FileRecord
-from streambird.protocol.streaming.positions import Extent
+from streambird.protocol.streaming.positions import PositionRange
 
 UNREAD = "a file is gone that was not read to its end"
 SKIPPED = "a rotated file is missing"
@@ -42,7 +42,9 @@ class LossDetector:
                 if rotation.date or rotation.number is not None:
                     self.rotated.setdefault(base, []).append(file)
 
-    def held(self, record: FileRecord, file: ListedFile, extent: Extent, reached: int, *, drained: bool) -> FileRecord:
+    def held(
+        self, record: FileRecord, file: ListedFile, extent: PositionRange, reached: int, *, drained: bool
+    ) -> FileRecord:
         """Return the new record of a partition that this file holds. A `drained` file has no more lines to give."""
         rotated, committed = self.listing.is_rotated(file), extent.low.offset >= reached
         record = replace(record, missed_by=[name for name in record.missed_by if name != site.host()])
@@ -68,7 +70,13 @@ class LossDetector:
         return with_gap(record, None)
 
     def missing(
-        self, record: FileRecord, extent: Extent, reached: int, copies: Collection[ListedFile], *, went_back: bool
+        self,
+        record: FileRecord,
+        extent: PositionRange,
+        reached: int,
+        copies: Collection[ListedFile],
+        *,
+        went_back: bool,
     ) -> FileRecord:
         """Return the new record of a partition that no file holds.
 
@@ -116,7 +124,7 @@ class LossDetector:
     def _is_dated_name_taken(self, path: Path) -> bool:
         return path in self.listing.files and any(rotation.date for rotation in rotated_from(path).values())
 
-    def _is_truncated_copy(self, copy: ListedFile, record: FileRecord, extent: Extent) -> bool:
+    def _is_truncated_copy(self, copy: ListedFile, record: FileRecord, extent: PositionRange) -> bool:
         """Return whether logrotate made this copy just before truncating, and the stream read on in between."""
         recent = copy.stamp.changed_ns / 1e6 >= (extent.high.updated or 0) - 1000 * QUIET_SECONDS
         ours = Path(record.path) in rotated_from(copy.absolute) and self.listing.is_rotated(copy)

@@ -17,7 +17,7 @@ from streambird.online.files import site
 from streambird.online.files.contents import CHARS_PER_LINE, SHORT_HEAD_LINES, START, heads_agree, shared_lines
 from streambird.online.files.listing import ListedFile, Listing
 from streambird.protocol.streaming.followed import FileRecord
-from streambird.protocol.streaming.positions import Break, Extent, Position
+from streambird.protocol.streaming.positions import Break, Position, PositionRange
 
 
 class LongBanner(Exception):
@@ -52,7 +52,7 @@ class Placer:
         listing: Listing,
         files: Sequence[ListedFile],
         members: Mapping[str, FileRecord],
-        extents: Mapping[str, Extent],
+        extents: Mapping[str, PositionRange],
         found: Placement,
     ) -> None:
         self.listing, self.contents = listing, listing.contents

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from streambird.online.files.listing import Stamp
-from streambird.protocol.streaming.followed import Record
+from streambird.protocol.streaming.followed import FollowedRecord
 
-R = TypeVar("R", bound=Record)
+R = TypeVar("R", bound=FollowedRecord)
 
 
 def host() -> str:
@@ -20,7 +20,7 @@ def at(record: R, path: Path) -> R:
     return replace(record, path=str(path), host=host(), folder=_folder(path))
 
 
-def is_local(record: Record) -> bool:
+def is_local(record: FollowedRecord) -> bool:
     """Return whether the record is of a file on this machine, going by the host name or by the folder's inode."""
     return record.host == host() or record.folder == _folder(Path(record.path)) != 0
 

@@ -18,7 +18,7 @@ from streambird.online.kafka.continuity import find_breaks, find_origins, writte
 from streambird.online.kafka.messages import KafkaBookmark, Messages
 from streambird.online.kafka.record_batches import NOT_YET_KNOWN, Fetch, RecordRun, take_runs
 from streambird.online.kafka.topic import TIMEOUT_SECONDS, Probe, Topic, name_of
-from streambird.online.log import MOST_RECORDS, Delivery
+from streambird.online.log import MAX_RECORDS, Delivery
 from streambird.protocol.streaming.microbatch import OffsetRange
 from streambird.protocol.streaming.positions import Break, Position
 
@@ -161,12 +161,12 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
             self.unsettled.discard(name_of(partition))
         return breaks or []
 
-    async def read(self, interval: float, most: int = MOST_RECORDS) -> Delivery | None:
-        offset_ranges, runs = await self.read_runs(interval, most)
+    async def read(self, interval: float, max_records: int = MAX_RECORDS) -> Delivery | None:
+        offset_ranges, runs = await self.read_runs(interval, max_records)
         return Delivery(Messages(offset_ranges, runs), offset_ranges) if offset_ranges else None
 
     async def read_runs(
-        self, interval: float, most: int = MOST_RECORDS
+        self, interval: float, max_records: int = MAX_RECORDS
     ) -> tuple[list[OffsetRange], list[list[RecordRun]]]:
         """Read one micro-batch. Return an offset range for each partition that has advanced, and each range's runs."""
         if time.monotonic() - self._last_fetch > 1:  # A member that never fetches leaves its group.
@@ -174,15 +174,15 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
         self.consumer.resume(*(self._reading.keys() & self.consumer.paused()))
         began = time.monotonic()
         deadline, pause = began + interval, 0.0
-        while (left := deadline - time.monotonic()) > 0 and not is_enough(self._reading.values(), most):
+        while (left := deadline - time.monotonic()) > 0 and not is_enough(self._reading.values(), max_records):
             await asyncio.sleep(min(pause, left))
-            await self._poll(max(0, left - pause), most)
-            if (lag := self._lag()) > MOST_RECORDS:  # Nothing is fresh anyway, and larger commits catch up sooner.
+            await self._poll(max(0, left - pause), max_records)
+            if (lag := self._lag()) > MAX_RECORDS:  # Nothing is fresh anyway, and larger commits catch up sooner.
                 deadline = began + _CATCH_UP_INTERVALS * interval
             pause = 0 if lag else interval / _MAX_FETCHES  # Otherwise each small record batch costs a fetch.
         offset_ranges: dict[TopicPartition, OffsetRange] = {}
         runs, row = [], 0
-        share = most / max(most, sum(reading.records for reading in self._reading.values()))
+        share = max_records / max(max_records, sum(reading.records for reading in self._reading.values()))
         for partition, reading in self._reading.items():
             if taken := reading.take(name_of(partition), math.ceil(share * reading.records), row):
                 offset_range = offset_ranges[partition] = taken[0]._replace(
@@ -238,7 +238,7 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
             for partition, removed in undated.items():
                 removed[removed[:, 2] == NOT_YET_KNOWN, 2] = times[partition]
 
-    async def _poll(self, seconds: float, most: int) -> None:
+    async def _poll(self, seconds: float, max_records: int) -> None:
         if not any(reading.packed for reading in self._reading.values()):
             fetched = await self._fetch(seconds)
             await self._check_topic(fetched)
@@ -247,7 +247,7 @@ class KafkaLog(ConsumerRebalanceListener):  # type: ignore[misc]
                 self._reading[partition].packed += (fetch.runs for fetch in fetched[partition])
         if any(reading.packed for reading in self._reading.values()):
             with self.topic.errors():
-                await asyncio.to_thread(unpack, list(self._reading.values()), most)
+                await asyncio.to_thread(unpack, list(self._reading.values()), max_records)
 
     async def _fetch(self, seconds: float) -> dict[TopicPartition, list[Fetch]]:
         with self.topic.errors():

@@ -8,7 +8,7 @@ import polars as pl
 import xxhash
 
 from streambird.formats import Decoded, Decoder
-from streambird.formats.decoder import FIRST_REAL_TIMESTAMP
+from streambird.formats.decoder import MIN_REAL_TIMESTAMP_MS
 from streambird.job import periods
 from streambird.online.kafka.record_batches import RecordRun
 from streambird.protocol.streaming.microbatch import OffsetRange
@@ -16,7 +16,7 @@ from streambird.protocol.streaming.microbatch import OffsetRange
 
 def written_by(timestamp: int | None) -> int:
     """Return a time by which a record had been written: its timestamp, or the current time if it has no real one."""
-    return int(timestamp) if timestamp is not None and timestamp >= FIRST_REAL_TIMESTAMP else periods.now()
+    return int(timestamp) if timestamp is not None and timestamp >= MIN_REAL_TIMESTAMP_MS else periods.now()
 
 
 class KafkaBookmark(NamedTuple):

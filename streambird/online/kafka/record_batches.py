@@ -18,7 +18,7 @@ from aiokafka.errors import CorruptRecordException, UnsupportedForMessageFormatE
 from aiokafka.protocol.fetch import FetchRequest
 
 from streambird.columns.blobs import Array
-from streambird.formats.decoder import FIRST_REAL_TIMESTAMP
+from streambird.formats.decoder import MIN_REAL_TIMESTAMP_MS
 from streambird.job import periods
 from streambird.kernels.records import (
     END,
@@ -166,7 +166,7 @@ def _runs(
         epoch = int(facts[0, LEADER_EPOCH])
         same_epoch = facts[: np.argmax(facts[:, LEADER_EPOCH] != epoch) or len(facts)]
         with _errors_at(partition, start):
-            decompressed = wire.open_some(data, same_epoch, _RUN_BYTES)
+            decompressed = wire.decompress_some(data, same_epoch, _RUN_BYTES)
             offsets, timestamps, values, keys = decompressed.columns(keyed=keyed)
         end, count = _end(decompressed.facts, start), len(decompressed.facts)
         new = slice(int(np.searchsorted(offsets, start)), None)  # A seek can land in the middle of a record batch.
@@ -187,7 +187,7 @@ def _removed(run: RecordRun, skipped: Array) -> Array:
     starts = np.sort(np.concatenate([[run.start], run.offsets + 1, edges[1]]), kind="stable")
     ends = np.sort(np.concatenate([run.offsets, edges[0], [run.end]]), kind="stable")
     starts, ends = starts[starts < ends], ends[starts < ends]
-    times = np.append(np.where(run.timestamps < FIRST_REAL_TIMESTAMP, periods.now(), run.timestamps), NOT_YET_KNOWN)
+    times = np.append(np.where(run.timestamps < MIN_REAL_TIMESTAMP_MS, periods.now(), run.timestamps), NOT_YET_KNOWN)
     return np.column_stack([starts, ends, times[np.searchsorted(run.offsets, ends)]])
 
 

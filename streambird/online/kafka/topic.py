@@ -14,7 +14,7 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.errors import KafkaConnectionError, KafkaError, LeaderNotAvailableError, UnknownTopicOrPartitionError
 
 from streambird.errors import InputError, UsageError
-from streambird.job.table import unknown
+from streambird.job.table import unknown_name_error
 from streambird.online.kafka.handshake import check_connection
 from streambird.online.kafka.properties import KafkaConfig
 from streambird.online.kafka.requests import ask_epoch_end, ask_topic_id, forbid_topic_creation
@@ -102,7 +102,9 @@ class Probe:
             likely = difflib.get_close_matches(self.topic.name, topics, 1) or sorted(topics)[:20]
             if self.topic.config.client.get("security_protocol", "PLAINTEXT") != "PLAINTEXT":
                 advice += " (the broker hides topics that this user may not describe)"
-            raise InputError(f"Kafka at {self.topic.brokers}: {unknown('topic', self.topic.name, likely)}{advice}")
+            raise InputError(
+                f"Kafka at {self.topic.brokers}: {unknown_name_error('topic', self.topic.name, likely)}{advice}"
+            )
 
     async def close(self) -> None:
         await self.consumer.stop()

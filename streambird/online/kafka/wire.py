@@ -52,7 +52,7 @@ def batches(data: memoryview) -> Array:
     return facts[:count].copy()
 
 
-def open_some(data: memoryview, facts: Array, max_bytes: int) -> Decompressed:
+def decompress_some(data: memoryview, facts: Array, max_bytes: int) -> Decompressed:
     """Decompress the first of these record batches: at least one, and about `max_bytes` for each codec."""
     facts, count = facts.copy(), len(facts)
     for row in np.flatnonzero((facts[:, RECORDS] == 0) & (facts[:, END] > facts[:, START])).tolist():

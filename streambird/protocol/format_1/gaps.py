@@ -53,7 +53,7 @@ def _unmended(gap: Gap, seams: Mapping[int, Seam], batch: Period) -> Gap:
     if not mended:
         return gap
     between = ((earlier[1], later[0]) for earlier, later in pairwise(mended))
-    return gap.within([(None, mended[0][0]), *between, (mended[-1][1], periods.LATEST)])
+    return gap.within([(None, mended[0][0]), *between, (mended[-1][1], periods.LATEST_MS)])
 
 
 def _with_offsets(gap: Gap, field: bytes, position: Position | None) -> Gap:

@@ -7,13 +7,13 @@ from streambird.protocol import layout
 from streambird.protocol.shards import Shards
 from streambird.store.contract import Change
 
-Outcome = Literal["published", "unchanged", "expired", "kept", "held back", "behind"]
-OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
+BatchOutcome = Literal["published", "unchanged", "expired", "kept", "held back", "behind"]
+OUTCOMES: tuple[BatchOutcome, ...] = get_args(BatchOutcome)
 
 _LAST, _GOOD, _HELD = b"last", b"good", b"held:"
 
 
-class Ended(NamedTuple):
+class BackfillRun(NamedTuple):
     """The result of one backfill."""
 
     time: int
@@ -23,7 +23,7 @@ class Ended(NamedTuple):
     """Whether the backfill stopped with an error. Holding a batch back is no failure."""
 
     seconds: float
-    batches: Mapping[Outcome, int]
+    batches: Mapping[BatchOutcome, int]
     """The number of batches that had each outcome. Every one of OUTCOMES is present."""
 
     records: int
@@ -33,7 +33,7 @@ class Ended(NamedTuple):
 class Backfills(NamedTuple):
     """What the store knows of a job's backfills so far."""
 
-    last: Ended
+    last: BackfillRun
     last_good: int | None
     """The time at which the latest backfill that did not fail ended."""
 
@@ -50,10 +50,10 @@ async def last(shards: Shards) -> Backfills | None:
     stored["batches"] = {outcome: stored["batches"].get(outcome, 0) for outcome in OUTCOMES}
     held = sorted(int(name.removeprefix(_HELD)) for name in fields if name.startswith(_HELD))
     good = int(fields[_GOOD]) if _GOOD in fields else None
-    return Backfills(Ended(*(stored[name] for name in Ended._fields)), good, held)
+    return Backfills(BackfillRun(*(stored[name] for name in BackfillRun._fields)), good, held)
 
 
-async def record(shards: Shards, ended: Ended, held: Collection[int] = (), settled: Collection[int] = ()) -> None:
+async def record(shards: Shards, ended: BackfillRun, held: Collection[int] = (), settled: Collection[int] = ()) -> None:
     """Store a backfill's result. Batches that are neither `held` nor `settled` stay as earlier runs left them."""
     fields: dict[bytes, bytes | None] = {_LAST: layout.dump(ended._asdict())}
     fields |= {_HELD + layout.batch_field(batch): None for batch in settled}

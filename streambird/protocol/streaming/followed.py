@@ -20,7 +20,7 @@ BEGAN_LATER = "the stream began later"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Record:
+class FollowedRecord:
     """The fields that the record of an input and the record of a file have in common."""
 
     path: str
@@ -33,7 +33,7 @@ class Record:
 
 
 @dataclass(frozen=True, kw_only=True)
-class InputRecord(Record):
+class InputRecord(FollowedRecord):
     """The record of a path, folder or glob that has been streamed, and of the files that were there at the start."""
 
     since: int
@@ -44,7 +44,7 @@ class InputRecord(Record):
 
 
 @dataclass(frozen=True, kw_only=True)
-class FileRecord(Record):
+class FileRecord(FollowedRecord):
     """The record of one file, which is one partition. `path` is the last name under which the inputs included it."""
 
     target: str | None = None
@@ -79,7 +79,7 @@ class FileRecord(Record):
     """The hosts that could not find the file. Another host may have a file of the same name."""
 
 
-_KINDS: dict[str, type[Record]] = {"input": InputRecord, "file": FileRecord}
+_KINDS: dict[str, type[FollowedRecord]] = {"input": InputRecord, "file": FileRecord}
 
 
 class Followed:
@@ -106,9 +106,9 @@ class Followed:
         """Read the records from every shard, keep the latest of each, and note which ones each shard lacks."""
         revisions = [snapshot.at(file_revision(self.source)) for snapshot in await self.shards.read_all({})]
         scans = await together(self.shards.store.scan(shard, [layout.FOLLOWED]) for shard in range(self.shards.count))
-        parsed: dict[bytes, Record] = {}
+        parsed: dict[bytes, FollowedRecord] = {}
         held = [self._parse(entries, parsed) for (entries,) in scans]
-        latest: dict[str, Record] = {**self.inputs, **self.files}
+        latest: dict[str, FollowedRecord] = {**self.inputs, **self.files}
         for records in reversed(held):  # The first shard goes last, since it settles a race.
             latest |= {name: new for name, new in records.items() if new.revision >= latest.get(name, new).revision}
         self.inputs = {name: record for name, record in latest.items() if isinstance(record, InputRecord)}
@@ -120,7 +120,7 @@ class Followed:
                     self._put(change, name, records.get(name), record)
         self._revisions, self.positions.file_revisions = revisions, list(revisions)
 
-    async def save(self, changed: Mapping[str, Record]) -> bool:
+    async def save(self, changed: Mapping[str, FollowedRecord]) -> bool:
         """Write these records and their gaps. Return False if the store has changed since `load`."""
         if not changed and not self.damaged:
             return True
@@ -147,7 +147,7 @@ class Followed:
         self.positions.file_revisions = list(self._revisions)
         return True
 
-    def _parse(self, entries: Map, parsed: dict[bytes, Record]) -> dict[str, Record]:
+    def _parse(self, entries: Map, parsed: dict[bytes, FollowedRecord]) -> dict[str, FollowedRecord]:
         """Return one shard's records by name. `parsed` caches them, since the shards have most of them in common."""
         records = {}
         for key, data in entries.items():
@@ -159,7 +159,7 @@ class Followed:
                 records[name] = parsed[data]
         return records
 
-    def _put(self, change: Change, name: str, old: Record | None, new: Record) -> None:
+    def _put(self, change: Change, name: str, old: FollowedRecord | None, new: FollowedRecord) -> None:
         """Add a record to a change.
 
         Its gap is written only when that opens or closes, so a gap that a backfill has cleared does not come back.

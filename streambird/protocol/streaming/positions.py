@@ -60,7 +60,7 @@ class Position:
         return layout.build(cls, format_1.position(layout.load(data))) if data else None
 
 
-class Extent(NamedTuple):
+class PositionRange(NamedTuple):
     """A partition's positions in the shard that is furthest behind, and in the one that is furthest ahead."""
 
     low: Position
@@ -106,7 +106,7 @@ def lowest(snapshots: Collection[Snapshot]) -> dict[tuple[str, str], Position]:
     return {name: extent.low for name, extent in _extents(snapshots).items()}
 
 
-def _extents(snapshots: Collection[Snapshot]) -> dict[tuple[str, str], Extent]:
+def _extents(snapshots: Collection[Snapshot]) -> dict[tuple[str, str], PositionRange]:
     """Return each partition's lowest and highest position.
 
     Bytes that several shards share are parsed once, since a stream of files gathers thousands of positions.
@@ -116,7 +116,7 @@ def _extents(snapshots: Collection[Snapshot]) -> dict[tuple[str, str], Extent]:
         loaded = [Position.load(data) for data in dict.fromkeys([shard.get(field) for shard in shards])]
         held = [position for position in loaded if position]
         low = min((position or _origin(held[-1]) for position in loaded), key=_RANK)
-        found[_name_of(field)] = Extent(low, max(held, key=_RANK))
+        found[_name_of(field)] = PositionRange(low, max(held, key=_RANK))
     return found
 
 
@@ -144,7 +144,7 @@ class Positions:
         self.file_revisions = [snapshot.at(file_revision(self.source)) for snapshot in snapshots]
         return self._ours(snapshots)
 
-    async def extents(self, partitions: Collection[str] | None) -> dict[str, Extent]:
+    async def extents(self, partitions: Collection[str] | None) -> dict[str, PositionRange]:
         """Return the lowest and highest position of each of these partitions that the store knows. None means all."""
         fields = None if partitions is None else [place(self.source, partition)[1] for partition in partitions]
         if fields == []:
@@ -209,7 +209,7 @@ class Positions:
     def _ours(self, snapshots: Collection[Snapshot]) -> dict[str, Position]:
         return {partition: extent.low for partition, extent in self._our_extents(snapshots).items()}
 
-    def _our_extents(self, snapshots: Collection[Snapshot]) -> dict[str, Extent]:
+    def _our_extents(self, snapshots: Collection[Snapshot]) -> dict[str, PositionRange]:
         ours = {name: extent for (source, name), extent in _extents(snapshots).items() if source == self.source}
         self._origins |= {partition: _origin(extent.low) for partition, extent in ours.items()}
         return ours

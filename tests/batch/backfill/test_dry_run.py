@@ -79,7 +79,7 @@ def test_it_shows_what_would_change_and_writes_nothing(tmp_path):
 
 
 def test_many_parts_and_reads_add_up(tmp_path, monkeypatch):
-    monkeypatch.setattr(shuffle, "BUDGET", 50_000)
+    monkeypatch.setattr(shuffle, "BUDGET_BYTES", 50_000)
     monkeypatch.setattr(differences, "_KEYS_PER_READ", 3)
     path = write_lines(tmp_path / "a.jsonl", [click(url=f"/{n}") for n in range(1000)])
     backfill(path)

@@ -107,7 +107,7 @@ def test_a_shell_pipeline_with_keys_that_look_alike(tmp_path, job):
 
 
 def test_more_cells_than_memory_holds(job, monkeypatch):
-    monkeypatch.setattr(shuffle, "BUDGET", 50_000)
+    monkeypatch.setattr(shuffle, "BUDGET_BYTES", 50_000)
     monkeypatch.setattr(hadoop_lines, "_CHUNK_BYTES", 20_000)
     events = [click(url=f"/{n}") for n in range(1000)]
     expected = ordered({"url": f"/{n}", "n": 2} for n in range(1000))

@@ -34,7 +34,7 @@ def small_blocks(monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("workers", [1, 3])
 def test_many_blocks_that_spill_give_the_plain_count(tmp_path, monkeypatch, workers):
-    monkeypatch.setattr(shuffle, "BUDGET", 50_000)
+    monkeypatch.setattr(shuffle, "BUDGET_BYTES", 50_000)
     job = write_job(tmp_path / "job.py", tables=COUNTS.replace('"1h"', '["1h", "1d"]'))
     urls = [f"/{n * n % 701}" for n in range(3000)]
     records = [click(f"2026-01-0{1 + n % 2}T{n % 24:02}:00:00Z", url) for n, url in enumerate(urls)]

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streambird.formats.archive.offsets import Extent, Hole, extents, receipt_of
-from streambird.formats.archive.receipts import Stretch
+from streambird.formats.archive.receipts import TimedOffsets
 from streambird.online.archive.folder import Folder
 from streambird.protocol.streaming.positions import Position
 from tests.online.archive.archives import HOUR, TEN, as_in_0_3_0, extents_in, table
@@ -39,7 +39,7 @@ def test_markers_and_flushes_with_no_records_leave_no_hole(tmp_path):
 def test_lost_offsets_are_told_by_the_next_file(tmp_path):
     write(tmp_path, {}, end=5, origin=5, origin_time=TEN)
     write(tmp_path, {5: TEN})
-    write(tmp_path, {}, end=9, lost=[Stretch(6, 9, TEN + 7)])
+    write(tmp_path, {}, end=9, lost=[TimedOffsets(6, 9, TEN + 7)])
     write(tmp_path, {9: TEN + 7})
     assert extents_in(tmp_path) == [Extent("t/0", "A", 10, [Hole(0, 5, TEN, True), Hole(6, 9, TEN + 7, True)])]
 

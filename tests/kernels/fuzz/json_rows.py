@@ -60,7 +60,9 @@ def containers(rng):
 def check_members(rows):
     names, count = [name.encode() for name in _WANTED], len(rows)
     wanted = np.frombuffer(b"".join(names), np.uint8), np.array([0, *accumulate(map(len, names))]), len(names)
-    statuses, values = _run(kernel.members, rows, count * len(names), *wanted, np.zeros(kernel.GAPS, np.uint8))
+    statuses, values = _run(
+        kernel.members, rows, count * len(names), *wanted, np.zeros(kernel.SEPARATOR_CACHE_BYTES, np.uint8)
+    )
     for row, (data, status) in enumerate(zip(rows, statuses, strict=True)):
         expected = _check_status(data, status, JsonObject)
         members = dict(expected.pairs) if status >= 0 else {}

@@ -76,7 +76,7 @@ def _found(data, limit):
     try:
         facts = wire.batches(data)
         while len(facts):
-            opened = wire.open_some(data, facts, limit)
+            opened = wire.decompress_some(data, facts, limit)
             found += zip(*opened.columns(keyed=True), strict=True)
             facts = facts[len(opened.facts) :]
     except (ValueError, UnsupportedForMessageFormatError):

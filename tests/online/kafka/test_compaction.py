@@ -56,7 +56,7 @@ def test_the_stream_goes_on_and_marks_the_span_and_the_archive_has_a_hole(app, k
 
 
 def test_one_gap_takes_in_all_that_was_removed_wherever_batches_are_cut(app, kafka, topic, monkeypatch):
-    monkeypatch.setattr(daemon, "MOST_RECORDS", 1)
+    monkeypatch.setattr(daemon, "MAX_RECORDS", 1)
     monkeypatch.setattr(record_batches, "_RUN_BYTES", 1)
     send(kafka, topic, keyed([1, 0, 2, 0, 0], TEN))  # The last offsets of this batch are removed.
     send(kafka, topic, keyed([0, 3], TEN + 10))

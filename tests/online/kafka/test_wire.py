@@ -30,7 +30,7 @@ def batch(base, written, codec=0):
 def columns(data):
     facts, found = wire.batches(memoryview(data)), []
     while len(facts):
-        opened = wire.open_some(memoryview(data), facts, 2**30)
+        opened = wire.decompress_some(memoryview(data), facts, 2**30)
         offsets, timestamps, values, keys = opened.columns(keyed=True)
         found += zip(offsets.tolist(), timestamps.tolist(), values, keys, strict=True)
         facts = facts[len(opened.facts) :]
@@ -56,8 +56,8 @@ def test_a_change_to_any_checked_byte_raises():
 def test_decompressing_stops_near_the_limit_but_takes_at_least_one_batch(codec):
     value = random.Random(1).randbytes(500) * 2
     data = memoryview(b"".join(batch(n, [(1, 0, None, value, [])], codec)[0] for n in range(9)))
-    assert 2 <= len(wire.open_some(data, wire.batches(data), 2500).facts) <= 3
-    assert wire.open_some(data, wire.batches(data), 1).columns()[2].to_list() == [value]
+    assert 2 <= len(wire.decompress_some(data, wire.batches(data), 2500).facts) <= 3
+    assert wire.decompress_some(data, wire.batches(data), 1).columns()[2].to_list() == [value]
 
 
 @pytest.mark.parametrize("codec", [0, 1, 2, 3, 4])
@@ -67,7 +67,7 @@ def test_a_batch_with_more_or_fewer_records_than_it_claims_raises(codec, claimed
     facts = wire.batches(data)
     facts[0, wire.RECORDS] = claimed
     with pytest.raises(ValueError, match="do not fill"):
-        wire.open_some(data, facts, 2**20).columns()
+        wire.decompress_some(data, facts, 2**20).columns()
 
 
 def test_an_old_format_is_refused():
@@ -83,7 +83,7 @@ def test_a_record_cannot_slip_into_the_next_batch(codec):
     facts = wire.batches(data)
     facts[:, wire.RECORDS] = 1, 3
     with pytest.raises(ValueError, match="do not fill"):
-        wire.open_some(data, facts, 2**20).columns()
+        wire.decompress_some(data, facts, 2**20).columns()
 
 
 @pytest.mark.parametrize("codec", [1, 2, 3, 4])
@@ -92,7 +92,7 @@ def test_a_body_that_is_cut_short_raises(codec):
     facts = wire.batches(data)
     facts[0, wire.END] -= 20
     with pytest.raises(ValueError, match="cannot be decompressed"):
-        wire.open_some(data, facts, 2**20)
+        wire.decompress_some(data, facts, 2**20)
 
 
 @pytest.mark.parametrize("codec", [0, 1, 2, 3, 4])
@@ -101,7 +101,7 @@ def test_a_batch_that_claims_no_records_but_holds_some_raises(codec):
     facts = wire.batches(data)
     facts[0, wire.RECORDS] = 0
     with pytest.raises(ValueError, match="claims no records"):
-        wire.open_some(data, facts, 2**20)
+        wire.decompress_some(data, facts, 2**20)
 
 
 @pytest.mark.parametrize("codec", [1, 2, 3, 4])
@@ -112,4 +112,4 @@ def test_an_undercount_raises_wherever_decompressing_stops(codec):
     facts[0, wire.RECORDS] = 2
     for most in range(1, 2500, 50):
         with pytest.raises(ValueError, match="do not fill"):
-            wire.open_some(data, facts, most).columns()
+            wire.decompress_some(data, facts, most).columns()

@@ -18,7 +18,7 @@ import polars as pl
 from streambird.columns import blobs, items
 from streambird.errors import InputError
 from streambird.formats import text
-from streambird.formats.rejects import Faults, shown
+from streambird.formats.rejects import Faults, short_repr
 from streambird.job.identity import hash_text
 from streambird.job.questions.question import Question
 from streambird.job.table import START
@@ -102,5 +102,5 @@ def _describe_bad_line(line: bytes, codecs: Sequence[LineCodec]) -> str:
     if line == FAILED.rstrip():
         return "says that an earlier stage failed, so the answer would be short"
     if line.startswith(tuple(codec.prefix.encode() for codec in codecs)):
-        return f"was cut short or changed: {shown(line[:60])}"
-    return f"is not from `streambird hadoop map` with the same job and options: {shown(line[:60])}"
+        return f"was cut short or changed: {short_repr(line[:60])}"
+    return f"is not from `streambird hadoop map` with the same job and options: {short_repr(line[:60])}"

@@ -44,7 +44,7 @@ def map_(
         for question in questions:
             shuffle, lines = work.shuffles[question.table.name], LineCodec(question)
             if not question.key and not question.by:  # A total has a row even with no events, from just one reducer.
-                zero = fold.no_cells(question.table, [], question.values).clear(1)
+                zero = fold.empty_cells(question.table, [], question.values).clear(1)
                 shuffle.add(zero.fill_null(0).with_columns(pl.col(pl.Binary).fill_null(b"")))
             for part in shuffle.parts():
                 lines.write(part, out)
