@@ -17,7 +17,7 @@ from streambird.errors import InputError, JobError
 from streambird.formats.messages.access_log import AccessLog, Request
 from streambird.formats.messages.format import Format, Function, Json, Line, Lines
 from streambird.formats.messages.registry import Registry
-from streambird.formats.rejects import ROW, TIME, Decoded, Faults
+from streambird.formats.rejects import ROW, TIME, Decoded, Faults, short_repr
 from streambird.formats.schema import python_values, times, zones
 from streambird.formats.schema.convert import columns_of, convert
 from streambird.formats.schema.fields import Raw, Scalar, record_of
