@@ -161,4 +161,4 @@ def test_a_long_outage_keeps_its_beginning_in_bounded_memory():
     assert (backlog.lags(), backlog.age(5001)) == ({"t/0": 5000}, 5000)
     backlog.stored({"t/0": 2500})
     assert backlog.age(5001) == pytest.approx(2500, rel=0.05)
-    assert len(backlog._sightings) <= 512
+    assert len(backlog._observations) <= 512
