@@ -109,7 +109,7 @@ class Watched:
         return f"redis+sentinel://{self.hosts}/{SERVICE}"
 
     def wait_until_ready(self) -> None:
-        """Wait until the sentinels know the replica and each other, which they need for a failover."""
+        """Wait until the sentinels know the replica and each other, and the replica has all writes so far."""
 
         def knows_all(sentinel: Sentinel) -> bool:
             state = sentinel.client.sentinel_master(SERVICE)
@@ -118,6 +118,8 @@ class Watched:
             return is_linked and state["num-other-sentinels"] == len(self.sentinels) - 1
 
         wait_until(lambda: all(map(knows_all, self.sentinels)), "the sentinels")
+        written = self.primary.client.info("replication")["master_repl_offset"]
+        wait_until(lambda: self.replica.client.info("replication")["master_repl_offset"] >= written, "the replica")
 
 
 @contextmanager

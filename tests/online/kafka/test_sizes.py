@@ -22,7 +22,7 @@ async def test_cuts_leave_out_nothing_and_each_is_marked_by_its_last_record(kafk
             start = Position(0, 0, topic_id=await log.probe.topic_id())  # With no id, an empty range may come first.
             while end < 27:
                 await log.seek(dict.fromkeys(log.unsettled, start))
-                if delivery := await log.read(0.05, most=3):
+                if delivery := await log.read(0.05, max_records=3):
                     (span,), messages = delivery.offset_ranges, delivery.records
                     read += messages.values.to_list()
                     assert (span.start, len(messages.values) <= 3) == (end, True)
