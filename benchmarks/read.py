@@ -58,9 +58,20 @@ def read(lab: Lab) -> Iterator[Row]:
         yield from reader.rows("read, 1M keys scan", _during(scan, _is_joined(redis)))
         lab.check_output("users", visits.events)
 
-        yield from reader.rows("read, 1M keys expire", _during(catch_up(lab, "expiring", visits), _is_joined(redis)))
-        if redis.keys("streambird:{users:*:cells:*"):
+        old_cells = redis.keys("streambird:{users:*:cells:*")
+        _backfill_a_later_event(lab)
+        expiry = catch_up(lab, "expiring", visits, "--allow-shrink")
+        yield from reader.rows("read, 1M keys expire", _during(expiry, _is_joined(redis)))
+        if redis.exists(*old_cells):
             raise AssertionError("cells that are past keep were not deleted")
+
+
+def _backfill_a_later_event(lab: Lab) -> None:
+    """Store one event a month after the others, since expiry never runs ahead of a job's newest event."""
+    path = lab.folder / "later.jsonl"
+    pl.DataFrame({"ts": [DAY + timedelta(days=30)], "user": ["later"]}).write_ndjson(path)
+    with streambird("backfill", "users", path, "--store", lab.redis.url) as command:
+        command.wait()
 
 
 def _during(starting: AbstractContextManager[Command], has_begun: Callable[[], bool]) -> Iterator[None]:
