@@ -70,6 +70,8 @@ class BatchLife(Life):
 
     def merge_two_files(self):
         """The merged file is sorted by time, so neither of the two is its beginning."""
+        if len(self._numbers()) < 2:
+            self.append()
         numbers = self.random.sample(self._numbers(), 2)
         for path in (path for number in numbers for path in self._paths(number)):
             path.unlink()
