@@ -2,11 +2,21 @@
 
 import io
 import random
+from dataclasses import dataclass
 
 import fastavro
 import polars as pl
 
-from streambird.formats import ROW, read_blocks
+from streambird.formats import ROW, Decoder, read_blocks
+
+
+@dataclass
+class Note:
+    n: int
+    text: str | None
+
+
+NOTES = Decoder(Note)
 
 
 def record(name, **fields):

@@ -5,10 +5,11 @@ import shutil
 from contextlib import redirect_stderr
 from io import StringIO
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka import AIOKafkaProducer
 
 from streambird.cli import execute
 from tests.life.life import Broken, Life
+from tests.online.kafka.topics import compacted
 
 COMPACTED = {"cleanup_policy": "compact,delete", "segment_ms": 1000, "min_cleanable_dirty_ratio": 0}
 
@@ -83,7 +84,7 @@ class TopicLife(Life):
         self._produce(self.happen(6), key=b"%d" % self.clock)
         self.clock += 60_000  # A later record closes their segment.
         self._produce(self.happen(8))
-        asyncio.run(asyncio.wait_for(self._compacted(first), 60))
+        asyncio.run(asyncio.wait_for(compacted(self.kafka, self.topic, first), 60))
         self.lose(self.clock)
 
     def create_the_topic_again(self):
@@ -108,13 +109,3 @@ class TopicLife(Life):
 
         asyncio.run(produce())
         self.events += events
-
-    async def _compacted(self, offset):
-        partition = TopicPartition(self.topic, 0)
-        async with AIOKafkaConsumer(bootstrap_servers=self.kafka.address, fetch_max_wait_ms=20) as consumer:
-            consumer.assign([partition])
-            while True:
-                consumer.seek(partition, offset)
-                if (await consumer.getone()).offset > offset:
-                    return
-                await asyncio.sleep(0.1)

@@ -1,26 +1,16 @@
 """Avro container files."""
 
 import random
-from dataclasses import dataclass
 
 import pytest
 
 import streambird as sb
 from streambird.formats import ROW, Decoder, Rewritten, identify, read_blocks
-from tests.formats.support import bare, container, mangled, read, record
+from tests.formats.support import NOTES, Note, bare, container, mangled, read, record
 
 SCHEMA = record("Note", N="long", text="string")
 RECORDS = [{"N": n, "text": f"note {n}"} for n in range(50)]
 DATA = container(SCHEMA, RECORDS, sync_interval=100, sync_marker=bytes(range(16)))
-
-
-@dataclass
-class Note:
-    n: int
-    text: str | None
-
-
-NOTES = Decoder(Note)
 
 
 @pytest.fixture

@@ -5,25 +5,15 @@ import io
 import json
 import random
 import sys
-from dataclasses import dataclass
 
 import pytest
 
 import streambird as sb
 from streambird.formats import ROW, Decoder, Rewritten, find_files, identify, read_blocks
-from tests.formats.support import read
+from tests.formats.support import NOTES, read
 
 TEXTS = ['"],[{', "\\", '\\"', "é\n", "}"]
 ITEMS = [{"n": n, "text": text, "more": [{"a": [1, 2]}]} for n, text in enumerate(TEXTS)]
-
-
-@dataclass
-class Note:
-    n: int
-    text: str | None
-
-
-NOTES = Decoder(Note)
 
 
 @pytest.fixture
