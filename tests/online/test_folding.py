@@ -43,7 +43,7 @@ def test_a_helper_folds_events_copies_and_rejects(app, kafka, topic, tmp_path, m
     given = kafka.url(topic) if source == "topic" else write_lines(tmp_path / "clicks.jsonl", records)
     helper = Helper()
     try:
-        helper.load(app.job, fingerprint_of, [])
+        helper.load(app.job, fingerprint_of, fingerprint_of(app.job))
         monkeypatch.setattr(pools, "cores", lambda: 2)
         monkeypatch.setattr(Helpers, "call", lambda _, function, job, *rest: calls(function, job, rest))
         calls = one_at_a_time(helper.call)

@@ -38,7 +38,7 @@ def main() -> None:
         decimal.setcontext(decimal_context)
         parent.settimeout(None)
         _redirect_logs(QueueHandler(records), levels)
-        reply((fingerprint and fingerprint(job), process.INSTALLED))
+        reply((fingerprint(job), process.INSTALLED))
         pools.tune_process()
         gc.enable()
         while True:

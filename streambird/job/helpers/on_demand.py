@@ -8,7 +8,7 @@ from typing import ClassVar, Self, TypeVar
 
 from streambird import pools
 from streambird.errors import StreambirdError
-from streambird.job.helpers.process import INSTALLED, Helper, HelperEnded
+from streambird.job.helpers.process import Helper, HelperEnded
 from streambird.job.job import Job
 
 log = logging.getLogger(__name__)
@@ -117,8 +117,7 @@ class Helpers:
                     return
                 self._all.add(helper)
             # The job is taken out of its list, so that the rows that its lookups have now do not stay in memory.
-            if helper.load(job.pop(), self._fingerprint, imports) != (self._expected, INSTALLED):
-                raise RuntimeError("it loaded a job that differs, as after an edit or an upgrade")
+            helper.load(job.pop(), self._fingerprint, self._expected, imports)
             log.debug("job %s has a new helper process", self._job)
             with self._lock:
                 self._is_starting, self._busy_seconds, self._idle[helper] = False, 0.0, time.monotonic()

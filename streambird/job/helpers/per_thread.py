@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from streambird import pools
 from streambird.errors import StreambirdError
-from streambird.job.helpers.process import INSTALLED, Helper, HelperEnded
+from streambird.job.helpers.process import Helper, HelperEnded
 from streambird.job.job import Job
 from streambird.job.threads import JobThreads
 
@@ -35,8 +35,8 @@ class HelperPool(JobThreads):
                     raise HelperEnded
                 if is_new := (thread := threading.get_ident()) not in self._helpers:
                     self._helpers[thread] = Helper()
-            if is_new and not self._loads(self._helpers[thread], job):
-                self._give_up(job)
+            if is_new:
+                self._load(self._helpers[thread], job)
             if not self._has_given_up:
                 result: R = self._helpers[thread].call(function, job, arguments)
                 return result
@@ -45,13 +45,12 @@ class HelperPool(JobThreads):
         self._helpers[thread].process.kill()
         return function(job, *arguments)
 
-    def _loads(self, helper: Helper, job: Job) -> bool:
-        """Return whether the helper has loaded the same job."""
+    def _load(self, helper: Helper, job: Job) -> None:
         try:
-            return helper.load(job, self._fingerprint) == (self._expected, INSTALLED)
-        except StreambirdError as error:  # Its file may be gone or half edited, or the working directory has changed.
+            helper.load(job, self._fingerprint, self._expected)
+        except StreambirdError as error:  # Its file may be gone or edited, or the working directory has changed.
             log.debug("a helper process cannot load job %s: %s", job.name, error)
-            return False
+            self._give_up(job)
 
     def _give_up(self, job: Job) -> None:
         with self._lock:

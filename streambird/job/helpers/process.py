@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import streambird
+from streambird.errors import StreambirdError
 from streambird.job.helpers import channel
 from streambird.job.job import Job
 
@@ -24,6 +25,10 @@ _HASH_SEED = str(1 + secrets.randbelow(2**32 - 1))
 
 class HelperEnded(Exception):
     """A helper process ended before it had replied."""
+
+
+class OtherJob(StreambirdError):
+    """A helper process has loaded another job than its parent runs, or another streambird."""
 
 
 class Helper:
@@ -56,11 +61,13 @@ class Helper:
             signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
             theirs.close()
 
-    def load(self, job: Job, fingerprint: Callable[[Job], str] | None = None, imports: Sequence[object] = ()) -> object:
-        """Have the helper load the job, and the modules of `imports`. Return its fingerprint and its INSTALLED."""
+    def load(self, job: Job, fingerprint: Callable[[Job], str], expected: str, imports: Sequence[object] = ()) -> None:
+        """Have the helper load the job, and the modules of `imports`. Raise OtherJob unless it is the expected one."""
         loggers = [logging.root, *list(logging.root.manager.loggerDict.values())]
         levels = {one.name: one.level for one in loggers if isinstance(one, logging.Logger)}
-        return self._ask((job.address, job.registry, job.decimal_context, levels, fingerprint, imports), [])
+        request = job.address, job.registry, job.decimal_context, levels, fingerprint, imports
+        if self._ask(request, []) != (expected, INSTALLED):
+            raise OtherJob("it loaded a job that differs, as after an edit or an upgrade")
 
     def call(self, function: Callable[..., Any], job: Job, arguments: Sequence[object]) -> Any:
         """Return `function(job, *arguments)`. The rows of the job's lookups are sent only when they have changed."""
