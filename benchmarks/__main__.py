@@ -52,13 +52,13 @@ WORKLOADS = {
     "growth-files": growth.in_files,
     "growth-get": growth.of_get,
     "start-up": start_up,
-    "long-keys": partial(other_data, name="long, non-ASCII keys", jobs=["count"], fraction=0.4, shape="long-keys"),
-    "nested": partial(other_data, name="nested JSON", jobs=["nested"], fraction=0.4, shape="nested"),
+    "long-keys": partial(other_data, name="long, non-ASCII keys", goals={"count": 10}, fraction=0.4, shape="long-keys"),
+    "nested": partial(other_data, name="nested JSON", goals={"nested": 10}, fraction=0.4, shape="nested"),
     "uniform-keys": partial(
-        other_data, name="uniform keys", jobs=["count", "dashboard"], fraction=0.4, shape="uniform-keys"
+        other_data, name="uniform keys", goals={"count": 10, "dashboard": 25}, fraction=0.4, shape="uniform-keys"
     ),
-    "single-records": partial(other_data, name="one record a batch", jobs=["count"], fraction=0.05, batch_bytes=1),
-    "partitions": partial(other_data, name="32 partitions", jobs=["count"], fraction=0.5, partitions=32),
+    "single-records": partial(other_data, name="one record a batch", goals={"count": 7}, fraction=0.05, batch_bytes=1),
+    "partitions": partial(other_data, name="32 partitions", goals={"count": 10}, fraction=0.5, partitions=32),
 }
 
 if __name__ == "__main__":

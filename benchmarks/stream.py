@@ -58,11 +58,11 @@ def against_count(lab: Lab, name: str, shape: Shape = "usual", **layout: Any) ->
 
 
 def other_data(
-    lab: Lab, name: str, jobs: list[str], fraction: float, shape: Shape = "usual", **layout: Any
+    lab: Lab, name: str, goals: dict[str, float], fraction: float, shape: Shape = "usual", **layout: Any
 ) -> Iterator[Row]:
     """Compare the stream with the hand-written consumer on other data, where the gain must hold too."""
     topic = Topic(lab.events(fraction, shape=shape), **layout)
-    for job in jobs:
+    for job, goal in goals.items():
         trials = lab.alternate(Setup(stream, job, topic), Setup(loop, job, topic))
-        label, goal = (f"{name}, dashboard", 25) if job == "dashboard" else (name, 10)
+        label = f"{name}, dashboard" if job == "dashboard" else name
         yield Row.of_rates(label, *trials, goal=goal, note="hand-written consumer")
