@@ -11,6 +11,7 @@ from redis import BusyLoadingError
 import streambird as sb
 from streambird.errors import JobNotInStore, StoreUnavailable
 from streambird.job import periods
+from streambird.protocol.ids.proof import STILL_ADDING
 from tests.chaos import checks, exports, job, job_with_ids
 from tests.chaos.cluster import replicated_cluster
 from tests.chaos.events import HOUR
@@ -54,7 +55,7 @@ class World(ExitStack):
         self.archived, self.module = archived, job_with_ids if events.with_copies else job
         self.events, self.folder, self.figures, self.watched = events, folder, Counter(), []
         self._backfilling, self._nights = threading.Lock(), count()
-        self._wipes = 0
+        self._wipes, self._must_repeat = 0, False
 
     def start(self):
         self.place = self.enter_context(place_of("s3" if self.archived else "folder", self.folder))
@@ -167,12 +168,15 @@ class World(ExitStack):
         return status
 
     def _run_backfill(self):
-        self.producer.close_file()
+        """With ids, one that the stream kept from its swap is run again on the same files, as its message asks."""
+        if not self._must_repeat:
+            self.producer.close_file()
         if not any(self.files.glob("[!.]*")):
             return None
         self.backfill.start()
         status, said = self.backfill.process.wait(PATIENCE), self.backfill.said()
         self.producer.send_closed()
+        self._must_repeat = STILL_ADDING in said
         if self.backfill.killed:
             outcome = "were killed"
         elif status == 1 and any(cause in said for cause in FAULTS):

@@ -2,10 +2,13 @@
 
 import argparse
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
 
+from streambird import pools
 from tests.chaos.report import table
-from tests.life.run import KINDS, run
-from tests.services import kafka_server
+from tests.life.run import KINDS, run_all
 
 parser = argparse.ArgumentParser("python -m tests.life", description=__doc__)
 parser.add_argument("--seed", type=int, default=0, help="the first seed")
@@ -15,11 +18,9 @@ parser.add_argument("--kind", choices=KINDS, action="append", help="default: all
 parser.add_argument("--only", nargs="+", metavar="STEP", help="take only these steps, and append")
 options = parser.parse_args()
 
-checked = Counter()
-with kafka_server() as kafka:
-    for seed in range(options.seed, options.seed + options.seeds):
-        for kind in options.kind or KINDS:
-            checked += run(kind, seed, options.steps, kafka, options.only)
-            checked["lives"] += 1
-            print(f"{kind} life {seed} kept the law", flush=True)
+seeds = range(options.seed, options.seed + options.seeds)
+processes = min(pools.cores(), len(seeds), 4)  # Each starts its own servers, hence the limit.
+live = partial(run_all, options.kind or list(KINDS), steps=options.steps, only=options.only)
+with ProcessPoolExecutor(processes, get_context("spawn")) as pool:
+    checked = sum(pool.map(live, [seeds[first::processes] for first in range(processes)]), Counter())
 table(["Figure", "In all"], sorted(checked.items()))

@@ -3,6 +3,7 @@
 import logging
 import sys
 import uuid
+from collections import Counter
 from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
@@ -13,7 +14,7 @@ from tests.life.batches import BatchLife
 from tests.life.logs import LogLife
 from tests.life.topic import TopicLife
 from tests.protocol.offloading import PLACES, place_of
-from tests.services import redis_server
+from tests.services import kafka_server, redis_server
 
 KINDS = {"topic": TopicLife, "archived": ArchivedLife, "log": LogLife, "batch": BatchLife}
 
@@ -49,3 +50,15 @@ def run(kind, seed, steps, kafka, only=None):
             raise
     life.checked["steps"] += steps
     return life.checked
+
+
+def run_all(kinds, seeds, steps, only):
+    """Live each of these lives in turn, on one broker, and return what was checked."""
+    checked = Counter()
+    with kafka_server() as kafka:
+        for seed in seeds:
+            for kind in kinds:
+                checked += run(kind, seed, steps, kafka, only)
+                checked["lives"] += 1
+                print(f"{kind} life {seed} kept the law", flush=True)
+    return checked
