@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from streambird.client.client import Client
 from streambird.client.coverage import CoverageSpan
 from streambird.errors import JobChanged, JobNotInStore, StoreError, StoreUnavailable, UsageError
-from streambird.export.derived import DerivedColumns, digest
+from streambird.export.formulas import Formulas, digest
 from streambird.export.meter import Meter
 from streambird.export.mirror import Mirror
 from streambird.export.request import Request, shape_of
@@ -74,7 +74,7 @@ async def _open(client: Client, request: Request, target: Target) -> str:
     definition, snapshots = await client.survey()
     definition.evolve(client.shards.description)  # This refuses a job that would misread the store.
     store_id = next((found.decode() for one in snapshots if (found := one.at(layout.STORE_ID))), address)
-    owner = Owner(request.describe(client.job), store_id, address, digest(question))
+    owner = Owner(request.describe(client.job), store_id, address, digest(client.job, question))
     return await target.open(shape, owner, take_over=request.take_over)
 
 
@@ -87,7 +87,7 @@ class Follower:
         self.job, self.store, self.request, self.target = job, store, request, target
         self.totals, self.meter = Counter[str](), Meter(job.name, request.table)
         self._heartbeat = Heartbeat("the export")
-        self._derived = None if isinstance(job, StoredJob) else DerivedColumns(request.table)
+        self._formulas = None if isinstance(job, StoredJob) else Formulas(request.table)
         self._has_started = False
         self._polling, self._polled_at = asyncio.Lock(), 0.0
         self._away: dict[str, int] = {}
@@ -136,15 +136,14 @@ class Follower:
 
     async def _keep_writing(self, feed: Feed, client: Client, draining: asyncio.Task[None]) -> None:
         mirror, checked_at = Mirror(client.shards, self.request, self.target, self.totals), time.monotonic()
-        columns = shape_of(mirror.line.question).columns
         while not draining.done():
             began = time.monotonic()
             try:
                 await self._poll(feed, client)
                 mirror.note(changes := feed.take())
                 self._report_loss(changes.lost)
-                if self._derived:
-                    mirror.doubt(await self._derived.doubt(client.shards, columns))
+                if self._formulas:
+                    mirror.doubt(await self._formulas.doubt(client.shards, mirror.line.question.needed))
                 await mirror.step()
             except JobChanged:
                 raise

@@ -21,7 +21,7 @@ from xxhash import xxh3_128_digest
 from streambird.client.coverage import CoverageSpan
 from streambird.client.spelling import dumps
 from streambird.errors import InputError
-from streambird.export.target import Owner, Shape, TargetError, TargetUnavailable, check_derived
+from streambird.export.target import Owner, Shape, TargetError, TargetUnavailable, check_formulas
 from streambird.job import periods
 from streambird.job.identity import hash_text
 from streambird.job.table import START
@@ -218,7 +218,7 @@ class KafkaTarget:
                 "Name another topic, or pass --take-over to replace those rows"
             )
         if stored:
-            check_derived(stored, self._owner, self._shape, self.address)
+            check_formulas(stored, self._owner, self._shape, self.address)
 
     def _keys(self, rows: pl.DataFrame) -> list[bytes]:
         if not self._shape.key:

@@ -25,8 +25,8 @@ class Owner(NamedTuple):
     """The job, the table, and the options that decide what a row means."""
     store_id: str
     store_address: str
-    derived: str = ""
-    """A digest of the expressions of the derived columns that the rows depend on."""
+    formulas: str = ""
+    """A digest of the formulas that the rows depend on."""
 
     def is_same(self, other: "Owner") -> bool:
         """A store that has moved keeps its id, and one that was reset or wiped keeps its address."""
@@ -47,12 +47,13 @@ class Shape:
     """Whether the export leaves the rows of other periods as they are."""
 
 
-def check_derived(stored: Owner, owner: Owner, shape: Shape, address: str) -> None:
-    """Refuse an export that would put its rows beside others that were derived in another way."""
-    if shape.is_part and stored.question == owner.question and stored.derived != owner.derived:
+def check_formulas(stored: Owner, owner: Owner, shape: Shape, address: str) -> None:
+    """Refuse an export that would put its rows beside others that were computed by other formulas."""
+    if shape.is_part and stored.question == owner.question and stored.formulas != owner.formulas:
         raise TargetError(
-            f"{address} has rows from before a change to derive=, and those of other periods would keep their old "
-            "values. Export once with no --from and --to, which rewrites them"
+            f"{address} has rows from before a change to how the job computes its columns, such as to derive= or "
+            "then(), and those of other periods would keep their old values. Export once with no --from and --to, "
+            "which rewrites them"
         )
 
 

@@ -130,8 +130,24 @@ async def test_a_derived_column_is_marked_while_the_store_has_a_later_one(open_s
     await site.stream(clicks(1))
     await follow(site, place)
     await open_site(derive={"price": pl.col("n") * 3, "same": pl.col("n") + 1, "new": pl.col("n")})
-    await until(lambda: doubts_are("the job now derives price otherwise: restart the export"))
+    await until(lambda: doubts_are("the job now computes price otherwise: restart the export"))
     await site.shards.register()
+    await until(doubts_are)
+
+
+async def test_a_column_is_marked_while_the_store_has_a_later_function_behind_it(open_site, table, follow):
+    async def doubts_are(*expected):
+        return await table.doubts() == set(expected)
+
+    def priced(cents):
+        return open_site(values={"n": sb.Count(), "price": sb.Count().then(lambda n: n * cents)})
+
+    site = await priced(2)
+    await site.stream(clicks(1))
+    await follow(site, table)
+    await priced(3)
+    await until(lambda: doubts_are("the job now computes price otherwise: restart the export"))
+    await priced(2)
     await until(doubts_are)
 
 

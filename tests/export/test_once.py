@@ -31,12 +31,45 @@ async def test_ranges_of_whole_periods_build_up_one_target(site, place):
         await export(site, place, by="1d", start=at(2))
 
 
-async def test_some_periods_are_refused_after_a_change_to_derive_until_all_are_exported(open_site, place):
-    site = await open_site(derive={"price": pl.col("n") * 2})
-    await site.stream(clicks(1, 25))
+class Tally(sb.Monoid[int]):
+    def zero(self):
+        return 0
+
+    def prepare(self, time):
+        return 1
+
+    def plus(self, a, b):
+        return a + b
+
+    def present(self, n):
+        return n * PRICE["cents"]
+
+
+PRICE = {}
+
+
+def by_present(cents):
+    PRICE["cents"] = cents
+    return {"values": {"price": sb.Fold("ts", Tally())}}
+
+
+FORMULAS = {
+    "expression": lambda cents: {"derive": {"price": pl.col("n") * cents}},
+    "function": lambda cents: {"derive": {"price": pl.col("n").map_elements(lambda n: sum([cents] * n), pl.Int64)}},
+    "then": lambda cents: {"values": {"price": sb.Count().then(lambda n: n * cents)}},
+    "present": by_present,
+    "k": lambda k: {"values": {"top": sb.TopK(pl.col("ts").dt.hour(), k=k)}},
+}
+
+
+@pytest.mark.parametrize("formula", FORMULAS.values(), ids=FORMULAS)
+async def test_some_periods_are_refused_after_a_change_to_a_formula_until_all_are_exported(open_site, place, formula):
+    site = await open_site(**formula(2))
+    await site.stream(clicks(1, 2, 3, 25, 26, 27))
     await export(site, place, by="1d")
-    site = await open_site(derive={"price": pl.col("n") * 3})
-    with pytest.raises(TargetError, match="change to derive"):
+    assert (await export(await open_site(**formula(2)), place, by="1d", start=at(24))).written == 0
+    site = await open_site(**formula(3))
+    with pytest.raises(TargetError, match="how the job computes its columns"):
         await export(site, place, by="1d", start=at(24))
     assert (await export(site, place, by="1d")).written == 2
     assert (await export(site, place, by="1d", start=at(24))).written == 0

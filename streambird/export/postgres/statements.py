@@ -16,7 +16,7 @@ COVERAGE = [
     Column(("exported_at",), "timestamp with time zone"),
 ]
 _OWNER = (
-    "id uuid, rows regclass, question text, store_id text, store_address text, derived text, writer text, turn bigint"
+    "id uuid, rows regclass, question text, store_id text, store_address text, formulas text, writer text, turn bigint"
 )
 _INDEXED_BYTES = 512  # The texts of one key have at most this many bytes in an index entry, which may have 2,704.
 

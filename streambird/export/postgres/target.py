@@ -17,7 +17,7 @@ from streambird.client.coverage import CoverageSpan
 from streambird.export.postgres.columns import as_json, columns_of
 from streambird.export.postgres.statements import COVERAGE, Statements
 from streambird.export.postgres.url import TableUrl
-from streambird.export.target import Owner, Shape, TargetError, TargetUnavailable, check_derived
+from streambird.export.target import Owner, Shape, TargetError, TargetUnavailable, check_formulas
 
 _ROWS_AT_ONCE = 20_000
 _BEGIN = (
@@ -148,7 +148,7 @@ class PostgresTarget:
         return TargetError(f"{self.address} needs the name {table}, which another table has. Choose another name")
 
     async def _take_turn(self, owner: Owner, take_over: bool) -> None:
-        query = f"SELECT question, store_id, store_address, derived, writer, turn FROM {self._sql.owner} FOR UPDATE"
+        query = f"SELECT question, store_id, store_address, formulas, writer, turn FROM {self._sql.owner} FOR UPDATE"
         ((*fields, writer, turn),) = await (await self._run(query)).fetchall()
         if writer and not (stored := Owner(*fields)).is_same(owner) and not take_over:
             raise TargetError(
@@ -159,12 +159,12 @@ class PostgresTarget:
         if self._turn and writer != self._writer and turn >= self._turn:
             raise self._superseded()
         if writer:
-            check_derived(stored, owner, self._shape, self.address)
+            check_formulas(stored, owner, self._shape, self.address)
         if writer and stored.question != owner.question:  # Even rows that have expired mean something else now.
             await self._run(self._sql.delete_all())
             await self._run(f"DELETE FROM {self._sql.coverage}")
         turn = max(turn, self._turn) + 1
-        columns = "rows, question, store_id, store_address, derived, writer, turn"
+        columns = "rows, question, store_id, store_address, formulas, writer, turn"
         update = f"SET ({columns}) = (to_regclass($1), $2, $3, $4, $5, $6, $7)"
         await self._run(f"UPDATE {self._sql.owner} {update}", self._sql.table, *owner, self._writer, turn)
         self._turn = turn

@@ -79,6 +79,12 @@ class Inspector:
         recipe = [value.x, value.where, value.monoid] if isinstance(value, Fold) else value.recipe()
         return self.inspect([recipe, self.if_own(value)])
 
+    def of_reading(self, value: Value) -> Identity:
+        """Return the identity of the user's code that turns a value's state into its answer."""
+        own = self.if_own(value.monoid if isinstance(value, Fold) else value)
+        methods = [getattr(type(own), name) for name in sorted(classes.only_read(type(own)))]
+        return self.inspect([value.functions, own, methods])
+
     def text(self) -> str | None:
         """Return a digest of the syntax of the user's modules that make the job. It holds under any toolchain."""
         return syntax.text_digest(self.modules, self.origins)

@@ -43,17 +43,22 @@ def dump(value: Value) -> dict[str, Any]:
         return {"code": f"it is a {type(value).__name__}" + (" of the job's own" if value.user_defined else "")}
     if value.functions:
         return {"code": "it has a then() function"}
-    settings = value.parameters()
-    if isinstance(value, Quantiles):  # This and the next are used only on reading, so they are not parameters.
-        settings["qs"] = list(map(float, value.qs.values()))
+    return {"kind": type(value).__name__, "types": list(map(dtypes.dump, value.dtypes)), "settings": settings(value)}
+
+
+def settings(value: Value) -> dict[str, Any]:
+    """Return a value's parameters, and the settings that it uses only on reading."""
+    found = value.parameters()
+    if isinstance(value, Quantiles):
+        found["qs"] = list(map(float, value.qs.values()))
     if isinstance(value, TopK):
-        settings["k"] = value.k
-    return {"kind": type(value).__name__, "types": list(map(dtypes.dump, value.dtypes)), "settings": settings}
+        found["k"] = value.k
+    return found
 
 
 def load(record: dict[str, Any], columns: Sequence[str]) -> Value:
     """Return the value that `dump` described, with these columns as its inputs."""
-    kind, settings = _KINDS[record["kind"]], dict(record["settings"])
+    kind, options = _KINDS[record["kind"]], dict(record["settings"])
     if kind is Decayed:
-        settings["half_life"] = timedelta(seconds=settings["half_life"])
-    return kind(**dict(zip(_INPUTS[kind], columns, strict=False)), **settings)
+        options["half_life"] = timedelta(seconds=options["half_life"])
+    return kind(**dict(zip(_INPUTS[kind], columns, strict=False)), **options)

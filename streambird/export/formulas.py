@@ -1,0 +1,57 @@
+"""Notices that a column's formula has changed since an earlier export, or since a follower loaded the job's file.
+
+A formula is all that makes a column from the stored cells on a read: a `derive` expression, a `then` function, a
+monoid's `present`, or a setting such as the `k` of `TopK`. After a change to it the cells are as good as ever, but the
+exported rows are no longer those that the job's other readers get.
+"""
+
+from collections.abc import Collection
+from typing import Any
+
+from streambird.job.identity import hash_text
+from streambird.job.job import Job
+from streambird.job.outline.writing import outline_of_table
+from streambird.job.questions.question import Question
+from streambird.protocol import layout
+from streambird.protocol.shards import Shards
+
+
+def digest(job: Job, question: Question) -> str:
+    """Return a digest of the formulas that a question's rows depend on."""
+    formulas = _formulas(outline_of_table(job, question.table.name))
+    return hash_text(layout.dump({name: formulas[name] for name in question.needed}).decode())
+
+
+class Formulas:
+    """Compares one table's formulas in the store with those of a job that was loaded from its file.
+
+    A difference that was there at the start is no cause for doubt, since the file may well be the later of the two.
+    """
+
+    def __init__(self, table: str) -> None:
+        self._table = table
+        self._digest: object = None
+        self._first: dict[str, object] | None = None
+        self._changed: list[str] = []
+
+    async def doubt(self, shards: Shards, exported: Collection[str]) -> str | None:
+        """Return why some exported columns may be outdated. It reads the store only if `shards` has seen a change."""
+        definition = shards.seen[0].definition
+        if definition and definition.record.get("outline") != self._digest:
+            snapshot = await shards.read(0, {layout.OUTLINE[0]: None})
+            stored, ours = map(self._in_outline, (snapshot.at(layout.OUTLINE), shards.description.outline))
+            self._digest = snapshot.definition and snapshot.definition.record.get("outline")
+            self._first = first = stored if self._first is None else self._first
+            self._changed = [name for name in ours if stored.get(name) not in (None, ours[name], first.get(name))]
+        names = [name for name in self._changed if name in exported]
+        return f"the job now computes {', '.join(names)} otherwise: restart the export" if names else None
+
+    def _in_outline(self, outline: bytes | None) -> dict[str, object]:
+        tables = layout.load(outline).get("tables", ())
+        return next((_formulas(table) for table in tables if table["name"] == self._table), {})
+
+
+def _formulas(table: dict[str, Any]) -> dict[str, object]:
+    """Return each column's formula from a table's outline."""
+    columns = [*table["values"], *table["derive"]]
+    return {column["name"]: [column.get(field) for field in ("settings", "tree", "digest")] for column in columns}
