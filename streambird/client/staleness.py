@@ -123,20 +123,26 @@ class Staleness:
         return plain
 
     def _not_streamed(self, spans: list[CoverageSpan], now: int) -> list[CoverageSpan]:
-        """Mark the batches in which nothing has looked for the events of a source that has no stream.
+        """Mark the time in which nothing has looked for the events of a source that has no stream.
 
         An open range asks for all that has been counted, so it is marked only if nothing has ever read the source.
         """
-        doubts = []
+        doubts, end = [], self._question.end
         for source, at in sorted(self._unstreamed.items()):
-            since = None if at == unstreamed.NEVER else self._batch.floor(at)
-            if since is None or (self._question.end is not None and since < self._question.end):
-                spared = self._backfilled(after_their_end=False)
+            if at == unstreamed.NEVER or (end is not None and self._batch.floor(at) < end):
+                since = None if at == unstreamed.NEVER else self._unread_since(at)
+                spared = self._backfilled(after_their_end=True)
                 doubts.append(_Doubt(f"no stream or backfill has read {source} for this time", since, spared))
         if not doubts:
             return spans
         never_read = [doubt for doubt in doubts if doubt.since is None]
         return self._marked(self._reaching(spans, never_read, now) if never_read else spans, doubts)
+
+    def _unread_since(self, backfilled_at: int) -> int:
+        """Return the start of the bucket in which a backfill began, or of its batch if no file had events of that."""
+        batch = self._batch.floor(backfilled_at)
+        is_published = batch in self._backfilled(after_their_end=False)
+        return self._question.table.grains[0].floor(backfilled_at) if is_published else batch
 
     def _marked(self, spans: Iterable[CoverageSpan], doubts: Sequence[_Doubt]) -> list[CoverageSpan]:
         cuts = {doubt.since for doubt in doubts if doubt.since is not None}

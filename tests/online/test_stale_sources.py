@@ -266,6 +266,20 @@ def test_a_source_with_no_stream_is_marked_from_its_last_backfill_on(local, log,
     assert marks(local, last="1h") == []
 
 
+def test_a_batch_that_was_published_before_its_end_is_marked_from_the_hour_of_its_backfill(local, log, clocks):
+    def at(hour, minute=0):
+        return datetime(2026, 1, 1, hour, minute, tzinfo=UTC)
+
+    clocks.here = clocks.store = round(1000 * (at(11, 30).timestamp() - time.time()))
+    local.command("backfill", log)
+    clocks.advance(600)
+    spans = local.query("--from", "2026-01-01", "--to", "2026-01-02")["coverage"]
+    assert [(span["from"], span["layer"], span["partial"]) for span in spans] == [
+        (at(0).isoformat(), "batch", None),
+        (at(11).isoformat(), "batch", "no stream or backfill has read clicks for this time"),
+    ]
+
+
 def test_a_source_whose_daemon_never_started_marks_its_tables_until_it_has(local, log):
     local.define(COUNTS + '\njob.source("more", Click, time="ts").sum_by_key("others", values={"n": sb.Count()})')
     local.catch_up(f"more={log}")
