@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from streambird.client.client import Client
 from streambird.client.coverage import CoverageSpan
 from streambird.errors import JobChanged, JobNotInStore, StoreError, StoreUnavailable, UsageError
-from streambird.export.formulas import Formulas, digest
+from streambird.export.formulas import Formulas, check_seen, digest
 from streambird.export.meter import Meter
 from streambird.export.mirror import Mirror
 from streambird.export.request import Request, shape_of
@@ -57,7 +57,7 @@ async def export_once(job: Job, store: Store, request: Request, target: Target) 
     """Make the target equal to the answer, once."""
     client, totals = Client(job, store), Counter[str]()
     try:
-        await _open(client, request, target)
+        await _open(client, request, target, follows=False)
         mirror = Mirror(client.shards, request, target, totals)
         while not mirror.is_current:
             await mirror.step()
@@ -66,10 +66,12 @@ async def export_once(job: Job, store: Store, request: Request, target: Target) 
     return Exported(totals["written"], totals["deleted"], mirror.coverage)
 
 
-async def _open(client: Client, request: Request, target: Target) -> str:
+async def _open(client: Client, request: Request, target: Target, *, follows: bool) -> str:
     """Open the target for this export, and return its id. Nothing is created if the store lacks the job."""
     question, store = request.question(client.job), client.shards.store
     shape = replace(shape_of(question), is_part=request.is_part(client.job))
+    if follows or shape.is_part:
+        check_seen(client.job, question)
     address = f"{store.address}/{store.database_number}" if store.database_number else store.address
     definition, snapshots = await client.survey()
     definition.evolve(client.shards.description)  # This refuses a job that would misread the store.
@@ -121,7 +123,7 @@ class Follower:
         """Open the target, and keep it up to date until it fails."""
         async with AsyncExitStack() as stack:
             stack.push_async_callback(self.target.close)
-            target_id = await _open(Client(self.job, self.store), self.request, self.target)
+            target_id = await _open(Client(self.job, self.store), self.request, self.target, follows=True)
             self.request = replace(self.request, take_over=False)  # It was meant for the rows that were there then.
             feed = Feed(self.store, self.request.table, hash_text(target_id))
             client = Client(self.job, feed.store)

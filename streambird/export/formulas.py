@@ -8,9 +8,10 @@ exported rows are no longer those that the job's other readers get.
 from collections.abc import Collection
 from typing import Any
 
+from streambird.errors import JobError
 from streambird.job.identity import hash_text
 from streambird.job.job import Job
-from streambird.job.outline.writing import outline_of_table
+from streambird.job.outline.writing import outline_of_table, reading_code
 from streambird.job.questions.question import Question
 from streambird.protocol import layout
 from streambird.protocol.shards import Shards
@@ -20,6 +21,17 @@ def digest(job: Job, question: Question) -> str:
     """Return a digest of the formulas that a question's rows depend on."""
     formulas = _formulas(outline_of_table(job, question.table.name))
     return hash_text(layout.dump({name: formulas[name] for name in question.needed}).decode())
+
+
+def check_seen(job: Job, question: Question) -> None:
+    """Refuse a formula that could change unnoticed, unless the user has given the job a version."""
+    for name in question.needed if job.version is None else ():
+        if unseen := reading_code(job, question.table, name).unseen:
+            raise JobError(
+                f"this export keeps rows that it has written, but {name} depends on what cannot be inspected for "
+                f'changes: {unseen[0]}. Give the job a version, as in sb.Job("{job.name}", version=1), and raise it '
+                "whenever that changes"
+            )
 
 
 class Formulas:

@@ -1,5 +1,7 @@
 """An export without `--follow`, to both kinds of target."""
 
+import decimal
+
 import polars as pl
 import pytest
 
@@ -9,7 +11,7 @@ from streambird.export.target import TargetError
 from streambird.job.questions.question import Question
 from tests.algebra import every_value
 from tests.export.support import InKafka, assert_holds, export
-from tests.protocol.clicks import Site, at, clicks
+from tests.protocol.clicks import Site, at, clicks, make_job
 
 
 async def test_it_writes_what_differs_and_deletes_what_is_gone(site, place):
@@ -53,11 +55,17 @@ def by_present(cents):
     return {"values": {"price": sb.Fold("ts", Tally())}}
 
 
+def by_precision(digits):
+    decimal.setcontext(decimal.Context(prec=digits))
+    return {"values": {"third": sb.Count().then(lambda n: str(decimal.Decimal(n) / 9))}}
+
+
 FORMULAS = {
     "expression": lambda cents: {"derive": {"price": pl.col("n") * cents}},
     "function": lambda cents: {"derive": {"price": pl.col("n").map_elements(lambda n: sum([cents] * n), pl.Int64)}},
     "then": lambda cents: {"values": {"price": sb.Count().then(lambda n: n * cents)}},
     "present": by_present,
+    "precision": by_precision,
     "k": lambda k: {"values": {"top": sb.TopK(pl.col("ts").dt.hour(), k=k)}},
 }
 
@@ -73,6 +81,25 @@ async def test_some_periods_are_refused_after_a_change_to_a_formula_until_all_ar
         await export(site, place, by="1d", start=at(24))
     assert (await export(site, place, by="1d")).written == 2
     assert (await export(site, place, by="1d", start=at(24))).written == 0
+
+
+async def test_some_periods_need_a_version_if_a_formula_cannot_be_inspected(open_site, table, job_name, tmp_path):
+    def priced(version=None):
+        price = sb.Count().then(lambda n: n * sum(int(file.read_text()) for file in tmp_path.glob("*.rate")))
+        job = make_job(job_name, values={"price": price})
+        job.version = version
+        return open_site(job)
+
+    (tmp_path / "a.rate").write_text("2")
+    await (site := await priced()).stream(clicks(1, 25))
+    assert (await export(site, table, by="1d")).written == 2
+    with pytest.raises(sb.JobError, match="price depends on what cannot be inspected"):
+        await export(site, table, by="1d", start=at(24))
+    site = await priced(1)
+    await export(site, table, by="1d")
+    assert (await export(site, table, by="1d", start=at(24))).written == 0
+    with pytest.raises(TargetError, match="how the job computes its columns"):
+        await export(await priced(2), table, by="1d", start=at(24))
 
 
 async def test_another_exports_rows_are_replaced_only_on_request(site, place):

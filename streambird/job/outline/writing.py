@@ -1,14 +1,11 @@
 """Makes the outline of a job from its code. docs/storage.md describes the record."""
 
-from functools import cache, partial
 from typing import Any
 
-import polars as pl
-
-from streambird.algebra.value import Value
 from streambird.job.identity import Identity, Inspector, hash_text
 from streambird.job.job import Job
 from streambird.job.outline import dtypes, expressions, values
+from streambird.job.table import Table
 
 Record = dict[str, Any]
 
@@ -20,27 +17,32 @@ def outline_of(job: Job) -> Record:
 
 
 def outline_of_table(job: Job, name: str) -> Record:
-    table, inspector = job.tables[name], cache(partial(Inspector, job.file, job.modules))
-
-    def of_value(value: Value) -> Record:
-        if "code" in (record := values.dump(value)):
-            record["digest"] = _digest(inspector().of_reading(value), values.settings(value))
-        return record
-
-    def of_derived(expression: pl.Expr) -> Record:
-        if "code" in (record := expressions.dump(expression)):
-            record["digest"] = _digest(inspector().inspect(expression))
-        return record
-
+    table = job.tables[name]
+    columns = {label: values.dump(value) for label, value in table.values.items()}
+    columns |= {label: expressions.dump(expression) for label, expression in table.derive.items()}
+    for label, record in columns.items():
+        if "code" in record:
+            record["digest"] = _digest(job, table, label)
     return {
         "name": name,
         "sources": sorted({route.source.name for route in job.routes[name]}),
         "key": [[column, dtypes.dump(dtype)] for column, dtype in table.key.items()],
-        "values": [{"name": label} | of_value(value) for label, value in table.values.items()],
-        "derive": [{"name": label} | of_derived(column) for label, column in table.derive.items()],
+        "values": [{"name": label} | columns[label] for label in table.values],
+        "derive": [{"name": label} | columns[label] for label in table.derive],
     }
 
 
-def _digest(code: Identity, settings: Record | None = None) -> str:
-    """Return a digest of code that runs on a read, and of the files and variables that it uses."""
-    return hash_text(repr((code.exact, sorted(code.outside.items()), settings)))
+def reading_code(job: Job, table: Table, column: str) -> Identity:
+    """Return the identity of the code that makes a value's or a derived column's answer on a read."""
+    inspector = Inspector(job.file, job.modules)
+    if column in table.values:
+        return inspector.of_reading(table.values[column])
+    return inspector.inspect(table.derive[column])
+
+
+def _digest(job: Job, table: Table, column: str) -> str:
+    """Return a digest of all that a column's code depends on. The job's version stands for what cannot be inspected."""
+    code, decimals = reading_code(job, table, column), job.decimal_context
+    settings = values.settings(table.values[column]) if column in table.values else None
+    context = str(job.version), decimals.prec, decimals.rounding
+    return hash_text(repr((code.exact, sorted(code.outside.items()), settings, context)))
