@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from streambird.client.client import Client
 from streambird.client.coverage import CoverageSpan
 from streambird.errors import JobChanged, JobNotInStore, StoreError, StoreUnavailable, UsageError
-from streambird.export.formulas import Formulas, check_seen, digest
+from streambird.export.formulas import Formulas, check_seen
 from streambird.export.meter import Meter
 from streambird.export.mirror import Mirror
 from streambird.export.request import Request, shape_of
@@ -57,7 +57,7 @@ async def export_once(job: Job, store: Store, request: Request, target: Target) 
     """Make the target equal to the answer, once."""
     client, totals = Client(job, store), Counter[str]()
     try:
-        await _open(client, request, target, follows=False)
+        await _open(client, request, target, Formulas(job, request.table), follows=False)
         mirror = Mirror(client.shards, request, target, totals)
         while not mirror.is_current:
             await mirror.step()
@@ -66,7 +66,7 @@ async def export_once(job: Job, store: Store, request: Request, target: Target) 
     return Exported(totals["written"], totals["deleted"], mirror.coverage)
 
 
-async def _open(client: Client, request: Request, target: Target, *, follows: bool) -> str:
+async def _open(client: Client, request: Request, target: Target, formulas: Formulas, *, follows: bool) -> str:
     """Open the target for this export, and return its id. Nothing is created if the store lacks the job."""
     question, store = request.question(client.job), client.shards.store
     shape = replace(shape_of(question), is_part=request.is_part(client.job))
@@ -76,7 +76,7 @@ async def _open(client: Client, request: Request, target: Target, *, follows: bo
     definition, snapshots = await client.survey()
     definition.evolve(client.shards.description)  # This refuses a job that would misread the store.
     store_id = next((found.decode() for one in snapshots if (found := one.at(layout.STORE_ID))), address)
-    owner = Owner(request.describe(client.job), store_id, address, digest(client.job, question))
+    owner = Owner(request.describe(client.job), store_id, address, formulas.digest(question.needed))
     return await target.open(shape, owner, take_over=request.take_over)
 
 
@@ -89,7 +89,8 @@ class Follower:
         self.job, self.store, self.request, self.target = job, store, request, target
         self.totals, self.meter = Counter[str](), Meter(job.name, request.table)
         self._heartbeat = Heartbeat("the export")
-        self._formulas = None if isinstance(job, StoredJob) else Formulas(request.table)
+        self._formulas = None if isinstance(job, StoredJob) else Formulas(job, request.table)
+        """A job that is read by its name has none, since it is read again whenever it changes."""
         self._has_started = False
         self._polling, self._polled_at = asyncio.Lock(), 0.0
         self._away: dict[str, int] = {}
@@ -123,7 +124,8 @@ class Follower:
         """Open the target, and keep it up to date until it fails."""
         async with AsyncExitStack() as stack:
             stack.push_async_callback(self.target.close)
-            target_id = await _open(Client(self.job, self.store), self.request, self.target, follows=True)
+            formulas = self._formulas or Formulas(self.job, self.request.table)
+            target_id = await _open(Client(self.job, self.store), self.request, self.target, formulas, follows=True)
             self.request = replace(self.request, take_over=False)  # It was meant for the rows that were there then.
             feed = Feed(self.store, self.request.table, hash_text(target_id))
             client = Client(self.job, feed.store)

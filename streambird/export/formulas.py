@@ -17,12 +17,6 @@ from streambird.protocol import layout
 from streambird.protocol.shards import Shards
 
 
-def digest(job: Job, question: Question) -> str:
-    """Return a digest of the formulas that a question's rows depend on."""
-    formulas = _formulas(outline_of_table(job, question.table.name))
-    return hash_text(layout.dump({name: formulas[name] for name in question.needed}).decode())
-
-
 def check_seen(job: Job, question: Question) -> None:
     """Refuse a formula that could change unnoticed, unless the user has given the job a version."""
     for name in question.needed if job.version is None else ():
@@ -35,23 +29,27 @@ def check_seen(job: Job, question: Question) -> None:
 
 
 class Formulas:
-    """Compares one table's formulas in the store with those of a job that was loaded from its file.
+    """The formulas of one table, as they were before any read. A function may change what it reaches as it runs."""
 
-    A difference that was there at the start is no cause for doubt, since the file may well be the later of the two.
-    """
-
-    def __init__(self, table: str) -> None:
-        self._table = table
+    def __init__(self, job: Job, table: str) -> None:
+        self._table = job.table(table).name
+        self._ours = _formulas(layout.load(layout.dump(outline_of_table(job, self._table))))
         self._digest: object = None
         self._first: dict[str, object] | None = None
         self._changed: list[str] = []
 
+    def digest(self, columns: Collection[str]) -> str:
+        return hash_text(layout.dump({name: self._ours[name] for name in columns}).decode())
+
     async def doubt(self, shards: Shards, exported: Collection[str]) -> str | None:
-        """Return why some exported columns may be outdated. It reads the store only if `shards` has seen a change."""
+        """Return why some exported columns may be outdated. It reads the store only if `shards` has seen a change.
+
+        A difference that was there at the start is no cause for doubt, since the file may well be the later of the two.
+        """
         definition = shards.seen[0].definition
         if definition and definition.record.get("outline") != self._digest:
             snapshot = await shards.read(0, {layout.OUTLINE[0]: None})
-            stored, ours = map(self._in_outline, (snapshot.at(layout.OUTLINE), shards.description.outline))
+            stored, ours = self._in_outline(snapshot.at(layout.OUTLINE)), self._ours
             self._digest = snapshot.definition and snapshot.definition.record.get("outline")
             self._first = first = stored if self._first is None else self._first
             self._changed = [name for name in ours if stored.get(name) not in (None, ours[name], first.get(name))]

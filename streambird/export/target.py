@@ -51,9 +51,9 @@ def check_formulas(stored: Owner, owner: Owner, shape: Shape, address: str) -> N
     """Refuse an export that would put its rows beside others that were computed by other formulas."""
     if shape.is_part and stored.question == owner.question and stored.formulas != owner.formulas:
         raise TargetError(
-            f"{address} has rows from before a change to how the job computes its columns, such as to derive= or "
-            "then(), and those of other periods would keep their old values. Export once with no --from and --to, "
-            "which rewrites them"
+            f"{address} has rows from before a change to how the job computes its columns, and those of other periods "
+            "would keep their old values. That is a change to derive=, then() or present(), or to a file, variable or "
+            "library that they use. Export once with no --from and --to, which rewrites them"
         )
 
 

@@ -17,6 +17,8 @@ parser.add_argument("--steps", type=int, default=25, help="in each life")
 parser.add_argument("--kind", choices=KINDS, action="append", help="default: all")
 parser.add_argument("--only", nargs="+", metavar="STEP", help="take only these steps, and append")
 options = parser.parse_args()
+if options.seeds < 1:
+    parser.error("--seeds must be at least 1")
 
 seeds = range(options.seed, options.seed + options.seeds)
 processes = min(pools.cores(), len(seeds), 4)  # Each starts its own servers, hence the limit.

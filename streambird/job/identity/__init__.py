@@ -81,7 +81,7 @@ class Inspector:
 
     def of_reading(self, value: Value) -> Identity:
         """Return the identity of the user's code that turns a value's state into its answer."""
-        own = self.if_own(value.monoid if isinstance(value, Fold) else value)
+        own = value.monoid if isinstance(value, Fold) else value if value.user_defined else None
         methods = [getattr(type(own), name) for name in sorted(classes.only_read(type(own)))]
         return self.inspect([value.functions, own, methods])
 

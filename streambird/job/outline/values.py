@@ -48,7 +48,7 @@ def dump(value: Value) -> dict[str, Any]:
 
 def settings(value: Value) -> dict[str, Any]:
     """Return a value's parameters, and the settings that it uses only on reading."""
-    found = value.parameters()
+    found = dict(value.parameters())
     if isinstance(value, Quantiles):
         found["qs"] = list(map(float, value.qs.values()))
     if isinstance(value, TopK):

@@ -1,5 +1,6 @@
 """Makes the outline of a job from its code. docs/storage.md describes the record."""
 
+import json
 from typing import Any
 
 from streambird.job.identity import Identity, Inspector, hash_text
@@ -45,4 +46,4 @@ def _digest(job: Job, table: Table, column: str) -> str:
     code, decimals = reading_code(job, table, column), job.decimal_context
     settings = values.settings(table.values[column]) if column in table.values else None
     context = str(job.version), decimals.prec, decimals.rounding
-    return hash_text(repr((code.exact, sorted(code.outside.items()), settings, context)))
+    return hash_text(json.dumps([code.exact, dict(code.outside), settings, context], sort_keys=True))
