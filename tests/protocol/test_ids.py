@@ -307,6 +307,21 @@ async def test_copies_in_a_late_file_are_no_events_that_the_store_lacks(meter):
     assert await meter.days(1) == ["the files have events that the store lacks"]
 
 
+async def test_copies_do_not_mark_a_batch_outside_the_range_but_a_lacking_event_does(meter):
+    await meter.stream(*(events := [call(1, "a"), call(2, "b")]))
+    await meter.backfill(*events)
+    await meter.stream(*(more := [call(1, "a"), call(2, "b"), call(25, "c")]))
+    assert await meter.backfill(*events, *more, start=instant(24)) == ["published"]
+    assert await meter.days() == [{"ann": 2}, {"ann": 1}]
+
+    await meter.backfill(*events, *more, late := call(1.5, "d"), start=instant(24))
+    assert await meter.days(1) == ["the files have events that the store lacks"]
+    await meter.stream(call(1, "a"))
+    assert await meter.days(1) == ["the files have events that the store lacks"]
+    await meter.stream(late)
+    assert await meter.days(1) == [{"ann": 3}]
+
+
 async def test_the_stream_clears_the_mark_of_files_that_were_ahead_with_copies(meter):
     await meter.stream(*(early := [call(1, "a"), call(4, "b")]))
     await meter.backfill(*early)

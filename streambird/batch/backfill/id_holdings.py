@@ -10,6 +10,7 @@ from streambird.protocol.cells import generations
 from streambird.protocol.ids import proof, retiring, sets
 from streambird.protocol.ids.proof import Sizes
 from streambird.protocol.publishing.cuts import OffsetCut
+from streambird.protocol.publishing.shortfalls import Shortfall
 from streambird.protocol.seam import Seam
 from streambird.protocol.shards import Shards, together
 from streambird.protocol.snapshot import Snapshot
@@ -67,6 +68,11 @@ class Holdings(NamedTuple):
     def predates_ids(self, batch: int) -> bool:
         seams, digests = (Seam.load(snapshot, batch) for snapshot in self.snapshots), sets.digests(self.job)
         return any(seam.predates_ids(source, digest) for seam in seams for source, digest in digests.items())
+
+    def can_check(self, batch: int, shortfall: Shortfall) -> bool:
+        """Return whether a batch holds less than a shortfall says, and has the ids to tell if it lacks events."""
+        is_short = any(shortfall.exceeds(Seam.load(snapshot, batch).held) for snapshot in self.snapshots)
+        return is_short and self.events(batch) > 0 and not (self.has_lost_ids(batch) or self.predates_ids(batch))
 
     def has_copies(self, batch: int) -> bool:
         """Return whether a batch has dropped some event as a copy."""

@@ -59,6 +59,7 @@ class Settlement:
         plan, asked, retries = self.plan, set[int](), RETRIES
         if_replaced: list[pl.DataFrame] = []  # A dry run also shows what the batches that are held would count.
         self._lags = self.cut is not None and not await _stream_reaches_cut(self.shards, self.cut)
+        await self._compare_out_of_range(work)
         while batches := [batch for batch in plan.due if batch not in self.held]:
             self._holdings = await Holdings.read(self.shards, batches, batches, self.cut)
             context = [one for one in map(self._before, batches) if one not in batches and not self._has_ids(one)]
@@ -150,6 +151,19 @@ class Settlement:
         for some in await work.reduce_events_with(self.shards, reducer):
             total.add(some)
         return total
+
+    async def _compare_out_of_range(self, work: Work) -> None:
+        """Look up the ids of the batches outside the range that seem short, so that mere copies cause no mark."""
+        plan = self.plan
+        outside = {batch: one for batch, one in plan.shortfalls().items() if not plan.policy.covers(batch)}
+        if not outside or len(self.shards.job.sources) > 1:
+            return
+        self._holdings = await Holdings.read(self.shards, outside, (), self.cut)
+        if batches := [batch for batch, shortfall in outside.items() if self._holdings.can_check(batch, shortfall)]:
+            await asyncio.to_thread(plan.read_also, work, batches)
+            self._survey = await self._compare(work, IdRules(batches))
+            self._note_unknown(batches)
+        self._holdings, self._survey = Holdings.unread(self.shards.job), Survey()
 
     def _note_unknown(self, batches: Collection[int]) -> None:
         """Tell the plan how many events the store lacks. The files' own number has copies that it will never add."""
