@@ -52,7 +52,7 @@ def test_weekly_buckets_expire_whole(tmp_path):
     path, store = write_job(tmp_path / "job.py", tables=tables), f"sqlite:///{tmp_path / 'store.db'}"
     path.write_text(path.read_text().replace("tz='UTC'", "batch='1w', week='sunday'"))
     events = [click((datetime.now(UTC) - timedelta(days)).isoformat()) for days in range(30)]
-    streambird("backfill", path, write_lines(tmp_path / "events.jsonl", events), "--store", store)
+    streambird("backfill", path, write_lines(tmp_path / "events.jsonl", events), "--accept-files", "--store", store)
     with sb.connect("clicks", store) as client:
         rows = client.scan("site", last="2w", by="1w")
     assert (rows["n"][:2].to_list(), rows.complete, {at.weekday() for at in rows["start"]}) == ([7, 7], True, {6})

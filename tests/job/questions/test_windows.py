@@ -80,7 +80,7 @@ def test_coverage_is_of_all_that_the_windows_reach(tmp_path):
     tables = 'clicks.sum_by_key("site", every="1d", keep="5d", values={"n": sb.Count()})'
     path, store = write_job(tmp_path / "job.py", tables=tables), f"sqlite:///{tmp_path / 'store.db'}"
     events = [click((datetime.now(UTC) - timedelta(days)).isoformat()) for days in range(9)]
-    streambird("backfill", path, write_lines(tmp_path / "events.jsonl", events), "--store", store)
+    streambird("backfill", path, write_lines(tmp_path / "events.jsonl", events), "--accept-files", "--store", store)
     with sb.connect(load(str(path)), store) as client:
         short, long = (client.scan("site", last="1d", by="1d", window=window) for window in ("3d", "7d"))
     assert (short["n"].to_list(), short.complete) == ([3, 3], True)
