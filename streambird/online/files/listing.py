@@ -173,10 +173,13 @@ class Listing:
             self._watch.add_input(pattern, self.names)
         paths = cast(list[Path], find_files(self.inputs, missing_ok=True))
         self._named = {self._absolute(path): (path, stamp) for path in paths if (stamp := Stamp.of(path))}
-        self._search()
+        neighbours = self._search()
         found = self._rotated | self._named
         self._watch.add_files({str(at): stamp for at, (_, stamp) in found.items()})
         self._update(found)
+        # A file that went between the listing and its stamp may have a new name by now, as after compression.
+        missed = {*map(self._absolute, paths), *neighbours} - found.keys()
+        self._overtaken |= not all(map(os.path.lexists, missed))
 
     def _note_growth(self, at: Path) -> bool:
         """Bring a file up to date and return True, if all that has happened to it is that it has grown."""
@@ -200,17 +203,18 @@ class Listing:
     def _names(self, path: Path) -> bool:
         return any(covers(pattern, path) for pattern in self.patterns)
 
-    def _search(self) -> None:
+    def _search(self) -> list[Path]:
+        """Find the rotated files, and return each path that was listed with such a name."""
         for at, (_, stamp) in self._named.items():
             if (at not in self.files or self.files[at].stamp.inode != stamp.inode) and at.is_symlink():
                 self.links[at.resolve()] = at
         named = {stamp for _, stamp in self._named.values()}
+        paths = list(filter(self.bases, self._neighbours()))
         self._rotated = {
-            path: (path, status)
-            for path in self._neighbours()
-            if self.bases(path) and path.is_file() and (status := Stamp.of(path)) and status not in named
+            path: (path, stamp) for path in paths if path.is_file() and (stamp := Stamp.of(path)) and stamp not in named
         }
         self._searched = time.monotonic()
+        return paths
 
     def _neighbours(self) -> Iterator[Path]:
         """Yield the files in the inputs' folders that the inputs do not name. An input that is a folder names all."""

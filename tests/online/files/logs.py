@@ -76,6 +76,7 @@ class RotatedLog:
         if self.delay is not None and self.delay < len(self.rotated):
             plain = self.rotated[self.delay]
             self.rotated[self.delay] = compress(plain)
+            shutil.copystat(plain, self.rotated[self.delay])  # As gzip does.
             plain.unlink()
 
     def prune(self, keep=0):

@@ -12,7 +12,7 @@ from streambird.online.files import watch
 from streambird.online.files.contents import FileContents
 from streambird.online.files.listing import Listing, Stamp
 from tests.cli.support import clicks, lines, write_job, write_lines
-from tests.online.files.logs import append
+from tests.online.files.logs import append, compress
 
 
 @pytest.fixture
@@ -110,3 +110,23 @@ def test_many_files_are_checked_in_turn_and_one_that_grows_needs_no_scan(follow,
             append(path, b"\n")
             assert listing.look()
             assert listing.files[path].stamp == Stamp.of(path)
+
+
+def test_a_file_that_is_compressed_during_a_scan_is_found_by_that_scan(follow, tmp_path, monkeypatch):
+    plain, listdir = write_lines(tmp_path / "app.log.1", clicks(2)), os.listdir
+
+    def overtaken(folder):
+        names = listdir(folder)
+        if plain.exists():
+            compress(plain)
+            plain.unlink()
+        return names
+
+    monkeypatch.setattr(os, "listdir", overtaken)
+    listing = follow(write_lines(tmp_path / "app.log", clicks(1, 2)))
+    assert sorted(path.name for path in listing.files) == ["app.log", "app.log.1.gz"]
+
+
+def test_a_missing_file_and_a_broken_link_cause_no_further_scan(follow, tmp_path):
+    (tmp_path / "app.log.1").symlink_to(tmp_path / "nowhere")
+    assert not follow(tmp_path / "app.log").look()
