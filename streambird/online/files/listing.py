@@ -205,8 +205,8 @@ class Listing:
 
     def _search(self) -> list[Path]:
         """Find the rotated files, and return each path that was listed with such a name."""
-        for at, (_, stamp) in self._named.items():
-            if (at not in self.files or self.files[at].stamp.inode != stamp.inode) and at.is_symlink():
+        for at, (_, seen) in self._named.items():
+            if (at not in self.files or self.files[at].stamp.inode != seen.inode) and at.is_symlink():
                 self.links[at.resolve()] = at
         named = {stamp for _, stamp in self._named.values()}
         paths = list(filter(self.bases, self._neighbours()))
