@@ -223,7 +223,12 @@ def _walk(folder: Path) -> Iterator[Path]:
         if DELTA_LOG in folders:
             yield Path(parent, DELTA_LOG)
         folders[:] = sorted(name for name in folders if _is_data(name) and Path(parent, name).resolve() not in seen)
-        yield from (path for name in names if _is_data(name) and (path := Path(parent, name)).is_file())
+        yield from (path for name in names if _is_data(name) and _is_or_was_file(path := Path(parent, name)))
+
+
+def _is_or_was_file(listed: Path) -> bool:
+    """A name that has gone since it was listed is kept, so that the caller notices: its file may have a new name."""
+    return listed.is_file() or not os.path.lexists(listed)
 
 
 def _is_data(name: str) -> bool:

@@ -127,6 +127,21 @@ def test_a_file_that_is_compressed_during_a_scan_is_found_by_that_scan(follow, t
     assert sorted(path.name for path in listing.files) == ["app.log", "app.log.1.gz"]
 
 
+def test_a_file_that_is_compressed_while_its_folder_is_walked_is_found_by_that_scan(follow, tmp_path, monkeypatch):
+    (folder := tmp_path / "logs").mkdir()
+    plain, walk = write_lines(folder / "app.log.1", clicks(2)), os.walk
+
+    def overtaken(*arguments, **options):
+        found = list(walk(*arguments, **options))
+        if plain.exists():
+            compress(plain)
+            plain.unlink()
+        return found
+
+    monkeypatch.setattr(os, "walk", overtaken)
+    assert [path.name for path in follow(folder).files] == ["app.log.1.gz"]
+
+
 def test_a_missing_file_and_a_broken_link_cause_no_further_scan(follow, tmp_path):
     (tmp_path / "app.log.1").symlink_to(tmp_path / "nowhere")
     assert not follow(tmp_path / "app.log").look()
