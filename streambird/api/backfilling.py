@@ -122,7 +122,9 @@ class Backfill(NamedTuple):
             else:
                 results = await from_files.backfill(opened, files, settings, policy, self.engine)
             if not policy.dry_run:
-                await unstreamed.note_backfill(opened, began, accept_files=policy.accept_files and policy.end is None)
+                until = began if policy.end is None else min(began, policy.end)
+                for_good = policy.accept_files and policy.end is None
+                await unstreamed.note_backfill(opened, policy.start, until, accept_files=for_good)
         return Outcomes.of(bound, results, settings.tally, len(files), up_to_now=len(topics) == len(bound.sources))
 
 

@@ -87,7 +87,7 @@ class Staleness:
         self._sources = sorted({route.source.name for route in shards.job.routes[question.table.name]})
         self._records: dict[str, CaughtUp] = {}
         self._unstreamed: dict[str, int] = {}
-        """When each source that has never been streamed was last backfilled."""
+        """How far backfills have read each source that has never been streamed."""
         self._seams: list[Map] = []
         self._plain: tuple[ReadRange, ReadRange] | None = None
 
@@ -139,7 +139,7 @@ class Staleness:
         return self._marked(self._reaching(spans, never_read, now) if never_read else spans, doubts)
 
     def _unread_since(self, backfilled_at: int) -> int:
-        """Return the start of the bucket in which a backfill began, or of its batch if no file had events of that."""
+        """Return the start of the bucket that backfills have read up to, or of its batch if none has published that."""
         batch = self._batch.floor(backfilled_at)
         is_published = batch in self._backfilled(after_their_end=False)
         return self._question.table.grains[0].floor(backfilled_at) if is_published else batch

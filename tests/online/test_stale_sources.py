@@ -280,6 +280,24 @@ def test_a_batch_that_was_published_before_its_end_is_marked_from_the_hour_of_it
     ]
 
 
+@pytest.mark.parametrize(
+    ("options", "since"),
+    [
+        (["--to", "2026-01-01"], "01T11"),
+        (["--from", "2026-01-02"], "01T11"),
+        (["--to", "2026-01-02"], "02T00"),
+        (["--from", "2026-01-01"], "03T00"),
+    ],
+)
+def test_a_backfill_of_a_range_moves_the_mark_only_as_far_as_it_has_read(local, log, clocks, options, since):
+    clocks.here = clocks.store = round(1000 * (datetime(2026, 1, 1, 11, 30, tzinfo=UTC).timestamp() - time.time()))
+    local.command("backfill", log)
+    clocks.advance(2 * 24 * 60)
+    local.command("backfill", log, *options)
+    spans = local.query("--from", "2026-01-01", "--to", "2026-01-04")["coverage"]
+    assert next(span["from"] for span in spans if span["partial"]) == f"2026-01-{since}:00:00+00:00"
+
+
 def test_a_source_whose_daemon_never_started_marks_its_tables_until_it_has(local, log):
     local.define(COUNTS + '\njob.source("more", Click, time="ts").sum_by_key("others", values={"n": sb.Count()})')
     local.catch_up(f"more={log}")

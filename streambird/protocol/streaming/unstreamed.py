@@ -1,12 +1,13 @@
 """Records the sources that no stream has ever read, so that a reader can tell their zeros from those of a quiet log.
 
-Only backfills count such a source, so the store knows nothing of what has happened since the last one began. That time
-lies in each shard's map `job`. It means nothing once the source has a record of being caught up.
+Only backfills count such a source, so the store knows nothing of what has happened since the last one began, or since
+the end of its range. That time lies in each shard's map `job`. It means nothing once the source has a record of being
+caught up.
 
 A reader cannot go by the lack of that record alone, since the streams of version 0.3.0 wrote none.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from streambird.protocol import layout
 from streambird.protocol.shards import Shards, together
@@ -24,7 +25,7 @@ def place(source: str) -> Place:
 
 
 def stored_in(maps: Mapping[str, Map], source: str) -> int | None:
-    """Return when a source was last backfilled, or None if a stream has read it or its files were accepted."""
+    """Return how far backfills have read a source, or None if a stream has read it or its files were accepted."""
     data = maps[layout.JOB].get(place(source)[1])
     return None if not data or data == _ACCEPTED or caught_up.stored_in(maps, source) else int(data)
 
@@ -32,23 +33,32 @@ def stored_in(maps: Mapping[str, Map], source: str) -> int | None:
 async def note_stream(shards: Shards, streamed: Collection[str]) -> None:
     """Record that a stream of some sources has started, and that nothing has read the others, if that is so."""
     for source in shards.job.sources.keys() - streamed:
-        await _write(shards, source, b"%d" % NEVER, replaces=False)
+        await _update(shards, source, lambda old: old or b"%d" % NEVER)
 
 
-async def note_backfill(shards: Shards, began: int, *, accept_files: bool) -> None:
-    """Record a backfill that has ended well. With `accept_files`, the operator vouches for what came after it too."""
+async def note_backfill(shards: Shards, start: int | None, until: int, *, accept_files: bool) -> None:
+    """Record a backfill that has read from `start` up to `until`, and has ended well.
+
+    It moves the time only if it goes on from there. With `accept_files`, the operator vouches for all that came after.
+    """
+
+    def updated(old: bytes | None) -> bytes:
+        at = NEVER if not old or old == _ACCEPTED else int(old)
+        goes_on = at == NEVER or ((start is None or start <= at) and at < until)
+        return _ACCEPTED if accept_files else b"%d" % (until if goes_on else at)
+
     for source in shards.job.sources:
-        await _write(shards, source, _ACCEPTED if accept_files else b"%d" % began, replaces=True)
+        await _update(shards, source, updated)
 
 
-async def _write(shards: Shards, source: str, data: bytes, *, replaces: bool) -> None:
+async def _update(shards: Shards, source: str, updated: Callable[[bytes | None], bytes]) -> None:
     where, snapshots = place(source), await shards.read_all({})
     if any(caught_up.stored_in(snapshot, source) for snapshot in snapshots):
         return
     if any(name == source for snapshot in await positions.scan(shards) for name, _ in positions.stored_in(snapshot)):
         return
     await together(
-        shards.store.apply(shard, Change(snapshot.guard(where), put={where: data}))
+        shards.store.apply(shard, Change(snapshot.guard(where), put={where: new}))
         for shard, snapshot in enumerate(snapshots)
-        if snapshot.definition and (replaces or not snapshot.at(where))
+        if snapshot.definition and (new := updated(snapshot.at(where))) != snapshot.at(where)
     )
