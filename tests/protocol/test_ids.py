@@ -25,6 +25,7 @@ from tests.protocol.clicks import at, instant
 from tests.protocol.feeding import micro_batch, write_lines
 from tests.protocol.recording import maps_touched, restoring
 
+LACKS = "the files have events that the store lacks"
 TWICE = "some events may be counted twice"
 PEOPLE = ["ann", "bob", "cyd", "dee", "eve", "fay"]
 
@@ -222,8 +223,10 @@ async def test_a_backfill_fails_if_another_has_moved_the_copy_that_it_yields_to(
 
 
 async def test_a_range_is_backfilled_as_run_would_count_it(meter):
-    await meter.backfill(call(23, "a"), call(25, "a"), call(26, "b"), start=instant(24))
+    await meter.backfill(*(events := [call(23, "a"), call(25, "a"), call(26, "b")]), start=instant(24))
     await meter.stream(call(25, "a"), call(23, "a"))
+    assert await meter.days() == [LACKS, {"ann": 1}]
+    await meter.backfill(*events, start=instant(24))
     assert await meter.days() == [{"ann": 1}, {"ann": 1}]
 
 
@@ -288,7 +291,7 @@ async def test_a_copy_counts_once_the_batch_before_has_given_up_the_earlier_one(
     rest = [call(1, "b"), call(25, "a"), call(49, "c")]
     await meter.backfill(call(23, "a"), *rest)
     assert await meter.backfill(*rest, start=instant(0), end=instant(24), allow_shrink=True) == ["published"]
-    assert await meter.days(3) == [{"ann": 1}, "the files have events that the store lacks", {"ann": 1}]
+    assert await meter.days(3) == [{"ann": 1}, LACKS, {"ann": 1}]
     assert await meter.backfill(*rest) == ["unchanged", "published", "unchanged"]
     assert await meter.days(3) == [{"ann": 1}] * 3
 
@@ -304,7 +307,7 @@ async def test_copies_in_a_late_file_are_no_events_that_the_store_lacks(meter):
 
     late += [call(1, "a"), call(1.7, "d")]
     assert await meter.backfill(*late) == ["held back"]
-    assert await meter.days(1) == ["the files have events that the store lacks"]
+    assert await meter.days(1) == [LACKS]
 
 
 async def test_copies_do_not_mark_a_batch_outside_the_range_but_a_lacking_event_does(meter):
@@ -315,21 +318,96 @@ async def test_copies_do_not_mark_a_batch_outside_the_range_but_a_lacking_event_
     assert await meter.days() == [{"ann": 2}, {"ann": 1}]
 
     await meter.backfill(*events, *more, late := call(1.5, "d"), start=instant(24))
-    assert await meter.days(1) == ["the files have events that the store lacks"]
+    assert await meter.days(1) == [LACKS]
     await meter.stream(call(1, "a"))
-    assert await meter.days(1) == ["the files have events that the store lacks"]
+    assert await meter.days(1) == [LACKS]
     await meter.stream(late)
+    await meter.backfill(*events, *more, late, start=instant(24))
     assert await meter.days(1) == [{"ann": 3}]
 
 
-async def test_the_stream_clears_the_mark_of_files_that_were_ahead_with_copies(meter):
+unpublished = pytest.mark.parametrize("start", [None, instant(24)], ids=["held back", "outside the range"])
+
+
+async def give(meter, *paths, **policy):
+    """Backfill from files that stay where they are, and return how many were read."""
+    settings = Settings()
+    await backfill(meter.shards, [File("calls", path) for path in paths], settings, Policy(**policy))
+    return settings.tally.files
+
+
+@unpublished
+async def test_neither_copies_nor_other_events_make_up_for_a_lacking_id(meter, start):
+    await meter.stream(*(events := [call(1, "a"), call(9, "b")]), call(4, "only in the stream"))
+    path = write_lines(meter.site.folder / "day.jsonl", [*events * 3, late := call(3, "d")])
+    await give(meter, path, start=start)
+    await meter.stream(*events * 3, call(5, "another"))
+    assert await meter.days(1) == [LACKS]
+    await give(meter, path, start=start)
+    assert await meter.days(1) == [LACKS]
+
+    await meter.stream(late)
+    await give(meter, path, start=start)
+    assert await meter.days(1) == [{"ann": 5}]
+    assert await give(meter, path, start=instant(24)) == 0
+    assert await meter.days(1) == [{"ann": 5}]
+
+
+@unpublished
+async def test_a_lacking_id_marks_a_batch_that_has_more_events_than_its_files(meter, start):
+    await meter.stream(call(1, "a"), call(9, "b"))
+    await meter.backfill(call(3, "d"), start=start)
+    assert await meter.days(1) == [LACKS]
+
+
+async def test_an_empty_batch_outside_the_range_stays_marked_and_is_not_read_again(meter):
+    path = write_lines(meter.site.folder / "day.jsonl", [call(3, "d")])
+    assert [await give(meter, path, start=instant(24)) for _ in range(2)] == [1, 0]
+    await meter.stream(call(1, "a"), call(9, "b"))
+    assert await meter.days(1) == [LACKS]
+
+
+@unpublished
+async def test_the_ids_of_a_file_that_is_gone_are_still_lacking(meter, start):
+    events, gone, late = [call(1, "a"), call(9, "b")], [call(2, "c")], [call(3, "d")]
+    first, second, third = (
+        write_lines(meter.site.folder / f"{number}.jsonl", some) for number, some in enumerate([events, gone, late])
+    )
+    await meter.stream(*events, *late, call(5, "only in the stream"))
+    await give(meter, first, second, start=start)
+    second.unlink()
+    for _ in range(2):
+        await give(meter, first, third, start=start)
+        assert await meter.days(1) == [LACKS]
+    await give(meter, first, third, keep_stored=True, accept_files=True)
+    assert await meter.days(1) == [{"ann": 4}]
+
+
+@pytest.mark.parametrize(
+    ("was", "now", "replaced", "days"), [(23, 26, 0, [{"ann": 1}, LACKS]), (26, 23, 24, [LACKS, {"ann": 1}])]
+)
+async def test_an_event_that_is_corrected_out_of_the_range_marks_its_new_batch(meter, was, now, replaced, days):
+    await meter.backfill(*(others := [call(1, "a"), call(25, "b")]), call(was, "x"))
+    span = {"start": instant(replaced), "end": instant(replaced + 24)}
+    assert await meter.backfill(*others, call(now, "x"), **span, allow_shrink=True) == ["published"]
+    assert await meter.days() == days
+
+
+async def test_a_copy_of_an_event_in_the_range_does_not_mark_the_batch_after_it(meter):
+    await meter.stream(*(events := [call(1, "a"), call(25, "b")]))
+    assert await meter.backfill(*events, call(23, "x"), call(26, "x"), end=instant(24)) == ["published"]
+    assert await meter.days() == [{"ann": 2}, {"ann": 1}]
+
+
+async def test_a_backfill_that_is_held_back_again_clears_the_mark_of_files_that_were_ahead(meter):
     await meter.stream(*(early := [call(1, "a"), call(4, "b")]))
     await meter.backfill(*early)
     await meter.stream(call(2, "only in the stream"))
     late = [call(1, "a"), call(1, "a"), call(1, "a"), call(3, "c"), call(3, "d")]
     assert await meter.backfill(*early, *late) == ["held back"]
-    assert await meter.days(1) == ["the files have events that the store lacks"]
+    assert await meter.days(1) == [LACKS]
     await meter.stream(*late)
+    assert await meter.backfill(*early, *late) == ["held back"]
     assert await meter.days(1) == [{"ann": 5}]
 
 

@@ -160,7 +160,8 @@ class _StoreSteps:
             if self.ids:
                 await self.ids.stage(work, run)
             # The marks come first, so that a run which is killed leaves no batch short and unmarked.
-            await shortfalls.record(shards, plan.shortfalls(), plan.is_forgotten)
+            have_ids = {batch for batch, told in plan.by_ids.items() if not told.lacks_ids}
+            await shortfalls.record(shards, plan.shortfalls(), plan.is_forgotten, have_ids)
             if plan.archives.extents:
                 until = {source: plan.history.last_of_format_1(source) for source in plan.archives.extents}
                 await mending.mend(shards, mending.Inputs(plan.archives.extents, plan.events(), unrecorded_until=until))

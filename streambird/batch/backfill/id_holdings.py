@@ -9,6 +9,7 @@ from streambird.protocol import layout
 from streambird.protocol.cells import generations
 from streambird.protocol.ids import proof, retiring, sets
 from streambird.protocol.ids.proof import Sizes
+from streambird.protocol.ledgers import EMPTY
 from streambird.protocol.publishing.cuts import OffsetCut
 from streambird.protocol.publishing.shortfalls import Shortfall
 from streambird.protocol.seam import Seam
@@ -37,7 +38,7 @@ class Holdings(NamedTuple):
         """Read what the store holds of some batches and their neighbours. `replaced` is as in `Stored`."""
         near = sorted({other for batch in batches for other in sets.around(shards.job.batch, batch)})
         tails = {batch: cut.tail(batch) for batch in batches} if cut else {}
-        names = [layout.SEAMS, layout.LEDGERS, layout.GENERATIONS, layout.IDS]
+        names = [layout.SEAMS, layout.LEDGERS, layout.GENERATIONS, layout.IDS, layout.SHORTFALLS]
         scans = await together(shards.store.scan(shard, names) for shard in range(shards.count))
         snapshots = [Snapshot(zip(names, maps, strict=True)) for maps in scans]
         live = [{at: generations.named_in(one[layout.GENERATIONS], at) for at in near} for one in snapshots]
@@ -54,9 +55,11 @@ class Holdings(NamedTuple):
         sizes = await together(map(sizes_in, range(shards.count)))
         return cls(shards.job, snapshots, Stored(live, sizes, replaced, tails))
 
-    def events(self, batch: int) -> int:
-        """Return how many events of a batch the shard with the fewest holds."""
-        return min(Seam.load(snapshot, batch).events for snapshot in self.snapshots)
+    def events(self, batch: int) -> dict[str, int]:
+        """Return, for each source with ids, how many events of a batch the shard with the fewest holds."""
+        held = [Seam.load(snapshot, batch).held for snapshot in self.snapshots]
+        sources = (name for name, source in self.job.sources.items() if source.decoder.id)
+        return {source: min(ledgers.get(source, EMPTY).events for ledgers in held) for source in sources}
 
     def is_whole(self, batch: int) -> bool:
         """Return whether every shard says that it has all of a batch's ids."""
@@ -69,10 +72,14 @@ class Holdings(NamedTuple):
         seams, digests = (Seam.load(snapshot, batch) for snapshot in self.snapshots), sets.digests(self.job)
         return any(seam.predates_ids(source, digest) for seam in seams for source, digest in digests.items())
 
-    def can_check(self, batch: int, shortfall: Shortfall) -> bool:
-        """Return whether a batch holds less than a shortfall says, and has the ids to tell if it lacks events."""
-        is_short = any(shortfall.exceeds(Seam.load(snapshot, batch).held) for snapshot in self.snapshots)
-        return is_short and self.events(batch) > 0 and not (self.has_lost_ids(batch) or self.predates_ids(batch))
+    def can_check(self, batch: int) -> bool:
+        """Return whether a batch has the ids to tell if it lacks an event."""
+        return not (self.has_lost_ids(batch) or self.predates_ids(batch))
+
+    def lacked_ids(self, batch: int) -> bool:
+        """Return whether a batch lacked ids when a backfill last looked them up."""
+        place = layout.SHORTFALLS, layout.batch_field(batch)
+        return any(Shortfall.load(snapshot.at(place)).lacks_ids for snapshot in self.snapshots)
 
     def has_copies(self, batch: int) -> bool:
         """Return whether a batch has dropped some event as a copy."""

@@ -59,14 +59,15 @@ class Settlement:
         plan, asked, retries = self.plan, set[int](), RETRIES
         if_replaced: list[pl.DataFrame] = []  # A dry run also shows what the batches that are held would count.
         self._lags = self.cut is not None and not await _stream_reaches_cut(self.shards, self.cut)
-        await self._compare_out_of_range(work)
+        await self._compare_staying(work)
         while batches := [batch for batch in plan.due if batch not in self.held]:
             self._holdings = await Holdings.read(self.shards, batches, batches, self.cut)
             context = [one for one in map(self._before, batches) if one not in batches and not self._has_ids(one)]
             await asyncio.to_thread(plan.read_also, work, context)
             work.id_rules, self._first_live = IdRules(batches, context), self._holdings.stored.live
             self._survey = await self._compare(work, work.id_rules)
-            self._note_unknown(batches)
+            for batch in filter(self._holdings.can_check, batches):
+                self._note(batch, lacks_ids=self._survey.unknown[batch] > 0)
             wanted = self._survey.wanted | self._near_shrinking(batches) | self._unchecked(batches)
             if wanted := wanted - asked - plan.due.keys():
                 asked |= wanted
@@ -152,24 +153,37 @@ class Settlement:
             total.add(some)
         return total
 
-    async def _compare_out_of_range(self, work: Work) -> None:
-        """Look up the ids of the batches outside the range that seem short, so that mere copies cause no mark."""
+    async def _compare_staying(self, work: Work) -> None:
+        """Find whether the batches that are not due lack ids. Only if that may have changed are their files read."""
         plan = self.plan
-        outside = {batch: one for batch, one in plan.shortfalls().items() if not plan.policy.covers(batch)}
-        if not outside or len(self.shards.job.sources) > 1:
+        if plan.policy.dry_run or not (staying := list(filter(self._stays, plan.shortfalls()))):
             return
-        self._holdings = await Holdings.read(self.shards, outside, (), self.cut)
-        if batches := [batch for batch, shortfall in outside.items() if self._holdings.can_check(batch, shortfall)]:
+        holdings = self._holdings = await Holdings.read(self.shards, staying, (), self.cut)
+        batches = []
+        for batch in filter(holdings.can_check, staying):
+            self._note(batch, lacks_ids=(lacked := holdings.lacked_ids(batch)))
+            if plan.has_new_files(batch) or (lacked and any(holdings.events(batch).values())):
+                batches.append(batch)
+        if batches:
             await asyncio.to_thread(plan.read_also, work, batches)
-            self._survey = await self._compare(work, IdRules(batches))
-            self._note_unknown(batches)
-        self._holdings, self._survey = Holdings.unread(self.shards.job), Survey()
-
-    def _note_unknown(self, batches: Collection[int]) -> None:
-        """Tell the plan how many events the store lacks. The files' own number has copies that it will never add."""
-        if len(self.shards.job.sources) == 1:  # An id does not tell its source.
+            context = [one for one in map(self._before, batches) if one in plan.due]
+            survey = await self._compare(work, IdRules(batches, context))
             for batch in batches:
-                self.plan.by_ids[batch] = self._holdings.events(batch), self._survey.unknown[batch]
+                self._note(batch, lacks_ids=survey.unknown[batch] > 0)
+        self._holdings = Holdings.unread(self.shards.job)
+
+    def _stays(self, batch: int) -> bool:
+        """Return whether a batch is open and not due, and this run can take no id from its neighbours."""
+        plan = self.plan
+        may_shrink = plan.policy.allow_shrink and any(map(plan.policy.covers, sets.around(self.period, batch)))
+        return not (may_shrink or batch in plan.due or plan.history.seal.covers(batch) or plan.has_expired(batch))
+
+    def _note(self, batch: int, *, lacks_ids: bool) -> None:
+        """Tell the plan what a batch's ids show. Those of a file that is gone cannot be looked up again."""
+        plan, holdings = self.plan, self._holdings
+        if not plan.is_forgotten(batch):
+            orphaned = holdings.lacked_ids(batch) and plan.has_just_lost_files(batch)
+            plan.by_ids[batch] = Shortfall(holdings.events(batch), orphaned=orphaned, lacks_ids=lacks_ids)
 
     async def _mark(self, batches: Collection[int]) -> None:
         if batches:

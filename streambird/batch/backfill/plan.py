@@ -87,11 +87,12 @@ class Plan:
         self.archives = Archives({})
         self.repeated: set[int] = set()
         """These batches are due even if their files have not changed, because a neighbour's ids call for it."""
-        self.by_ids: dict[int, tuple[int, int]] = {}
-        """For each batch whose ids were looked up, the number of events in the store, and of ids that it lacks."""
+        self.by_ids: dict[int, Shortfall] = {}
+        """For each batch whose ids tell what it lacks, the events that it holds of the sources with ids."""
         self._tables = {file.path.table for file in files if isinstance(file.path, DeltaFile)}
         self._whole_tables = {file.path.table for file in files if isinstance(file.path, DeltaFile) and file.path.whole}
         self._new = self.manifest.unknown
+        self._new_files = set(self._new)
         self._entries = history.entries()
         self._files: dict[int, list[File]] = {}
         self._published: set[int] = set()
@@ -211,9 +212,17 @@ class Plan:
         known = self.comparisons[batch].shortfall
         if batch not in self.by_ids:
             return known
-        held, lacking = self.by_ids[batch]
-        events = {source: min(count, held + lacking) for source, count in known.events.items()}
-        return known._replace(events=events, times=known.times if lacking else {})
+        told = self.by_ids[batch]  # The files' own numbers and times include copies, which the store need never see.
+        events = {source: min(count, told.events.get(source, count)) for source, count in known.events.items()}
+        times = {source: span for source, span in known.times.items() if source not in told.events}
+        return known._replace(events=events, times=times, orphaned=told.orphaned, lacks_ids=told.lacks_ids)
+
+    def has_new_files(self, batch: int) -> bool:
+        return not self._new_files.isdisjoint(self._files.get(batch, ()))
+
+    def has_just_lost_files(self, batch: int) -> bool:
+        """Return whether a batch lacks a file that the last backfill may have had."""
+        return any(self.manifest.was_listed(entry.name) for entry in self.comparisons[batch].lost)
 
     def is_forgotten(self, batch: int) -> bool:
         """Return whether the operator accepts that a batch has no files, or has lost some and the rest add nothing."""

@@ -26,13 +26,19 @@ class Shortfall(NamedTuple):
     """The first and last known event time of each source. The batch is marked until the store's events reach both."""
 
     orphaned: bool = False
-    """Whether it may have dropped an event as the copy of one that a neighbouring batch has since given up."""
+    """Whether it may lack an id that no lookup would find.
+
+    It may have dropped that as the copy of one that a neighbour has since given up, or the file that had it is gone.
+    """
 
     unconfirmed: bool = False
     """Whether the backfill has yet to check that the stream counted no copy of its events during the swap."""
 
     withdrawn: bool = False
     """Whether the batch still counts rows that were deleted from a Delta table, and not merely pruned."""
+
+    lacks_ids: bool = False
+    """Whether its files had ids that the store lacked. Only a backfill can tell that the stream has since met them."""
 
     @classmethod
     def of(cls, known: Ledgers, doubled: bool = False) -> "Shortfall":
@@ -52,6 +58,7 @@ class Shortfall(NamedTuple):
             self.orphaned or other.orphaned,
             self.unconfirmed or other.unconfirmed,
             self.withdrawn or other.withdrawn,
+            self.lacks_ids or other.lacks_ids,
         )
 
     @classmethod
@@ -69,7 +76,7 @@ class Shortfall(NamedTuple):
                 not (first or 0) <= at <= (last or 0) for at in self.times.get(source, ())
             ):
                 return True
-        return self.orphaned
+        return self.orphaned or self.lacks_ids
 
     def concerning(self, sources: Container[str]) -> "Shortfall":
         """Return the same shortfall without the other sources, which feed other tables."""
@@ -77,17 +84,24 @@ class Shortfall(NamedTuple):
 
 
 async def record(
-    shards: Shards, found: Mapping[int, Shortfall], forget: Callable[[int], bool] = lambda batch: False
+    shards: Shards,
+    found: Mapping[int, Shortfall],
+    forget: Callable[[int], bool] = lambda batch: False,
+    have_ids: Container[int] = (),
 ) -> None:
     """Add shortfalls to the shards that have published less, and remove those of the batches to `forget`.
 
+    The batches in `have_ids` have been found to lack no id any more.
+
     If one shard has published a batch and another has not, as after a failover, the latter gets a shortfall too.
     """
-    while not await _try_to_record(shards, found, forget):
+    while not await _try_to_record(shards, found, forget, have_ids):
         pass
 
 
-async def _try_to_record(shards: Shards, found: Mapping[int, Shortfall], forget: Callable[[int], bool]) -> bool:
+async def _try_to_record(
+    shards: Shards, found: Mapping[int, Shortfall], forget: Callable[[int], bool], have_ids: Container[int]
+) -> bool:
     names = [layout.SHORTFALLS, layout.SEAMS]
     scanned = await together(shards.store.scan(shard, names) for shard in range(shards.count))
     swaps = [{int(at): swap for at, data in seams.items() if (swap := Backfilled.load(data))} for _, seams in scanned]
@@ -99,7 +113,9 @@ async def _try_to_record(shards: Shards, found: Mapping[int, Shortfall], forget:
         for batch in sorted(found.keys() | latest.keys()):
             old, new = Shortfall.load(stored.get(field := layout.batch_field(batch))), found.get(batch, Shortfall())
             both = old.union(new).union(Shortfall.of(_published(latest.get(batch))))
-            if both != old and (both.doubled or both.withdrawn or both.exceeds(_published(swaps[shard].get(batch)))):
+            if old.lacks_ids and batch in have_ids:
+                puts[field] = both._replace(lacks_ids=False).dump()
+            elif both != old and (both.doubled or both.withdrawn or both.exceeds(_published(swaps[shard].get(batch)))):
                 puts[field] = both.dump()
         puts |= {field: None for field in stored if forget(int(field))}
         return await _replace(shards, shard, stored, puts)
