@@ -1,6 +1,7 @@
 """Reads which ids the store holds of some batches and their neighbours, for a backfill to compare with its files."""
 
 from collections.abc import Collection, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 from streambird.batch.backfill.id_reducers import Counts, Stored
@@ -11,7 +12,7 @@ from streambird.protocol.ids import proof, retiring, sets
 from streambird.protocol.ids.proof import Sizes
 from streambird.protocol.ledgers import EMPTY
 from streambird.protocol.publishing.cuts import OffsetCut
-from streambird.protocol.publishing.shortfalls import Shortfall
+from streambird.protocol.publishing.shortfalls import LookedUp, Shortfall
 from streambird.protocol.seam import Seam
 from streambird.protocol.shards import Shards, together
 from streambird.protocol.snapshot import Snapshot
@@ -58,8 +59,7 @@ class Holdings(NamedTuple):
     def events(self, batch: int) -> dict[str, int]:
         """Return, for each source with ids, how many events of a batch the shard with the fewest holds."""
         held = [Seam.load(snapshot, batch).held for snapshot in self.snapshots]
-        sources = (name for name, source in self.job.sources.items() if source.decoder.id)
-        return {source: min(ledgers.get(source, EMPTY).events for ledgers in held) for source in sources}
+        return {source: min(ledgers.get(source, EMPTY).events for ledgers in held) for source in sets.digests(self.job)}
 
     def is_whole(self, batch: int) -> bool:
         """Return whether every shard says that it has all of a batch's ids."""
@@ -76,10 +76,10 @@ class Holdings(NamedTuple):
         """Return whether a batch has the ids to tell if it lacks an event."""
         return not (self.has_lost_ids(batch) or self.predates_ids(batch))
 
-    def lacked_ids(self, batch: int) -> bool:
-        """Return whether a batch lacked ids when a backfill last looked them up."""
-        place = layout.SHORTFALLS, layout.batch_field(batch)
-        return any(Shortfall.load(snapshot.at(place)).lacks_ids for snapshot in self.snapshots)
+    def lacked_ids(self, batch: int) -> LookedUp:
+        """Return the files in which earlier backfills found ids that a batch lacked."""
+        stored = (snapshot.at((layout.SHORTFALLS, layout.batch_field(batch))) for snapshot in self.snapshots)
+        return reduce(Shortfall.union, map(Shortfall.load, stored)).lacks_ids
 
     def has_copies(self, batch: int) -> bool:
         """Return whether a batch has dropped some event as a copy."""

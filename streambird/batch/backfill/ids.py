@@ -67,7 +67,7 @@ class Settlement:
             work.id_rules, self._first_live = IdRules(batches, context), self._holdings.stored.live
             self._survey = await self._compare(work, work.id_rules)
             for batch in filter(self._holdings.can_check, batches):
-                self._note(batch, lacks_ids=self._survey.unknown[batch] > 0)
+                self._note(batch, self._survey)
             wanted = self._survey.wanted | self._near_shrinking(batches) | self._unchecked(batches)
             if wanted := wanted - asked - plan.due.keys():
                 asked |= wanted
@@ -156,34 +156,37 @@ class Settlement:
     async def _compare_staying(self, work: Work) -> None:
         """Find whether the batches that are not due lack ids. Only if that may have changed are their files read."""
         plan = self.plan
-        if plan.policy.dry_run or not (staying := list(filter(self._stays, plan.shortfalls()))):
+        staying = [batch for batch in plan.shortfalls() if batch not in plan.due and not plan.has_expired(batch)]
+        if plan.policy.dry_run or not staying:
             return
         holdings = self._holdings = await Holdings.read(self.shards, staying, (), self.cut)
         batches = []
         for batch in filter(holdings.can_check, staying):
-            self._note(batch, lacks_ids=(lacked := holdings.lacked_ids(batch)))
-            if plan.has_new_files(batch) or (lacked and any(holdings.events(batch).values())):
+            self._note(batch, None)
+            if plan.has_new_files(batch) or (holdings.lacked_ids(batch) and any(holdings.events(batch).values())):
                 batches.append(batch)
         if batches:
             await asyncio.to_thread(plan.read_also, work, batches)
             context = [one for one in map(self._before, batches) if one in plan.due]
             survey = await self._compare(work, IdRules(batches, context))
             for batch in batches:
-                self._note(batch, lacks_ids=survey.unknown[batch] > 0)
+                self._note(batch, survey)
         self._holdings = Holdings.unread(self.shards.job)
 
-    def _stays(self, batch: int) -> bool:
-        """Return whether a batch is open and not due, and this run can take no id from its neighbours."""
-        plan = self.plan
-        may_shrink = plan.policy.allow_shrink and any(map(plan.policy.covers, sets.around(self.period, batch)))
-        return not (may_shrink or batch in plan.due or plan.history.seal.covers(batch) or plan.has_expired(batch))
-
-    def _note(self, batch: int, *, lacks_ids: bool) -> None:
-        """Tell the plan what a batch's ids show. Those of a file that is gone cannot be looked up again."""
-        plan, holdings = self.plan, self._holdings
-        if not plan.is_forgotten(batch):
-            orphaned = holdings.lacked_ids(batch) and plan.has_just_lost_files(batch)
-            plan.by_ids[batch] = Shortfall(holdings.events(batch), orphaned=orphaned, lacks_ids=lacks_ids)
+    def _note(self, batch: int, survey: Survey | None) -> None:
+        """Tell the plan what a batch's ids show. With no survey, what an earlier backfill found still holds."""
+        plan, policy = self.plan, self.plan.policy
+        if plan.is_forgotten(batch):
+            return
+        # An id that a neighbour has now is not the store's for good, if this run may take it from there.
+        near = sets.around(self.period, batch)
+        may_lose = policy.allow_shrink and batch not in plan.due and any(map(policy.covers, near))
+        files, lacks = plan.looked_up(batch), self._holdings.lacked_ids(batch)
+        if survey and survey.unknown[batch]:
+            lacks = files
+        elif survey and shortfalls.includes(files, lacks) and not may_lose:
+            lacks = {}
+        plan.by_ids[batch] = Shortfall({} if may_lose else self._holdings.events(batch), lacks_ids=lacks)
 
     async def _mark(self, batches: Collection[int]) -> None:
         if batches:

@@ -66,8 +66,8 @@ class Manifest:
                     self._batches[file] = entry["batches"]
                 elif entry["copy_of"] in by_stamp:
                     self.copies[file] = by_stamp[entry["copy_of"]]
-        self._listed = {field for field, entry in self._entries.items() if entry.get("path") != _TOPIC}
-        self._left_out = self._listed - set(self._fields.values())
+        self._left_out = {field for field, entry in self._entries.items() if entry.get("path") != _TOPIC}
+        self._left_out -= set(self._fields.values())
         self._forget_deleted()
         for source in {file.source for file in self._fetched}:
             self._enter_topic(source)
@@ -97,10 +97,6 @@ class Manifest:
             return start <= receipt.part.first and receipt.part.last < end
 
         return [file for file, judged in zip(files, pools.for_each(is_judged, files), strict=True) if not judged]
-
-    def was_listed(self, name: Name) -> bool:
-        """Return whether the store's list had a file at this path when the run began."""
-        return _field(name.source, name.path) in self._listed
 
     def is_left_out(self, name: Name) -> bool:
         """Return whether an earlier run's file is not among this one's, and has not been deleted."""

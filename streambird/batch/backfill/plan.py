@@ -11,7 +11,7 @@ from streambird.batch import copies
 from streambird.batch.backfill import deletes, losses
 from streambird.batch.backfill.archives import Archives
 from streambird.batch.backfill.history import History
-from streambird.batch.backfill.losses import Comparison
+from streambird.batch.backfill.losses import Comparison, Entry
 from streambird.batch.backfill.manifest import FetchedFile, Manifest
 from streambird.batch.contents import Findings, Sought
 from streambird.batch.engines.contract import Work
@@ -23,13 +23,14 @@ from streambird.job.job import Job
 from streambird.job.periods import Period
 from streambird.protocol import layout
 from streambird.protocol.gaps import Range
+from streambird.protocol.ids import sets
 from streambird.protocol.layout import Horizons
-from streambird.protocol.ledgers import Ledgers, plus
+from streambird.protocol.ledgers import EMPTY, Ledgers, plus
 from streambird.protocol.lookups.recording import Trust
 from streambird.protocol.occupancy import Occupancy
 from streambird.protocol.publishing.backfills import BatchOutcome
 from streambird.protocol.publishing.cuts import OffsetCut
-from streambird.protocol.publishing.shortfalls import Shortfall
+from streambird.protocol.publishing.shortfalls import LookedUp, Shortfall
 from streambird.protocol.publishing.swap import Offer
 
 MIN_RECORDS_JUDGED = 10_000
@@ -159,10 +160,7 @@ class Plan:
                 if batch in self._published:  # The run that published it may have died before it saved the entries.
                     self.note_published(batch)
         due = sorted([*due, *self._note_withdrawn()])
-        self.due = {}
-        for batch in due:
-            present = self.comparisons[batch].present
-            self.due[batch] = plus(*({entry.name.source: entry.contents.ledger} for entry in present))
+        self.due = {batch: _ledgers(self.comparisons[batch].present) for batch in due}
 
     def repeat(self, work: Work, batches: Collection[int]) -> None:
         """Make these batches due too, as far as they have files and may be replaced."""
@@ -215,14 +213,17 @@ class Plan:
         told = self.by_ids[batch]  # The files' own numbers and times include copies, which the store need never see.
         events = {source: min(count, told.events.get(source, count)) for source, count in known.events.items()}
         times = {source: span for source, span in known.times.items() if source not in told.events}
-        return known._replace(events=events, times=times, orphaned=told.orphaned, lacks_ids=told.lacks_ids)
+        return known._replace(events=events, times=times, lacks_ids=told.lacks_ids)
 
     def has_new_files(self, batch: int) -> bool:
         return not self._new_files.isdisjoint(self._files.get(batch, ()))
 
-    def has_just_lost_files(self, batch: int) -> bool:
-        """Return whether a batch lacks a file that the last backfill may have had."""
-        return any(self.manifest.was_listed(entry.name) for entry in self.comparisons[batch].lost)
+    def looked_up(self, batch: int) -> LookedUp:
+        """Return what a lookup of a batch's ids rests on."""
+        comparison = self.comparisons[batch]
+        present, lost = _ledgers(comparison.present), _ledgers(comparison.lost)
+        known = {source: one for source, one in plus(present, lost).items() if source in sets.digests(self.job)}
+        return {source: [one.events, lost.get(source, EMPTY).checksum] for source, one in known.items()}
 
     def is_forgotten(self, batch: int) -> bool:
         """Return whether the operator accepts that a batch has no files, or has lost some and the rest add nothing."""
@@ -315,6 +316,10 @@ class Plan:
             self.settings.upcoming(files)
             self.settings.tally.files += sum(not isinstance(file, FetchedFile) for file in files)
             work.read(files)
+
+
+def _ledgers(entries: Sequence[Entry]) -> Ledgers:
+    return plus(*({entry.name.source: entry.contents.ledger} for entry in entries))
 
 
 @dataclass(frozen=True, kw_only=True)

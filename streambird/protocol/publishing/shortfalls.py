@@ -10,6 +10,9 @@ from streambird.protocol.seam_records import Backfilled
 from streambird.protocol.shards import Shards, together
 from streambird.store.contract import Change, Map
 
+LookedUp = Mapping[str, Sequence[int]]
+"""For each source with ids, how many events of a batch its files have had, and a checksum of the lost files, or 0."""
+
 _BATCHES_AT_ONCE = 500
 
 
@@ -26,10 +29,7 @@ class Shortfall(NamedTuple):
     """The first and last known event time of each source. The batch is marked until the store's events reach both."""
 
     orphaned: bool = False
-    """Whether it may lack an id that no lookup would find.
-
-    It may have dropped that as the copy of one that a neighbour has since given up, or the file that had it is gone.
-    """
+    """Whether it may have dropped an event as the copy of one that a neighbouring batch has since given up."""
 
     unconfirmed: bool = False
     """Whether the backfill has yet to check that the stream counted no copy of its events during the swap."""
@@ -37,8 +37,8 @@ class Shortfall(NamedTuple):
     withdrawn: bool = False
     """Whether the batch still counts rows that were deleted from a Delta table, and not merely pruned."""
 
-    lacks_ids: bool = False
-    """Whether its files had ids that the store lacked. Only a backfill can tell that the stream has since met them."""
+    lacks_ids: LookedUp = {}  # noqa: RUF012 (it is a read-only mapping)
+    """The files in which a backfill found ids that the store lacked. Only another can tell that they have come."""
 
     @classmethod
     def of(cls, known: Ledgers, doubled: bool = False) -> "Shortfall":
@@ -58,7 +58,7 @@ class Shortfall(NamedTuple):
             self.orphaned or other.orphaned,
             self.unconfirmed or other.unconfirmed,
             self.withdrawn or other.withdrawn,
-            self.lacks_ids or other.lacks_ids,
+            _most_files(self.lacks_ids, other.lacks_ids),
         )
 
     @classmethod
@@ -76,11 +76,28 @@ class Shortfall(NamedTuple):
                 not (first or 0) <= at <= (last or 0) for at in self.times.get(source, ())
             ):
                 return True
-        return self.orphaned or self.lacks_ids
+        return self.orphaned or bool(self.lacks_ids)
 
     def concerning(self, sources: Container[str]) -> "Shortfall":
         """Return the same shortfall without the other sources, which feed other tables."""
-        return self._replace(events={source: events for source, events in self.events.items() if source in sources})
+        return self._replace(
+            events={source: events for source, events in self.events.items() if source in sources},
+            lacks_ids={source: files for source, files in self.lacks_ids.items() if source in sources},
+        )
+
+
+def includes(now: LookedUp, before: LookedUp) -> bool:
+    """Return whether a backfill has all the files that an earlier one had, so that it looks up each of those ids."""
+    return _most_files(now, before) == now
+
+
+def _most_files(one: LookedUp, other: LookedUp) -> LookedUp:
+    """Return what a lookup must rest on to stand for both of these. Unless they lack the same files, it lacks none."""
+    most = {**one, **other}
+    for source in one.keys() & other.keys():
+        (events, lost), (other_events, other_lost) = one[source], other[source]
+        most[source] = [max(events, other_events), lost if lost == other_lost else 0]
+    return most
 
 
 async def record(
@@ -114,7 +131,7 @@ async def _try_to_record(
             old, new = Shortfall.load(stored.get(field := layout.batch_field(batch))), found.get(batch, Shortfall())
             both = old.union(new).union(Shortfall.of(_published(latest.get(batch))))
             if old.lacks_ids and batch in have_ids:
-                puts[field] = both._replace(lacks_ids=False).dump()
+                puts[field] = both._replace(lacks_ids={}).dump()
             elif both != old and (both.doubled or both.withdrawn or both.exceeds(_published(swaps[shard].get(batch)))):
                 puts[field] = both.dump()
         puts |= {field: None for field in stored if forget(int(field))}
