@@ -70,7 +70,7 @@ PEERS = {
 def beside(lab: Lab, peer: Peer) -> Iterator[Row]:
     environment(PROGRAMS / peer.pins)
     ours, theirs = Setup(stream, "count", Topic(lab.events())), Setup(peer, "count", Topic(lab.events(peer.fraction)))
-    goal = 2 if peer is PEERS["flink"] else None
+    goal = 3 if peer is PEERS["flink"] else None
     yield Row.of_rates(f"peer, {peer.name}", *lab.alternate(ours, theirs), goal=goal, note=peer.guarantee)
 
 
