@@ -15,6 +15,8 @@ in spite of the claim. It may be a copy after all, so its batch is marked.
 """
 
 import asyncio
+import random
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
@@ -37,6 +39,8 @@ from streambird.protocol.snapshot import Snapshot
 from streambird.protocol.streaming import intake, positions
 from streambird.protocol.streaming.microbatch import Copies, MicroBatch, Share
 from streambird.store.contract import Change
+
+_MAX_PAUSE_SECONDS = 10.0
 
 
 class Screening:
@@ -64,6 +68,7 @@ class Screening:
         self._lock = asyncio.Lock()
         self._latest: _Round | None = None
         self._used: dict[int, _Round] = {}
+        self._first_lost_at: float | None = None
         self._admitted, self._refused = np.zeros((2, len(self.events.ids)), np.bool_)
         """The events that the claims of some earlier round have admitted, and those that they have not."""
 
@@ -74,7 +79,9 @@ class Screening:
         """
         async with self._lock:
             latest = self._latest
-            if not latest or latest is self._used.get(shard) or not self._fits(latest, shard, snapshot):
+            if has_failed := latest is not None and latest is self._used.get(shard):
+                await self._back_off()
+            if not latest or has_failed or not self._fits(latest, shard, snapshot):
                 latest = self._latest = await self._screen()
         if not self._fits(latest, shard, snapshot):
             return None
@@ -133,6 +140,16 @@ class Screening:
                 self._admitted |= screened.claims.admitted
                 self._refused |= screened.eligible & ~screened.claims.admitted
                 return screened
+            await self._back_off()
+
+    async def _back_off(self) -> None:
+        """Wait after a lost round, for a random part of the time since the first such loss.
+
+        After a rebalance, two workers can hold the same partition's records. Each of their claims ends the other's
+        round, so if both began again at once, neither might ever commit.
+        """
+        self._first_lost_at = self._first_lost_at or time.monotonic()
+        await asyncio.sleep(random.uniform(0, min(time.monotonic() - self._first_lost_at, _MAX_PAUSE_SECONDS)))
 
 
 class _Round:

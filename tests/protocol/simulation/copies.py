@@ -89,6 +89,7 @@ def simulate(url, name, seed):
         replacements = {
             "job.periods.now": lambda: world.now,
             "batch.backfill.ids._WAIT_SECONDS": 0,
+            "protocol.ids.screening._MAX_PAUSE_SECONDS": 0,
             "protocol.publishing.runs._HEARTBEAT_SECONDS": 3600,
             **{f"protocol.{module}.secrets": tokens for module in ("publishing.runs", "seals")},
             **{f"{module}.ThreadPoolExecutor": Inline for module in ("pools", "store.sqlite")},
