@@ -41,6 +41,9 @@ def exact(world):
     bad = events.bad + len(events.too_late)
     require(status["rejects"] == bad, f"{status['rejects']} rejects of {bad} records that are bad or too late")
     for span in rows.coverage:
+        if _instant(span["from"]) > events.now():  # A micro-batch of bad records alone is put in the present batch.
+            require((span["layer"], span["partial"]) == ("none", None), f"after the last event, the coverage is {span}")
+            continue
         for day in range(_instant(span["from"]), _instant(span["to"]), DAY):
             if events.sealed_to and day < events.sealed_to and not span["sealed"]:
                 # A shard has lost a swap, and its stream has counted the same events again.
